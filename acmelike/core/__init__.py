@@ -1,0 +1,57 @@
+"""The protocols, and the values that pass between their implementations."""
+
+from acmelike.core.metrics import Mean, Metrics, Total
+from acmelike.core.protocols import (
+  Actor,
+  Adder,
+  Environment,
+  HostEnvironment,
+  Learner,
+  Simulators,
+  Source,
+  Table,
+)
+from acmelike.core.specs import (
+  ACTION_MASK,
+  EnvironmentSpec,
+  make_environment_spec,
+  zeros_like_spec,
+)
+from acmelike.core.types import (
+  EpisodeTotals,
+  Items,
+  Key,
+  Sample,
+  Step,
+  TimeStep,
+  Tree,
+  restart,
+  transition,
+)
+
+__all__ = [
+  'ACTION_MASK',
+  'Actor',
+  'Adder',
+  'Environment',
+  'EnvironmentSpec',
+  'EpisodeTotals',
+  'HostEnvironment',
+  'Items',
+  'Key',
+  'Learner',
+  'Mean',
+  'Metrics',
+  'Sample',
+  'Simulators',
+  'Source',
+  'Step',
+  'Table',
+  'TimeStep',
+  'Total',
+  'Tree',
+  'make_environment_spec',
+  'restart',
+  'transition',
+  'zeros_like_spec',
+]

@@ -1,0 +1,173 @@
+"""The contracts between components.
+
+A component is immutable, and its methods are pure functions of a state pytree, so
+that it can be compiled, batched and checkpointed. The exception is what lives
+outside XLA: a `HostEnvironment`'s simulators, and the source that steps them.
+Implement a protocol by having its methods; there is nothing to inherit.
+"""
+
+from typing import Protocol, runtime_checkable
+
+import jax
+import numpy as np
+from dm_env import specs
+
+from acmelike.core.metrics import Metrics
+from acmelike.core.types import Items, Key, Sample, Step, TimeStep, Tree
+
+
+class _HasSpecs(Protocol):
+  def observation_spec(self) -> Tree:
+    """dm_env specs, nested in dictionaries and tuples."""
+
+  def action_spec(self) -> specs.BoundedArray:
+    """Integers for discrete actions, floats for continuous ones."""
+
+  def cost_spec(self) -> specs.Array | None:
+    """A scalar spec, or None where the task has no costs."""
+
+
+@runtime_checkable
+class Environment(_HasSpecs, Protocol):
+  """One copy of a task, in pure JAX. The caller batches it and resets it.
+
+  It may also have `render(state)`, which takes a state of NumPy arrays and returns
+  a uint8 image [H, W, 3], and `default_time_limit`, which `make_environment` applies.
+  """
+
+  def reset(self, key: Key) -> tuple[Tree, TimeStep]:
+    """Returns the state and first time step of a new episode."""
+
+  def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
+    """Returns the next state and time step."""
+
+
+class Simulators(Protocol):
+  """Running copies of a host environment. Arrays are NumPy's, [num_envs, ...]."""
+
+  def reset(self) -> Tree:
+    """Starts a new episode in every copy, and returns the first observations."""
+
+  def step(self, actions: np.ndarray) -> tuple[TimeStep, Tree]:
+    """Steps every copy, and resets those whose episode ends.
+
+    Returns:
+      The time steps, which hold the true next observations, and the observations
+      to act on next, which differ from those only where an episode ended. Later
+      calls overwrite neither.
+    """
+
+  def render(self) -> np.ndarray:
+    """The first copy as a uint8 image [H, W, 3]."""
+
+  def close(self) -> None:
+    """Ends the copies and their workers. May be called more than once."""
+
+
+@runtime_checkable
+class HostEnvironment(_HasSpecs, Protocol):
+  """A recipe for simulators that run outside XLA and keep their own state."""
+
+  def open(self, num_envs: int, seed: int, render: bool = False) -> Simulators:
+    """Starts `num_envs` copies, each with its own seed derived from `seed`."""
+
+
+@runtime_checkable
+class Actor(Protocol):
+  """Turns parameters and one time step into an action. The caller batches it."""
+
+  def initial_memory(self) -> Tree:
+    """The memory at the start of an episode."""
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> Tree:
+    """The randomness for `batch_shape` decisions: random numbers, or just keys.
+
+    It is apart from `select_action` because one large draw before a rollout is
+    much faster than a small one at each step.
+    """
+
+  def select_action(
+    self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree | None
+  ) -> tuple[jax.Array, Tree, Tree]:
+    """Returns an action that the environment accepts, extras, and the new memory.
+
+    Without noise, the action is the policy's mode.
+    """
+
+
+@runtime_checkable
+class Adder(Protocol):
+  """Turns one environment's stream of steps into items. The caller batches it."""
+
+  @property
+  def period(self) -> int:
+    """`add` takes a multiple of this many steps."""
+
+  def init(self, step_spec: Step) -> Tree:
+    """The state before any step, given one step's shapes and dtypes."""
+
+  def add(self, state: Tree, steps: Step) -> tuple[Tree, Items]:
+    """Takes consecutive steps [T, ...]; the number of items depends on T alone."""
+
+
+@runtime_checkable
+class Source(Protocol):
+  """Turns parameters into items.
+
+  One that cannot be compiled has `on_host = True` and a `close()` method.
+  """
+
+  @property
+  def steps_per_call(self) -> int:
+    """The environment steps that one `produce` takes."""
+
+  def item_spec(self, params: Tree) -> Items:
+    """The shapes and dtypes of what one `produce` returns, given those of params."""
+
+  def init(self, key: Key, params: Tree) -> Tree:
+    """The first state."""
+
+  def produce(self, state: Tree, params: Tree, key: Key) -> tuple[Tree, Items, Metrics]:
+    """Returns the new state, items, and metrics."""
+
+
+@runtime_checkable
+class Table(Protocol):
+  """Stores items, whatever they mean, and hands out batches."""
+
+  def init(self, item_spec: Items) -> Tree:
+    """The empty table, given the shapes and dtypes of one insert."""
+
+  def insert(self, state: Tree, items: Items) -> Tree:
+    """Adds the valid items."""
+
+  def can_sample(self, state: Tree) -> jax.Array:
+    """Whether a batch is ready."""
+
+  def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
+    """Draws a batch. Call it only when one is ready."""
+
+  def update_priorities(
+    self, state: Tree, keys: jax.Array, priorities: jax.Array
+  ) -> Tree:
+    """Sets the priorities of sampled items. Tables without any ignore them."""
+
+
+@runtime_checkable
+class Learner(Protocol):
+  """Improves parameters from batches, wherever those come from.
+
+  It may also have `cost_limit`, which reports and plots then show, and
+  `learning_rate(updates)`, the rate after that many steps, which is then logged.
+  """
+
+  def init(self, key: Key) -> Tree:
+    """The first state."""
+
+  def params(self, state: Tree) -> Tree:
+    """The parameters that actors need, observation statistics included."""
+
+  def step(
+    self, state: Tree, sample: Sample, key: Key
+  ) -> tuple[Tree, Metrics, jax.Array | None]:
+    """One update: returns the new state, metrics, and new priorities or None."""

@@ -1,0 +1,40 @@
+"""Errors that the command line shows in a few lines, without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class AcmelikeError(Exception):
+  """The base of every error that acmelike raises on purpose."""
+
+
+class UsageError(AcmelikeError, ValueError):
+  """The user's mistake: a bad setting, file or combination of parts."""
+
+
+class DivergenceError(AcmelikeError, FloatingPointError):
+  """Training produced NaN or infinity."""
+
+
+class SimulatorError(AcmelikeError, RuntimeError):
+  """A host environment raised, hung, died or returned something unusable."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+  """Returns " Did you mean 'x'?" for the nearest known word, or ''."""
+  by_lower_case = {name.lower(): name for name in sorted(known) if name != word}
+  matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+  return f' Did you mean {by_lower_case[matches[0]]!r}?' if matches else ''
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+  """Imports an optional dependency, or names the extra that brings it."""
+  try:
+    return importlib.import_module(module)
+  except ImportError as error:
+    raise UsageError(
+      f'This needs {module}, which cannot be imported ({error}). Install the '
+      f"{extra!r} extra: in acmelike's folder, run pip install '.[{extra}]'."
+    ) from None

@@ -1,0 +1,79 @@
+"""Builds the acmelike package."""
+
+import pathlib
+import re
+import shutil
+
+import setuptools
+from setuptools.command.build_py import build_py
+
+ROOT = pathlib.Path(__file__).parent
+
+CORE = [
+  'absl-py>=2.1',
+  'chex>=0.1.90',
+  'dm-env>=1.6',
+  'dm-haiku>=0.0.17',
+  'filelock>=3.12',
+  'gin-config>=0.5,<0.6',
+  'jax>=0.10',
+  'matplotlib>=3.8',
+  'numpy>=2',
+  'optax>=0.2.9',
+  'orbax-checkpoint>=0.12',
+  'rlax>=0.1.9',
+  'tensorboardX>=2.6',
+  'tqdm>=4.66',
+]
+
+EXTRAS = {
+  'gymnasium': ['gymnasium>=1.1', 'cloudpickle>=3'],
+  'mujoco': ['gymnasium[mujoco]>=1.1', 'cloudpickle>=3'],
+  'dm_control': ['dm-control>=1.0.30', 'cloudpickle>=3'],
+  'envpool': ['envpool>=1.2'],
+  'gymnax': ['gymnax>=1'],
+  'video': ['imageio>=2.34', 'imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
+}
+EXTRAS['test'] = sorted({need for extra in EXTRAS.values() for need in extra}) + [
+  'build',
+  'import-linter',
+  'mypy',
+  'pytest',
+  'pytest-xdist',
+  'ruff',
+  'scipy',
+  'setuptools',
+  'tensorboard',
+]
+
+
+class BuildWithRecipes(build_py):
+  """Ships gin/ as acmelike/recipes/: a top-level `gin` would hide gin-config."""
+
+  def run(self) -> None:
+    super().run()
+    if not self.editable_mode:
+      target = pathlib.Path(self.build_lib, 'acmelike', 'recipes')
+      shutil.rmtree(target, ignore_errors=True)
+      shutil.copytree(ROOT / 'gin', target)
+
+
+def _version() -> str:
+  source = (ROOT / 'acmelike' / '__init__.py').read_text(encoding='utf-8')
+  return re.findall(r"^__version__ = '(.+)'$", source, re.MULTILINE)[0]
+
+
+setuptools.setup(
+  name='acmelike',
+  version=_version(),
+  description='Modular reinforcement learning on JAX, on one actor/learner loop.',
+  long_description=(ROOT / 'README.md').read_text(encoding='utf-8'),
+  long_description_content_type='text/markdown',
+  python_requires='>=3.11',
+  packages=setuptools.find_packages(include=['acmelike', 'acmelike.*']),
+  package_data={'acmelike': ['py.typed']},
+  install_requires=CORE,
+  extras_require=EXTRAS,
+  entry_points={'console_scripts': ['acmelike = acmelike.cli:main']},
+  cmdclass={'build_py': BuildWithRecipes},
+)
