@@ -1,7 +1,8 @@
 """Modular reinforcement learning on JAX, on one actor/learner loop."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from acmelike._lazy import lazy_getattr
 
 if TYPE_CHECKING:
   from acmelike.components import component
@@ -17,9 +18,5 @@ _HOMES = {
   'train': 'experiment',
 }
 
-
-def __getattr__(name: str) -> Any:
-  # Late, so that `acmelike --help` and simulator workers never import JAX.
-  if name not in _HOMES:
-    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
-  return getattr(importlib.import_module(f'{__name__}.{_HOMES[name]}'), name)
+# Late, so that `acmelike --help` and simulator workers never import JAX.
+__getattr__ = lazy_getattr(__name__, _HOMES)

@@ -1,0 +1,44 @@
+"""Built-in tasks in pure JAX, their wrappers, and the way to everyone else's."""
+
+from typing import TYPE_CHECKING
+
+from acmelike._lazy import lazy_getattr
+
+if TYPE_CHECKING:
+  from acmelike.environments.checks import check_environment
+  from acmelike.environments.classic import Acrobot, CartPole, Pendulum
+  from acmelike.environments.point import PointCircle, PointGather
+  from acmelike.environments.point_goal import PointGoal
+  from acmelike.environments.registry import BUILT_IN, make_environment
+  from acmelike.environments.wrappers import ActionRepeat, TimeLimit
+
+__all__ = [
+  'BUILT_IN',
+  'Acrobot',
+  'ActionRepeat',
+  'CartPole',
+  'Pendulum',
+  'PointCircle',
+  'PointGather',
+  'PointGoal',
+  'TimeLimit',
+  'check_environment',
+  'make_environment',
+]
+
+_HOMES = {
+  'BUILT_IN': 'registry',
+  'Acrobot': 'classic',
+  'ActionRepeat': 'wrappers',
+  'CartPole': 'classic',
+  'Pendulum': 'classic',
+  'PointCircle': 'point',
+  'PointGather': 'point',
+  'PointGoal': 'point_goal',
+  'TimeLimit': 'wrappers',
+  'check_environment': 'checks',
+  'make_environment': 'registry',
+}
+
+# Late, because simulator workers import this package and must not import JAX.
+__getattr__ = lazy_getattr(__name__, _HOMES)

@@ -1,0 +1,117 @@
+"""Finds the usual mistakes in a pure environment, before anything is compiled."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import jax
+from dm_env import specs
+
+from acmelike.core import Environment, TimeStep, Tree, zeros_like_spec
+from acmelike.errors import UsageError, suggest
+
+_METHODS = ('observation_spec', 'action_spec', 'cost_spec', 'reset', 'step')
+
+
+def missing_methods(candidate: Any) -> list[str]:
+  """Which of an `Environment`'s methods a class or an object lacks."""
+  return [name for name in _METHODS if not callable(getattr(candidate, name, None))]
+
+
+def check_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+  """Raises a UsageError for the first of `given` that `owner` does not take."""
+  for keyword in given:
+    if keyword not in known:
+      hint = suggest(str(keyword), known) or f' It takes {", ".join(known) or "none"}.'
+      raise UsageError(f'{owner} has no setting {keyword!r}.{hint}')
+
+
+def check_environment(environment: Environment) -> None:
+  """Raises a UsageError if a pure environment breaks its contract.
+
+  `reset` and `step` are traced, not run, so only shapes and dtypes are checked.
+  """
+  name = type(environment).__name__
+  if missing := missing_methods(environment):
+    raise UsageError(f'{name} is not an environment: it lacks {", ".join(missing)}.')
+  _check_specs(name, environment)
+  observation = jax.eval_shape(lambda: zeros_like_spec(environment.observation_spec()))
+  action = jax.eval_shape(lambda: zeros_like_spec(environment.action_spec()))
+  key = jax.eval_shape(lambda: jax.random.key(0))
+  state = _trace(f'{name}.reset', environment.reset, (key,), observation)
+  stepped = _trace(f'{name}.step', environment.step, (state, action, key), observation)
+  if difference := _difference('state', stepped, state):
+    raise UsageError(f'{name}.step returns {difference} as reset does.')
+
+
+def _check_specs(name: str, environment: Environment) -> None:
+  observations, actions = environment.observation_spec(), environment.action_spec()
+  leaves = jax.tree.leaves(observations)
+  if not leaves or not all(isinstance(leaf, specs.Array) for leaf in leaves):
+    raise UsageError(
+      f'{name}.observation_spec must return dm_env specs, but returns {observations!r}.'
+    )
+  if not isinstance(actions, specs.BoundedArray):
+    raise UsageError(
+      f'{name}.action_spec must return one dm_env BoundedArray or DiscreteArray, but '
+      f'returns {actions!r}.'
+    )
+  costs = environment.cost_spec()
+  if costs is not None and not (isinstance(costs, specs.Array) and costs.shape == ()):
+    raise UsageError(
+      f'{name}.cost_spec must return a scalar spec or None, but returns {costs!r}.'
+    )
+
+
+def _trace(
+  name: str, method: Callable[..., Any], arguments: tuple[Tree, ...], observation: Tree
+) -> Tree:
+  """Checks the time step that a method returns, and returns its state's shapes."""
+
+  def call(*arguments: Tree) -> tuple[Tree, TimeStep]:
+    match method(*arguments):
+      case (state, TimeStep() as timestep):
+        return state, timestep
+      case other:
+        raise UsageError(
+          f'{name} must return (state, TimeStep), but returns {_kinds(other)}. Make '
+          'the time step with acmelike.core.restart or acmelike.core.transition.'
+        )
+
+  try:
+    state, timestep = jax.eval_shape(call, *arguments)
+  except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+    raise UsageError(
+      f'{name} cannot be traced by JAX. Use jax.numpy, and jnp.where in place of `if`.'
+      f'\n{str(error).splitlines()[0]}'
+    ) from error
+  if difference := _difference('observation', timestep.observation, observation):
+    raise UsageError(f'{name} returns {difference} as observation_spec says.')
+  for field in ('step_type', 'reward', 'discount', 'cost'):
+    value = getattr(timestep, field)
+    if getattr(value, 'shape', None) != ():
+      raise UsageError(f'{name} returns {field} {_show(value)}, not a scalar.')
+  return state
+
+
+def _difference(name: str, found: Tree, wanted: Tree) -> str:
+  """The first difference in structure, shape or dtype, in words, or ''."""
+  if jax.tree.structure(found) != jax.tree.structure(wanted):
+    return f'{name} {_show(found)}, not {_show(wanted)}'
+  pairs = zip(jax.tree.leaves_with_path(found), jax.tree.leaves(wanted), strict=True)
+  for (path, leaf), other in pairs:
+    if (leaf.shape, leaf.dtype) != (other.shape, other.dtype):
+      return f'{name}{jax.tree_util.keystr(path)} {_show(leaf)}, not {_show(other)}'
+  return ''
+
+
+def _show(tree: Tree) -> str:
+  return str(jax.tree.map(lambda leaf: f'{leaf.dtype}{list(leaf.shape)}', tree))
+
+
+def _kinds(value: Any) -> str:
+  if type(value) is tuple:
+    return f'({", ".join(map(_kinds, value))})'
+  if isinstance(value, jax.Array):
+    return 'array'
+  kind = type(value)
+  return 'dm_env.TimeStep' if kind.__module__.startswith('dm_env') else kind.__name__

@@ -1,0 +1,126 @@
+"""gymnax's tasks as pure environments."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import specs
+
+from acmelike.components import component
+from acmelike.core import Key, TimeStep, Tree, restart, transition, zeros_like_spec
+from acmelike.environments.checks import check_keywords
+from acmelike.errors import UsageError, import_extra, suggest
+
+
+@component
+class GymnaxEnvironment:
+  """A gymnax environment with fixed parameters. Its cost, if any, is info['cost']."""
+
+  environment: Any
+  params: Any
+
+  def observation_spec(self) -> Tree:
+    return self._observation_spec
+
+  def action_spec(self) -> specs.BoundedArray:
+    space = self.environment.action_space(self.params)
+    if hasattr(space, 'n'):
+      return specs.DiscreteArray(int(space.n))
+    if not hasattr(space, 'low'):
+      raise UsageError(f'gymnax actions must be Discrete or Box, but are {space!r}.')
+    return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
+
+  def cost_spec(self) -> specs.Array | None:
+    return specs.Array((), np.float32) if self._has_cost else None
+
+  def reset(self, key: Key) -> tuple[Tree, TimeStep]:
+    observation, state = self.environment.reset(key, self.params)
+    return _firm(state), restart(self._cast(observation))
+
+  def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
+    return self.step_with_info(state, action, key)[:2]
+
+  def step_with_info(
+    self, state: Tree, action: jax.Array, key: Key
+  ) -> tuple[Tree, TimeStep, dict[str, Any]]:
+    """`step`, and gymnax's info too."""
+    _, state, reward, terminated, truncated, info = self.environment.step(
+      key, state, action, self.params
+    )
+    timestep = transition(
+      reward=jnp.squeeze(reward),
+      # At an episode's end, the observation that gymnax returns is the next one's.
+      observation=self._cast(info['final_observation']),
+      cost=jnp.squeeze(info.get('cost', 0.0)),
+      terminated=terminated,
+      truncated=truncated,
+    )
+    return _firm(state), timestep, info
+
+  @functools.cached_property
+  def _observation_spec(self) -> Tree:
+    observation, _ = jax.eval_shape(
+      lambda: self.environment.reset(jax.random.key(0), self.params)
+    )
+    with jax.ensure_compile_time_eval():
+      return _to_spec(self.environment.observation_space(self.params), observation)
+
+  @functools.cached_property
+  def _has_cost(self) -> bool:
+    action_spec = self.action_spec()
+
+    def info() -> dict[str, Any]:
+      key = jax.random.key(0)
+      state, _ = self.reset(key)
+      return self.step_with_info(state, zeros_like_spec(action_spec), key)[2]
+
+    return 'cost' in jax.eval_shape(info)
+
+  def _cast(self, observation: Tree) -> Tree:
+    return jax.tree.map(
+      lambda leaf, spec: jnp.asarray(leaf, spec.dtype),
+      observation,
+      self._observation_spec,
+    )
+
+
+def make_gymnax_environment(
+  name: str, kwargs: Mapping[str, Any], time_limit: int | None
+) -> GymnaxEnvironment:
+  """A registered task. Each of `kwargs` sets a parameter or a constructor argument."""
+  gymnax = import_extra('gymnax', 'gymnax')
+  if name not in gymnax.registered_envs:
+    near = suggest(name, gymnax.registered_envs)
+    raise UsageError(f'gymnax has no environment {name!r}.{near}')
+  environment, params = gymnax.make(name)
+  fields = [field.name for field in dataclasses.fields(params)]
+  arguments = inspect.signature(type(environment)).parameters
+  check_keywords(f'gymnax:{name}', kwargs, [*fields, *arguments])
+  if for_constructor := {key: kwargs[key] for key in kwargs if key in arguments}:
+    environment, params = gymnax.make(name, **for_constructor)
+  changes = {key: kwargs[key] for key in kwargs if key in fields}
+  if time_limit is not None:
+    changes['max_steps_in_episode'] = time_limit
+  return GymnaxEnvironment(environment, dataclasses.replace(params, **changes))
+
+
+def _to_spec(space: Any, example: Tree) -> Tree:
+  """Shapes come from a real observation, because a space's can be wrong."""
+  if isinstance(example, Mapping):
+    return {key: _to_spec(space.spaces[key], example[key]) for key in example}
+  if isinstance(example, tuple):
+    return tuple(map(_to_spec, space.spaces, example))
+  if hasattr(space, 'n'):
+    return specs.BoundedArray(example.shape, np.int32, 0, int(space.n) - 1)
+  is_image = example.dtype == np.uint8 and example.ndim == 3
+  return specs.Array(example.shape, np.uint8 if is_image else np.float32)
+
+
+def _firm(state: Tree) -> Tree:
+  """Drops weak types, which differ between `reset` and `step` and cause recompiles."""
+  return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)

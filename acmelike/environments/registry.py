@@ -1,0 +1,147 @@
+"""From the ENV macro to an environment."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dm_env
+import gin
+
+from acmelike.components import Count, Index, Positive, check
+from acmelike.core import Environment, HostEnvironment
+from acmelike.environments.checks import (
+  check_environment,
+  check_keywords,
+  missing_methods,
+)
+from acmelike.environments.classic import Acrobot, CartPole, Pendulum
+from acmelike.environments.gymnax_adapter import make_gymnax_environment
+from acmelike.environments.point import PointCircle, PointGather
+from acmelike.environments.point_goal import PointGoal
+from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
+from acmelike.errors import UsageError, suggest
+
+BUILT_IN: dict[str, type] = {
+  task.__name__: task
+  for task in (PointCircle, PointGather, PointGoal, CartPole, Pendulum, Acrobot)
+}
+
+_HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:')
+_PREFIXES = ('gymnax:', *_HOST_PREFIXES)
+
+
+@gin.configurable
+def make_environment(
+  name: str | Environment | HostEnvironment | Callable[..., Any],
+  kwargs: Mapping[str, Any] | None = None,
+  time_limit: int | None = None,
+  action_repeat: int = 1,
+  cost_fn: Callable[..., Any] | None = None,
+  num_workers: int | None = None,
+  timeout_seconds: float | None = None,
+) -> Environment | HostEnvironment:
+  """Builds, checks and wraps an environment.
+
+  Args:
+    name: a built-in task's name; a prefixed one such as 'gymnasium:Hopper-v5'; an
+      `Environment` or its class; a `HostEnvironment`; or any other callable, which
+      is taken to make a host simulator.
+    kwargs: for the environment's constructor.
+    time_limit: truncates episodes after this many simulator steps, in place of the
+      environment's own time limit.
+    action_repeat: the simulator steps in one decision.
+    cost_fn: `(observation, action, next_observation, info) -> cost` for one
+      simulator step, in place of the environment's own cost.
+    num_workers: how many processes or threads step host simulators.
+    timeout_seconds: how long a host simulator may take to answer.
+  """
+  settings = {
+    argument: check(f'make_environment.{argument}', value, annotation)
+    for argument, value, annotation in (
+      ('kwargs', kwargs, Mapping | None),
+      ('time_limit', time_limit, Count | None),
+      ('action_repeat', action_repeat, Count),
+      ('cost_fn', cost_fn, Callable | None),
+      ('num_workers', num_workers, Index | None),
+      ('timeout_seconds', timeout_seconds, Positive | None),
+    )
+  }
+  if _runs_on_host(name):
+    from acmelike.environments.host import make_host_environment
+
+    return make_host_environment(name, **settings)
+
+  time_limit, action_repeat = settings['time_limit'], settings['action_repeat']
+  environment = _build(name, kwargs or {}, time_limit)
+  check_environment(environment)
+  if cost_fn is not None:
+    _check_cost_fn(cost_fn)
+    environment = WithCost(environment, cost_fn)
+    check_environment(environment)
+  if time_limit := time_limit or getattr(environment, 'default_time_limit', None):
+    environment = TimeLimit(environment, time_limit)
+  if action_repeat > 1:
+    environment = ActionRepeat(environment, action_repeat)
+  return environment
+
+
+def _runs_on_host(name: Any) -> bool:
+  if isinstance(name, str):
+    return name.startswith(_HOST_PREFIXES)
+  if inspect.isclass(name):
+    # A dm_env simulator with a `cost_spec` has the same methods as a pure one.
+    return bool(missing_methods(name)) or issubclass(name, dm_env.Environment)
+  is_factory = callable(name) and not isinstance(name, Environment)
+  return is_factory or isinstance(name, HostEnvironment)
+
+
+def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Environment:
+  if isinstance(name, str):
+    if name.startswith('gymnax:'):
+      return make_gymnax_environment(name.removeprefix('gymnax:'), kwargs, time_limit)
+    if name not in BUILT_IN:
+      raise UsageError(f'Unknown environment {name!r}.{_hint(name)}')
+    name = BUILT_IN[name]
+  if inspect.isclass(name):
+    parameters = inspect.signature(name).parameters
+    if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+      check_keywords(name.__name__, kwargs, parameters)
+    return name(**kwargs)
+  if isinstance(name, dm_env.Environment) or hasattr(name, 'action_space'):
+    raise UsageError(
+      f'ENV is one running {type(name).__name__}, but a run needs many. Give what '
+      'makes it instead: in gin, write @my_factory without parentheses.'
+    )
+  if not hasattr(name, 'step'):
+    raise UsageError(f'ENV must be a name, an environment or a factory, not {name!r}.')
+  if kwargs:
+    raise UsageError(
+      f'make_environment.kwargs cannot apply to a {type(name).__name__} that is '
+      f'already built. Give its class: in gin, @{type(name).__name__}.'
+    )
+  return name
+
+
+def _hint(name: str) -> str:
+  prefix, colon, _ = name.partition(':')
+  if colon:
+    near = suggest(prefix + colon, _PREFIXES)
+    return near or f' The prefixes are {", ".join(map(repr, _PREFIXES))}.'
+  if versioned := re.fullmatch(r'(.+)-v\d+', name):
+    built_in = f' or the built-in {versioned[1]!r}' if versioned[1] in BUILT_IN else ''
+    return f" Did you mean 'gymnasium:{name}'{built_in}?"
+  return suggest(name, BUILT_IN) or (
+    f' Built in: {", ".join(BUILT_IN)}. Others take a prefix, as in '
+    "'gymnasium:Hopper-v5'."
+  )
+
+
+def _check_cost_fn(cost_fn: Callable[..., Any]) -> None:
+  try:
+    inspect.signature(cost_fn).bind_partial(None, None, None, None)
+  except TypeError:
+    raise UsageError(
+      'cost_fn must take (observation, action, next_observation, info), but takes '
+      f'{inspect.signature(cost_fn)}.'
+    ) from None
