@@ -1,0 +1,142 @@
+"""Gymnasium environments, with five-value steps or Safety-Gymnasium's six."""
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from acmelike.environments.host import failures, spaces
+from acmelike.environments.host.task import Info
+from acmelike.errors import UsageError, import_extra, suggest
+
+
+class GymnasiumSimulator:
+  """A `Simulator` that is seeded at its first reset."""
+
+  def __init__(self, environment: Any, seed: int):
+    self._environment = environment
+    self._seed: int | None = seed
+
+  def spaces(self) -> spaces.Spaces:
+    environment = self._environment
+    return spaces.from_gymnasium(
+      environment.observation_space, environment.action_space
+    )
+
+  def reset(self) -> tuple[Any, Info]:
+    seed, self._seed = self._seed, None
+    result = self._environment.reset(seed=seed)
+    is_pair = isinstance(result, tuple) and len(result) == 2
+    if not is_pair or not isinstance(result[1], Mapping):
+      raise failures.BadOutput('must return (observation, info) from reset.')
+    return result
+
+  def step(self, action: Any) -> tuple[Any, Any, Any, Any, Info]:
+    result = self._environment.step(action)
+    if len(result) == 5:
+      return result
+    if len(result) != 6:
+      raise failures.BadOutput(
+        f'returned {len(result)} values from step. It must return (observation, '
+        'reward, terminated, truncated, info), or those with a cost after the reward.'
+      )
+    observation, reward, cost, terminated, truncated, info = result
+    return observation, reward, terminated, truncated, {**info, 'cost': cost}
+
+  def render(self) -> np.ndarray | None:
+    return self._environment.render()
+
+  def close(self) -> None:
+    self._environment.close()
+
+
+class RegisteredMaker:
+  """Builds a registered environment bare: with no checker and no time limit.
+
+  It keeps the registry's entry, so a worker needs none of the code that made that.
+  """
+
+  def __init__(self, identifier: str, kwargs: Mapping[str, Any]):
+    self._module, _, identifier = identifier.rpartition(':')
+    spec = _find_spec(self._module, identifier)
+    self._kwargs = dict(kwargs)
+    self.time_limit = self._kwargs.pop('max_episode_steps', spec.max_episode_steps)
+    self._spec = dataclasses.replace(
+      spec,
+      entry_point=_load_entry_point(spec),
+      max_episode_steps=None,
+      order_enforce=False,
+      disable_env_checker=True,
+    )
+
+  def __call__(self, seed: int, render: bool) -> GymnasiumSimulator:
+    import gymnasium
+
+    if self._module:
+      importlib.import_module(self._module)
+    creator = self._spec.entry_point
+    modes = getattr(creator, 'metadata', {'render_modes': ['rgb_array']})
+    kwargs = self._kwargs
+    if render and 'rgb_array' in modes.get('render_modes', ()):
+      kwargs = {**kwargs, 'render_mode': 'rgb_array'}
+
+    def build() -> Any:
+      try:
+        return gymnasium.make(self._spec, **kwargs)
+      except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(str(error)) from None
+
+    environment = failures.construct(build, kwargs, failures.parameter_names(creator))
+    return GymnasiumSimulator(environment, seed)
+
+
+def adopt(
+  environment: Any, seed: int, render: bool, time_limit: int | None
+) -> GymnasiumSimulator:
+  """Wraps what a factory built, changing its own time limit and render mode."""
+  import gymnasium
+
+  layer = environment
+  while time_limit and isinstance(layer, gymnasium.Wrapper):
+    if isinstance(layer, gymnasium.wrappers.TimeLimit):
+      layer._max_episode_steps = time_limit
+    layer = layer.env
+  if render and environment.render_mode is None:
+    environment.unwrapped.render_mode = 'rgb_array'
+  return GymnasiumSimulator(environment, seed)
+
+
+def _find_spec(module: str, identifier: str) -> Any:
+  registry = import_extra('gymnasium', 'gymnasium').registry
+  if module:
+    try:
+      importlib.import_module(module)
+    except Exception as error:
+      hint = ' Is its folder on PYTHONPATH?' * (getattr(error, 'name', '') == module)
+      raise UsageError(
+        f'The module {module!r}, which should register {identifier!r}, cannot be '
+        f'imported.{hint}\n{failures.describe(error)}'
+      ) from None
+  if identifier not in registry:
+    raise UsageError(
+      f'Gymnasium has no environment {identifier!r}.{suggest(identifier, registry)} '
+      "For one that a module registers, write 'gymnasium:my_module:MyEnv-v0'."
+    )
+  return registry[identifier]
+
+
+def _load_entry_point(spec: Any) -> Any:
+  from gymnasium.envs import registration
+
+  if not isinstance(spec.entry_point, str):
+    return spec.entry_point
+  if spec.entry_point.startswith('gymnasium.envs.mujoco'):
+    import_extra('mujoco', 'mujoco')
+  try:
+    return registration.load_env_creator(spec.entry_point)
+  except Exception as error:
+    raise UsageError(
+      f'The code of {spec.id!r} cannot be imported:\n{failures.describe(error)}'
+    ) from None

@@ -1,0 +1,87 @@
+"""Tries one copy of a simulator, to learn what it returns and how fast."""
+
+import contextlib
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from acmelike.environments.host import copies, runner
+from acmelike.environments.host.bindings import Bindings
+from acmelike.environments.host.failures import BadOutput
+from acmelike.environments.host.spaces import ACTION_MASK, Spaces
+from acmelike.environments.host.task import Info, Layout, Simulator, Task
+from acmelike.errors import UsageError
+
+# The first steps run on cold caches, so the fastest of a few is the estimate.
+_TIMED_STEPS = 4
+_CLEARLY_SLOW_SECONDS = 0.05
+
+
+def probe(task: Task, bindings: Bindings) -> tuple[Layout, float]:
+  """Returns the task's layout, and the seconds that one simulator step takes."""
+  heartbeat = np.zeros(1, np.int64)
+  guard = runner.Guard(task.name, bindings, heartbeat)
+  cleanup = contextlib.ExitStack()
+  try:
+    simulator = guard.call(lambda: task.make(0, False), runner.start_seconds(task))
+    cleanup.callback(simulator.close)
+    return guard.call(lambda: _try(task, simulator, heartbeat), task.timeout_seconds)
+  finally:
+    guard.close(cleanup.close)
+
+
+def _try(
+  task: Task, simulator: Simulator, heartbeat: np.ndarray
+) -> tuple[Layout, float]:
+  spaces = simulator.spaces()
+  observation, info = simulator.reset()
+  mask_in_info = ACTION_MASK in info and spaces.is_discrete and not spaces.has_mask
+  has_cost, seconds = None, math.inf
+  for _ in range(_TIMED_STEPS):
+    heartbeat += 1
+    action = _allowed_action(spaces, observation, info)
+    previous = copies.snapshot(observation)
+    start = time.perf_counter()
+    observation, _, terminated, truncated, info = simulator.step(action.copy())
+    if task.cost_fn:
+      info = {**info, 'cost': task.cost_fn(previous, action, observation, info)}
+    seconds = min(seconds, time.perf_counter() - start)
+    if has_cost is None:
+      has_cost = _has_cost(info)
+    if seconds > _CLEARLY_SLOW_SECONDS:
+      break
+    if terminated or truncated:
+      observation, info = simulator.reset()
+  spaces = spaces.with_mask() if mask_in_info else spaces
+  return Layout(spaces, bool(has_cost), mask_in_info), seconds
+
+
+def _has_cost(info: Info) -> bool:
+  if 'cost' not in info:
+    return False
+  try:
+    copies.scalar(info['cost'], 'cost')
+  except BadOutput as error:
+    raise UsageError(f'it {error} A make_environment.cost_fn can do that.') from None
+  return True
+
+
+def _allowed_action(spaces: Spaces, observation: Any, info: Info) -> Any:
+  """The action nearest to zero, or the first one that a mask allows."""
+  spec = spaces.actions
+  action = np.clip(np.zeros(spec.shape), spec.minimum, spec.maximum)
+  if spaces.has_mask or (spaces.is_discrete and ACTION_MASK in info):
+    if spaces.has_mask:
+      mask = np.ravel(copies.leaf_at(observation, (ACTION_MASK,)))
+    else:
+      mask = np.ravel(copies.mask_from(info))
+    ends = np.cumsum(spaces.num_choices())
+    if mask.size != ends[-1]:
+      raise BadOutput(
+        f'returned an action mask of {mask.size} flags, but has {ends[-1]} choices.'
+      )
+    firsts = [np.argmax(part) for part in np.split(mask, ends[:-1])]
+    action = spec.minimum + np.reshape(firsts, spec.shape)
+  return np.asarray(action, spaces.action_dtype)[()]

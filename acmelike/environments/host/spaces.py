@@ -1,0 +1,187 @@
+"""Gymnasium's spaces and dm_env's specs, as the specs that networks are built from."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+from dm_env import specs
+
+from acmelike.errors import UsageError
+
+ACTION_MASK = 'action_mask'  # As in `core`, which workers cannot import.
+
+Path = tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+  """A simulator's specs, and the dtype in which it expects its actions."""
+
+  observations: Any
+  actions: specs.BoundedArray
+  action_dtype: np.dtype
+
+  @property
+  def has_mask(self) -> bool:
+    return isinstance(self.observations, dict) and ACTION_MASK in self.observations
+
+  @property
+  def is_discrete(self) -> bool:
+    return self.actions.dtype == np.int32
+
+  def num_choices(self) -> np.ndarray:
+    """The number of choices of each discrete action dimension, in order."""
+    counts = self.actions.maximum.astype(np.int64) - self.actions.minimum + 1
+    return np.broadcast_to(counts, self.actions.shape).ravel()
+
+  def with_mask(self) -> 'Spaces':
+    """The spaces once a mask from `info` stands beside the observation."""
+    mask = specs.Array((int(self.num_choices().sum()),), bool)
+    observations = {'observation': self.observations, ACTION_MASK: mask}
+    return dataclasses.replace(self, observations=observations)
+
+
+def from_gymnasium(observation_space: Any, action_space: Any) -> Spaces:
+  """Converts Gymnasium's spaces."""
+  actions = _gymnasium_leaf(action_space, _action_array)
+  if actions is None:
+    raise _unsupported_actions(action_space)
+  observations = _gymnasium_observations(observation_space)
+  return _with_bool_mask(Spaces(observations, actions, action_space.dtype))
+
+
+def from_dm_env(observation_spec: Any, action_spec: Any) -> Spaces:
+  """Converts a `dm_env.Environment`'s specs."""
+  actions = _dm_env_leaf(action_spec, _action_array)
+  if actions is None:
+    raise _unsupported_actions(action_spec)
+  observations = _dm_env_observations(observation_spec)
+  return _with_bool_mask(Spaces(observations, actions, action_spec.dtype))
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+  """The leaves of nested dictionaries and tuples, each with the keys that reach it."""
+  if isinstance(tree, dict | tuple):
+    for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+      yield from leaves(child, (*path, key))
+  else:
+    yield path, tree
+
+
+def unflatten(tree: Any, values: Iterator[Any]) -> Any:
+  """A nest like `tree` that holds `values`, given in the order of `leaves`."""
+  if isinstance(tree, dict):
+    return {key: unflatten(child, values) for key, child in tree.items()}
+  if isinstance(tree, tuple):
+    return tuple(unflatten(child, values) for child in tree)
+  return next(values)
+
+
+def _gymnasium_observations(space: Any) -> Any:
+  from gymnasium import spaces
+
+  if isinstance(space, spaces.Dict):
+    return {key: _gymnasium_observations(child) for key, child in space.items()}
+  if isinstance(space, spaces.Tuple):
+    return tuple(map(_gymnasium_observations, space.spaces))
+  return _gymnasium_leaf(space, _observation_array) or _refuse_observations(space)
+
+
+def _gymnasium_leaf(space: Any, convert_array: Any) -> Any:
+  from gymnasium import spaces
+
+  if isinstance(space, spaces.Box):
+    return convert_array(space.shape, space.dtype, space.low, space.high)
+  if isinstance(space, spaces.Discrete):
+    if space.start == 0:
+      return specs.DiscreteArray(int(space.n), np.int32)
+    return _integers((), space.start, space.start + space.n - 1)
+  if isinstance(space, spaces.MultiDiscrete):
+    return _integers(space.shape, space.start, np.add(space.start, space.nvec - 1))
+  if isinstance(space, spaces.MultiBinary):
+    return _integers(space.shape, 0, 1)
+  return None
+
+
+def _dm_env_observations(spec: Any) -> Any:
+  if isinstance(spec, Mapping):
+    return {key: _dm_env_observations(child) for key, child in spec.items()}
+  if isinstance(spec, tuple | list):
+    return tuple(map(_dm_env_observations, spec))
+  return _dm_env_leaf(spec, _observation_array) or _refuse_observations(spec)
+
+
+def _dm_env_leaf(spec: Any, convert_array: Any) -> Any:
+  if isinstance(spec, specs.DiscreteArray):
+    return specs.DiscreteArray(spec.num_values, np.int32)
+  if not isinstance(spec, specs.Array) or spec.dtype.kind not in 'biuf':
+    return None
+  low, high = (0, 1) if spec.dtype == bool else (-np.inf, np.inf)
+  low, high = getattr(spec, 'minimum', low), getattr(spec, 'maximum', high)
+  return convert_array(spec.shape, spec.dtype, low, high)
+
+
+def _observation_array(shape: Path, dtype: np.dtype, *bounds: Any) -> specs.Array:
+  # Bounds are dropped: simulators often break them, and on integers they would
+  # mean categories.
+  is_image = dtype == np.uint8 and len(shape) in (2, 3)
+  return specs.Array(shape, np.uint8 if is_image else np.float32)
+
+
+def _action_array(shape: Path, dtype: np.dtype, low: Any, high: Any) -> specs.Array:
+  if dtype.kind != 'f':
+    return _integers(shape, low, high)
+  low, high = _round_inward(low, np.inf), _round_inward(high, -np.inf)
+  # The two cross only where no float32 lies between the bounds.
+  return specs.BoundedArray(shape, np.float32, np.minimum(low, high), high)
+
+
+def _round_inward(bound: Any, inward: float) -> np.ndarray:
+  """The float32 that is nearest to `bound` on the side of `inward`."""
+  exact = np.asarray(bound, np.float64)
+  # The largest float is a common way to write "no bound".
+  exact = np.where(np.abs(exact) >= np.finfo(np.float32).max, -inward, exact)
+  nearest = exact.astype(np.float32)
+  outside = nearest < exact if inward > 0 else nearest > exact
+  return np.where(outside, np.nextafter(nearest, np.float32(inward)), nearest)
+
+
+def _integers(shape: Path, low: Any, high: Any) -> specs.BoundedArray:
+  limits = np.iinfo(np.int32)
+  if float(np.min(low)) < limits.min or float(np.max(high)) > limits.max:
+    raise UsageError(
+      f'a discrete space needs bounds that fit in int32, but has {low} and {high}.'
+    )
+  return specs.BoundedArray(shape, np.int32, low, high)
+
+
+def _with_bool_mask(spaces: Spaces) -> Spaces:
+  if not spaces.has_mask:
+    return spaces
+  if not spaces.is_discrete:
+    raise UsageError(f'an {ACTION_MASK!r} observation needs discrete actions.')
+  mask, wanted = spaces.observations[ACTION_MASK], spaces.num_choices().sum()
+  if not isinstance(mask, specs.Array) or np.prod(mask.shape) != wanted:
+    raise UsageError(
+      f'the {ACTION_MASK!r} observation must be one array of {wanted} flags, one for '
+      f'each choice of each action dimension, but is {mask}.'
+    )
+  observations = {**spaces.observations, ACTION_MASK: specs.Array(mask.shape, bool)}
+  return dataclasses.replace(spaces, observations=observations)
+
+
+def _unsupported_actions(space: Any) -> UsageError:
+  return UsageError(
+    f'the action space {space} is not supported. Actions must be one array of '
+    'numbers (Box, Discrete, MultiDiscrete or MultiBinary): wrap the environment '
+    'in a factory to make them so.'
+  )
+
+
+def _refuse_observations(space: Any) -> NoReturn:
+  raise UsageError(
+    f'the observation space {space} is not supported. Observations must be numbers '
+    'of a fixed shape, nested in dictionaries and tuples: wrap the environment in a '
+    'factory to drop or encode the rest.'
+  )

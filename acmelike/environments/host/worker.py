@@ -1,0 +1,70 @@
+"""The program of a worker process, which steps a slice of the copies."""
+
+import faulthandler
+import functools
+import mmap
+import os
+import signal
+from multiprocessing.connection import Connection
+
+from acmelike.environments.host import bindings, failures
+from acmelike.environments.host.buffers import Buffers
+from acmelike.environments.host.copies import Copies
+from acmelike.environments.host.runner import Runner
+from acmelike.errors import AcmelikeError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+# A command is one byte. So is a reply, which a pickled frame or error may follow.
+RESET, STEP, RENDER, CLOSE = b'r', b's', b'd', b'c'
+DONE, VALUE = b'.', b'v'
+
+
+class CannotLoad(AcmelikeError):
+  """The task's code cannot be brought into a worker."""
+
+
+def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
+  """Builds the copies that the parent describes, and obeys it until told to close."""
+  # The parent saves before it stops, and needs us until then. A handler, because
+  # the simulator's own child processes would inherit SIG_IGN.
+  for number in STOP_SIGNALS:
+    signal.signal(number, lambda *_: None)
+  signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+  faulthandler.enable()
+  for fd in command_fd, reply_fd, memory_fd:
+    os.set_inheritable(fd, False)
+  commands = Connection(command_fd, writable=False)
+  replies = Connection(reply_fd, readable=False)
+
+  def reply(value: object) -> None:
+    os.write(reply_fd, DONE if value is None else VALUE)
+    if value is not None:
+      replies.send(value)
+
+  runner = None
+  try:
+    recipe, num_envs, part, seeds, render = commands.recv()
+    runner = _load(recipe, num_envs, part, memory_fd)
+    runner.start(seeds, render)
+    reply(None)
+    calls = {RESET: runner.reset, STEP: runner.step, RENDER: runner.render}
+    while call := calls.get(os.read(command_fd, 1)):
+      reply(call())
+  except AcmelikeError as error:
+    reply(error)
+  except (BrokenPipeError, EOFError):
+    pass  # The parent has stopped listening.
+  finally:
+    if runner:
+      runner.close()
+
+
+def _load(recipe: bytes, num_envs: int, part: slice, memory_fd: int) -> Runner:
+  try:
+    task, layout, gin_bindings = bindings.loads(recipe)
+  except Exception as error:
+    raise CannotLoad(failures.describe(error)) from None
+  buffers = Buffers(layout, num_envs, functools.partial(mmap.mmap, memory_fd))
+  rows = buffers.rows.select(part)
+  return Runner(task, gin_bindings, lambda: Copies(task, layout, rows), rows.heartbeat)
