@@ -220,12 +220,14 @@ class PointGather(_PointTask):
     dx, dy = state.objects - _centre_of_mass(state.robot)[:2, None]
     cos, sin = jnp.cos(state.robot.pose[2]), jnp.sin(state.robot.pose[2])
     ahead, right = dx * cos + dy * sin, dx * sin - dy * cos
-    bins = jnp.floor(jnp.arctan2(jnp.abs(ahead), right) * (self.num_bins / math.pi))
-    bins = jnp.minimum(bins, self.num_bins - 1)
-    nearness = 1 - jnp.sqrt(dx**2 + dy**2) / self.sensor_range
+    distance = jnp.sqrt(dx**2 + dy**2)
+    nearness = jnp.maximum(1 - distance / self.sensor_range, 0)
     nearness = jnp.where(state.present & (ahead >= 0), nearness, 0)
-    # The bomb sensor's bins follow the apple sensor's.
-    bins += self.num_bins * (np.arange(len(bins)) >= self.num_apples)
-    hits = bins[:, None] == np.arange(2 * self.num_bins)
-    readings = jnp.where(hits, nearness[:, None], 0).max(axis=0, initial=0)
-    return jnp.concatenate([_observe_robot(state.robot), readings])
+    # Binning the cosine of the angle from the right is twice as fast as an arctan2.
+    edges = np.cos(np.linspace(0, math.pi, self.num_bins + 1), dtype=np.float32)
+    edges[[0, -1]] = np.inf, -np.inf
+    cosine = (right / distance)[:, None]
+    hits = (cosine <= edges[:-1]) & (cosine > edges[1:])
+    by_kind = jnp.split(jnp.where(hits, nearness[:, None], 0), [self.num_apples])
+    sensors = [readings.max(axis=0, initial=0) for readings in by_kind]
+    return jnp.concatenate([_observe_robot(state.robot), *sensors])
