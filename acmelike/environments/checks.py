@@ -1,6 +1,7 @@
 """Finds the usual mistakes in a pure environment, before anything is compiled."""
 
-from collections.abc import Callable, Collection, Iterable
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -25,6 +26,18 @@ def check_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> 
       raise UsageError(f'{owner} has no setting {keyword!r}.{hint}')
 
 
+@contextlib.contextmanager
+def explain_tracing(name: str) -> Iterator[None]:
+  """Turns JAX's complaints about tracing a user's function into a UsageError."""
+  try:
+    yield
+  except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+    raise UsageError(
+      f'{name} cannot be traced by JAX. Use jax.numpy, and jnp.where in place of `if`.'
+      f'\n{str(error).splitlines()[0]}'
+    ) from error
+
+
 def check_environment(environment: Environment) -> None:
   """Raises a UsageError if a pure environment breaks its contract.
 
@@ -34,8 +47,8 @@ def check_environment(environment: Environment) -> None:
   if missing := missing_methods(environment):
     raise UsageError(f'{name} is not an environment: it lacks {", ".join(missing)}.')
   _check_specs(name, environment)
-  observation = jax.eval_shape(lambda: zeros_like_spec(environment.observation_spec()))
-  action = jax.eval_shape(lambda: zeros_like_spec(environment.action_spec()))
+  both_specs = environment.observation_spec(), environment.action_spec()
+  observation, action = jax.eval_shape(lambda: zeros_like_spec(both_specs))
   key = jax.eval_shape(lambda: jax.random.key(0))
   state = _trace(f'{name}.reset', environment.reset, (key,), observation)
   stepped = _trace(f'{name}.step', environment.step, (state, action, key), observation)
@@ -77,13 +90,8 @@ def _trace(
           'the time step with acmelike.core.restart or acmelike.core.transition.'
         )
 
-  try:
+  with explain_tracing(name):
     state, timestep = jax.eval_shape(call, *arguments)
-  except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-    raise UsageError(
-      f'{name} cannot be traced by JAX. Use jax.numpy, and jnp.where in place of `if`.'
-      f'\n{str(error).splitlines()[0]}'
-    ) from error
   if difference := _difference('observation', timestep.observation, observation):
     raise UsageError(f'{name} returns {difference} as observation_spec says.')
   for field in ('step_type', 'reward', 'discount', 'cost'):
@@ -95,7 +103,8 @@ def _trace(
 
 def _difference(name: str, found: Tree, wanted: Tree) -> str:
   """The first difference in structure, shape or dtype, in words, or ''."""
-  if jax.tree.structure(found) != jax.tree.structure(wanted):
+  structure: object = jax.tree.structure(found)
+  if structure != jax.tree.structure(wanted):
     return f'{name} {_show(found)}, not {_show(wanted)}'
   pairs = zip(jax.tree.leaves_with_path(found), jax.tree.leaves(wanted), strict=True)
   for (path, leaf), other in pairs:

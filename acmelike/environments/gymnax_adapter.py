@@ -28,7 +28,8 @@ class GymnaxEnvironment:
     return self._observation_spec
 
   def action_spec(self) -> specs.BoundedArray:
-    space = self.environment.action_space(self.params)
+    with jax.ensure_compile_time_eval():  # The bounds may be JAX arrays.
+      space = self.environment.action_space(self.params)
     if hasattr(space, 'n'):
       return specs.DiscreteArray(int(space.n))
     if not hasattr(space, 'low'):
@@ -72,12 +73,10 @@ class GymnaxEnvironment:
 
   @functools.cached_property
   def _has_cost(self) -> bool:
-    action_spec = self.action_spec()
-
     def info() -> dict[str, Any]:
       key = jax.random.key(0)
       state, _ = self.reset(key)
-      return self.step_with_info(state, zeros_like_spec(action_spec), key)[2]
+      return self.step_with_info(state, zeros_like_spec(self.action_spec()), key)[2]
 
     return 'cost' in jax.eval_shape(info)
 

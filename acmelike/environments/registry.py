@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import dm_env
 import gin
@@ -70,7 +70,7 @@ def make_environment(
   if _runs_on_host(name):
     from acmelike.environments.host import make_host_environment
 
-    return make_host_environment(name, **settings)
+    return make_host_environment(cast(Any, name), **settings)
 
   time_limit, action_repeat = settings['time_limit'], settings['action_repeat']
   environment = _build(name, kwargs or {}, time_limit)
@@ -107,7 +107,7 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
     parameters = inspect.signature(name).parameters
     if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
       check_keywords(name.__name__, kwargs, parameters)
-    return name(**kwargs)
+    return cast(Environment, name(**kwargs))
   if isinstance(name, dm_env.Environment) or hasattr(name, 'action_space'):
     raise UsageError(
       f'ENV is one running {type(name).__name__}, but a run needs many. Give what '
@@ -126,7 +126,8 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
 def _hint(name: str) -> str:
   prefix, colon, _ = name.partition(':')
   if colon:
-    near = suggest(prefix + colon, _PREFIXES)
+    # 'gym:' is nearer in spelling to 'gymnax:', but means Gymnasium.
+    near = suggest('gymnasium' if prefix == 'gym' else prefix, _PREFIXES)
     return near or f' The prefixes are {", ".join(map(repr, _PREFIXES))}.'
   if versioned := re.fullmatch(r'(.+)-v\d+', name):
     built_in = f' or the built-in {versioned[1]!r}' if versioned[1] in BUILT_IN else ''

@@ -13,6 +13,7 @@ from dm_env import specs
 
 from acmelike.components import Count, component
 from acmelike.core import Environment, Key, TimeStep, Tree
+from acmelike.environments.checks import explain_tracing
 from acmelike.errors import UsageError
 
 
@@ -137,7 +138,8 @@ class WithCost(_Wrapper):
       inner, timestep, info = self.environment.step_with_info(state.inner, action, key)
     else:
       (inner, timestep), info = self.environment.step(state.inner, action, key), {}
-    cost = self.cost_fn(state.observation, action, timestep.observation, info)
+    with explain_tracing('cost_fn'):
+      cost = self.cost_fn(state.observation, action, timestep.observation, info)
     if cost is None or jnp.asarray(cost).shape:
       found = 'None' if cost is None else f'shape {jnp.asarray(cost).shape}'
       raise UsageError(f'cost_fn must return a scalar, but returns {found}.')
