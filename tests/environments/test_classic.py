@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from acmelike.environments import BUILT_IN
-
-KEY = jax.random.key(0)
+from tests.environments.play import KEY, jit
 
 
 def _pump(observation, rng):
@@ -25,7 +24,7 @@ POLICIES = {
 
 @pytest.mark.parametrize('name', POLICIES)
 def test_steps_match_gymnasium(name):
-  theirs, step = gymnasium.make(f'{name}-v1'), jax.jit(BUILT_IN[name]().step)
+  theirs, step = gymnasium.make(f'{name}-v1'), jit(BUILT_IN[name]().step)
   rng, terminations = np.random.default_rng(0), 0
   observation, _ = theirs.reset(seed=0)
   for _ in range(1000):
@@ -48,7 +47,7 @@ def test_steps_match_gymnasium(name):
 @pytest.mark.parametrize('name', POLICIES)
 def test_carried_state_follows_gymnasium(name):
   ours, theirs = BUILT_IN[name](), gymnasium.make(f'{name}-v1').unwrapped
-  step, rng = jax.jit(ours.step), np.random.default_rng(0)
+  step, rng = jit(ours.step), np.random.default_rng(0)
   observation, _ = theirs.reset(seed=1)
   state = np.float32(theirs.state)
   for _ in range(60):
@@ -66,7 +65,7 @@ def test_starts_and_limits_match_gymnasium(name):
   ours, theirs = BUILT_IN[name](), gymnasium.make(f'{name}-v1')
   assert ours.default_time_limit == theirs.spec.max_episode_steps
   assert ours.cost_spec() is None
-  _, first = jax.jit(jax.vmap(ours.reset))(jax.random.split(KEY, 2000))
+  _, first = jit(jax.vmap(ours.reset))(jax.random.split(KEY, 2000))
   starts = np.array([theirs.reset(seed=seed)[0] for seed in range(2000)])
   quantiles = [0, 0.25, 0.5, 0.75, 1]
   gap = np.quantile(first.observation, quantiles, 0) - np.quantile(starts, quantiles, 0)
@@ -75,6 +74,6 @@ def test_starts_and_limits_match_gymnasium(name):
 
 @pytest.mark.parametrize('side', [-1, 1])
 def test_cart_pole_ends_at_the_edge_of_the_track(side):
-  step = jax.jit(BUILT_IN['CartPole']().step)
+  step = jit(BUILT_IN['CartPole']().step)
   assert step(side * np.float32([2.37, 1, 0, 0]), 0, KEY)[1].mid()
   assert step(side * np.float32([2.39, 1, 0, 0]), 0, KEY)[1].discount == 0
