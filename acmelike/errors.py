@@ -22,6 +22,10 @@ class SimulatorError(AcmelikeError, RuntimeError):
   """A host environment raised, hung, died or returned something unusable."""
 
 
+class Interrupted(AcmelikeError):
+  """Ctrl-C or SIGTERM stopped the work before its end."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
   """Returns " Did you mean 'x'?" for the nearest known word, or ''."""
   by_lower_case = {name.lower(): name for name in sorted(known) if name != word}

@@ -121,8 +121,8 @@ class Source(Protocol):
   def steps_per_call(self) -> int:
     """The environment steps that one `produce` takes."""
 
-  def item_spec(self, params: Tree) -> Items:
-    """The shapes and dtypes of what one `produce` returns, given those of params."""
+  def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
+    """The shapes and dtypes of `produce`'s items and metrics, given those of params."""
 
   def init(self, key: Key, params: Tree) -> Tree:
     """The first state."""

@@ -1,0 +1,24 @@
+"""Everything around the loop: configuration, run directory, evaluation, reports."""
+
+from acmelike.experiment.evaluation import Evaluator
+from acmelike.experiment.loggers import Logger, TensorBoardLogger
+from acmelike.experiment.phase import Phase
+from acmelike.experiment.safe_policy import SafePolicySelector
+from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
+from acmelike.experiment.settings import Experiment
+from acmelike.experiment.training import train
+from acmelike.experiment.video import VideoRecorder
+
+__all__ = [
+  'Evaluator',
+  'Experiment',
+  'Logger',
+  'Phase',
+  'Policy',
+  'SafePolicySelector',
+  'TensorBoardLogger',
+  'VideoRecorder',
+  'evaluate',
+  'load_policy',
+  'train',
+]

@@ -1,0 +1,29 @@
+"""An actor without memory."""
+
+import jax
+
+from acmelike.components import component
+from acmelike.core import Key, TimeStep, Tree
+from acmelike.networks import PolicyNetwork, PolicyParams
+
+
+@component
+class FeedForwardActor:
+  """Acts by a `PolicyNetwork`. Extras: the unclipped `sample` and its `log_prob`."""
+
+  policy: PolicyNetwork
+
+  def initial_memory(self) -> Tree:
+    return ()
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> Tree:
+    return self.policy.draw_noise(key, batch_shape)
+
+  def select_action(
+    self, params: PolicyParams, memory: Tree, timestep: TimeStep, noise: Tree | None
+  ) -> tuple[jax.Array, Tree, Tree]:
+    batch_of_one = jax.tree.map(lambda x: x[None], timestep.observation)
+    pi = self.policy.apply(params.weights, self.policy.features(params, batch_of_one))
+    sample = pi.mode() if noise is None else pi.sample(noise)
+    extras = {'sample': sample[0], 'log_prob': pi.log_prob(sample)[0]}
+    return self.policy.to_action(sample[0]), extras, memory

@@ -1,0 +1,136 @@
+"""Flags, and the exit status of each way to end. Nothing here imports JAX."""
+
+import argparse
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from absl.flags import FlagValues, argparse_flags
+
+import acmelike
+from acmelike.cli import verbs
+from acmelike.errors import AcmelikeError, Interrupted, UsageError, suggest
+
+FAILED = 1
+MISUSED = 2
+UNFINISHED = 75  # EX_TEMPFAIL: run the same command again to go on.
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+  sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+
+
+def run(arguments: Sequence[str]) -> int:
+  """Runs a command, and returns its exit status."""
+  # Until training takes the signals over, there is nothing to save.
+  before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+  try:
+    with warnings.catch_warnings():
+      warnings.showwarning = _show_warning
+      options = vars(_parse(arguments))
+      options.pop('verb')(**options)
+    return 0
+  except Interrupted as stop:
+    print(stop, file=sys.stderr)
+    return UNFINISHED
+  except KeyboardInterrupt:
+    print('Stopped.', file=sys.stderr)
+    return UNFINISHED
+  except AcmelikeError as error:
+    print(f'Error: {_without_gin_trail(str(error))}', file=sys.stderr)
+    return MISUSED if isinstance(error, UsageError) else FAILED
+  finally:
+    signal.signal(signal.SIGTERM, before)
+
+
+class _Parser(argparse_flags.ArgumentParser):
+  """Takes absl's `--flagfile`, and answers a mistake in one line."""
+
+  def __init__(self, **options: Any):
+    super().__init__(inherited_absl_flags=FlagValues(), allow_abbrev=False, **options)
+
+  def error(self, message: str) -> NoReturn:
+    raise UsageError(f'{message[0].upper()}{message[1:]}. See `{self.prog} --help`.')
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+  parser = _Parser(prog='acmelike', description=acmelike.__doc__)
+  parser.add_argument('--version', action='version', version=acmelike.__version__)
+  commands = parser.add_subparsers(required=True, metavar='VERB')
+
+  def verb(name: str, function: Any) -> Any:
+    command = commands.add_parser(
+      name, help=function.__doc__, description=function.__doc__
+    )
+    command.set_defaults(verb=function)
+    return command.add_argument
+
+  add = verb('train', verbs.train)
+  add(
+    '--gin_files',
+    action='append',
+    default=[],
+    metavar='FILE',
+    help='a gin file or a shipped recipe, such as gin/cpo.gin; repeatable, later wins',
+  )
+  add(
+    '--gin_bindings',
+    action='append',
+    default=[],
+    metavar='BINDING',
+    help='such as "STEPS=1e6"; repeatable, and wins over the files',
+  )
+  add('--seed', type=int, help='default: 0')
+  add('--run_dir', help='default: a new folder under runs/. An existing run resumes')
+  add('--debug', action='store_true', help='run without jit')
+  add(
+    '--debug_nans', action='store_true', help='stop at the first NaN, with a traceback'
+  )
+
+  add = verb('evaluate', verbs.evaluate)
+  add('run_dir', metavar='RUN_DIR')
+  add('--episodes', type=int, metavar='N', help="default: the run's own")
+  add('--seed', type=int, help="default: the run's own")
+  add('--safe', action='store_true', help='the policy that was shown to hold the limit')
+  add(
+    '--sample_actions',
+    action=argparse.BooleanOptionalAction,
+    help='draw actions, or take the mode; default: as the run does',
+  )
+  add(
+    '--video', action='store_true', help="also record an episode in the run's videos/"
+  )
+  add('--json', action='store_true', dest='as_json', help='print the results as JSON')
+
+  verb('list', verbs.list_contents)
+
+  if arguments and arguments[0][:1] != '-' and arguments[0] not in commands.choices:
+    hint = suggest(arguments[0], commands.choices) or ' See `acmelike --help`.'
+    raise UsageError(f'There is no verb {arguments[0]!r}.{hint}')
+  options, unknown = parser.parse_known_args(arguments)
+  if unknown:
+    name = unknown[0].partition('=')[0]
+    flags = re.findall(
+      r'--[\w-]+', commands.choices.get(arguments[0], parser).format_usage()
+    )
+    hint = (
+      suggest(name, flags) if name.startswith('-') else ' Each value needs its flag.'
+    )
+    raise UsageError(f'Unexpected argument {unknown[0]!r}.{hint}')
+  return options
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+  from tqdm import tqdm
+
+  tqdm.write(f'Warning: {message}', file=sys.stderr)
+
+
+def _without_gin_trail(message: str) -> str:
+  """Gin adds a line for each call that an error passes; only the scope helps."""
+  message, *calls = message.split('\n  In call to configurable ')
+  scope = re.search(r"in scope '(.+)'$", calls[0]) if calls else None
+  return f'{message} (In the scope {scope[1]!r}.)' if scope else message

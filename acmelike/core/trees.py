@@ -1,0 +1,44 @@
+"""Small operations on pytrees of arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.core.types import Tree
+
+
+def by_path(tree: Tree) -> dict[str, Any]:
+  """The leaves under names such as 'learner/policy/weights', in flattening order."""
+  return {
+    jax.tree_util.keystr(path, simple=True, separator='/'): leaf
+    for path, leaf in jax.tree.leaves_with_path(tree)
+  }
+
+
+def select_rows(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
+  """Row by row, one of two trees. `condition`: [N]; leaves: [N, ...]."""
+
+  def select(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.where(condition.reshape((-1,) + (1,) * (jnp.ndim(y) - 1)), x, y)
+
+  return jax.tree.map(select, if_true, if_false)
+
+
+def merge_leading_axes(tree: Tree) -> Tree:
+  """Leaves [A, B, ...] become [A * B, ...]."""
+  return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
+
+
+def is_key(leaf: Any) -> bool:
+  return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def non_finite_paths(tree: Tree) -> list[str]:
+  """The names of the leaves that hold NaN or infinity. Copies them to the host."""
+  return [
+    path
+    for path, leaf in by_path(tree).items()
+    if jnp.issubdtype(leaf.dtype, jnp.floating) and not np.isfinite(leaf).all()
+  ]

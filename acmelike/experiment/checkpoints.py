@@ -1,0 +1,94 @@
+"""Numbered checkpoints, each of which is whole or absent."""
+
+import pathlib
+import shutil
+import warnings
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acmelike.errors import UsageError
+from acmelike.experiment import files
+from acmelike.experiment.arrays import Arrays
+
+_PARTIAL = '.partial'
+
+
+class Checkpoint(NamedTuple):
+  arrays: Arrays
+  notes: dict[str, Any]  # Plain JSON.
+
+
+class Checkpoints:
+  """A folder of checkpoints: Orbax holds the arrays, and a manifest their checksums."""
+
+  def __init__(self, folder: pathlib.Path, keep: int):
+    self._folder = folder
+    self._keep = keep
+
+  def save(self, checkpoint: Checkpoint) -> None:
+    numbers = [int(p.stem) for p in self._folder.glob('*') if p.stem.isdecimal()]
+    partial = self._folder / _PARTIAL
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    # By position, as Orbax reads meaning into some characters of a name.
+    by_position = {str(i): x for i, x in enumerate(checkpoint.arrays.values())}
+    with _orbax() as orbax:
+      orbax.save((partial / 'arrays').absolute(), by_position)
+    checksums = {name: _checksum(x) for name, x in checkpoint.arrays.items()}
+    manifest = {'notes': checkpoint.notes, 'checksums': checksums}
+    files.write_json(partial / 'manifest.json', manifest)
+    partial.rename(self._folder / f'{max(numbers, default=0) + 1:06d}')
+    for old in self._newest_first()[self._keep :]:
+      shutil.rmtree(old.rename(partial))
+
+  def restore(self) -> Checkpoint | None:
+    """The newest that is not damaged, or None if there are none at all."""
+    damaged: dict[pathlib.Path, str] = {}
+    for path in self._newest_first():
+      try:
+        checkpoint = _read(path)
+      except files.DamagedFile as error:
+        damaged[path] = str(error)
+        continue
+      for bad, reason in damaged.items():
+        warnings.warn(f'{reason} Falling back to checkpoint {path.name}.', stacklevel=1)
+        bad.rename(bad.with_suffix('.damaged'))
+      return checkpoint
+    if damaged:
+      raise UsageError(
+        f'Every checkpoint in {self._folder} is damaged, so the run cannot resume. '
+        'To go on from its policy, start a new run with Experiment.init_from.\n'
+        + next(iter(damaged.values()))
+      )
+    return None
+
+  def _newest_first(self) -> list[pathlib.Path]:
+    paths = [path for path in self._folder.glob('*') if path.name.isdecimal()]
+    return sorted(paths, key=lambda path: -int(path.name))
+
+
+def _read(path: pathlib.Path) -> Checkpoint:
+  manifest = files.read_json(path / 'manifest.json')
+  try:
+    with _orbax() as orbax:
+      by_position = orbax.restore((path / 'arrays').absolute())
+    checksums = manifest['checksums']
+    arrays = {name: np.asarray(by_position[str(i)]) for i, name in enumerate(checksums)}
+    if {name: _checksum(x) for name, x in arrays.items()} != checksums:
+      raise ValueError('its arrays do not match their checksums')
+    return Checkpoint(arrays, manifest['notes'])
+  except Exception as error:  # Orbax and TensorStore raise many kinds.
+    reason = (str(error) or repr(error)).splitlines()[0][:120]
+    raise files.DamagedFile(f'{path} is damaged ({reason}).') from None
+
+
+def _checksum(array: np.ndarray) -> int:
+  return zlib.crc32(array.tobytes())
+
+
+def _orbax() -> Any:
+  import orbax.checkpoint as ocp  # Late: the first save imports it in the background.
+
+  return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())

@@ -1,0 +1,110 @@
+"""Whole episodes, played apart from training."""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelike.components import Count, Index, component
+from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree, interrupts
+from acmelike.experiment import intervals
+from acmelike.sources.rollout import make_rollout
+
+# Keys of different purposes come from different streams of the seed.
+TRAINING, EVALUATION, CONFIRMATION, VIDEO, ACTING = range(5)
+
+_UNROLL_LENGTH = 50  # Steps between looks at whether every episode has ended.
+
+
+def stream(seed: int, purpose: int) -> Key:
+  return jax.random.fold_in(jax.random.key(np.uint32(seed)), purpose)
+
+
+@component
+class Evaluator:
+  """When and how a policy is evaluated. It never changes what training does.
+
+  Attributes:
+    episodes: by default 1,000 for a pure environment, and 16 for a host one.
+    every: steps between evaluations. By default, a tenth of the run.
+    seed: by default the run's. Every evaluation plays the episodes of this seed.
+    sample_actions: draw actions as in training, rather than take the mode.
+    max_episode_steps: an episode that has not ended by then is cut, with a warning.
+  """
+
+  episodes: Count | None = None
+  every: Count | None = None
+  seed: Index | None = None
+  sample_actions: bool = False
+  max_episode_steps: Count = 30_000
+
+  def key(self, run_seed: int) -> Key:
+    return stream(run_seed if self.seed is None else self.seed % 2**32, EVALUATION)
+
+
+class Player:
+  """Plays an evaluator's episodes in one environment, with one actor."""
+
+  def __init__(self, evaluator: Evaluator, environment: Any, actor: Actor):
+    on_host = isinstance(environment, HostEnvironment)
+    self.episodes = evaluator.episodes or (16 if on_host else 1000)
+    self._has_costs = environment.cost_spec() is not None
+    self._max_steps = evaluator.max_episode_steps
+    num_envs = min(self.episodes, 16 if on_host else 1000)
+    self._rollout = make_rollout(environment, actor, num_envs, evaluator.sample_actions)
+
+  def play(self, params: Tree, key: Key, episodes: int | None = None) -> EpisodeTotals:
+    """The totals of each episode, as NumPy arrays [episodes].
+
+    Each copy of the environment plays the same number. Taking whichever episodes
+    end first would favour short ones.
+    """
+    episodes = episodes or self.episodes
+    num_envs = self._rollout.num_envs
+    quota = math.ceil(episodes / num_envs)
+    totals = np.zeros((3, quota, num_envs))
+    played = np.zeros(num_envs, int)
+    state = self._rollout.init(key)
+    try:
+      for unroll in range(math.ceil(quota * self._max_steps / _UNROLL_LENGTH)):
+        interrupts.raise_if_stop_requested()
+        unroll_key = jax.random.fold_in(key, unroll)
+        state, steps = self._rollout.unroll(state, params, unroll_key, _UNROLL_LENGTH)
+        so_far, last = np.stack(jax.device_get(steps.episode)), np.asarray(steps.last)
+        for t in range(_UNROLL_LENGTH):
+          (playing,) = np.nonzero(played < quota)
+          totals[:, played[playing], playing] = so_far[:, t, playing]
+          played += last[t]
+        if played.min() >= quota:
+          break
+      else:
+        warnings.warn(
+          'Evaluation cut episodes that outlasted Evaluator.max_episode_steps. Raise '
+          'it, or set make_environment.time_limit.',
+          stacklevel=1,
+        )
+    finally:
+      self._rollout.close()
+    totals = totals.reshape(3, -1)[:, :episodes]
+    return EpisodeTotals(*totals[:, totals[2] > 0])
+
+  def summarize(
+    self, totals: EpisodeTotals, cost_limit: float | None
+  ) -> dict[str, float]:
+    """The 'eval/...' values of a row of metrics."""
+    values = {
+      'episodes': len(totals.reward),
+      'return': totals.reward.mean(),
+      'return_std': totals.reward.std(),
+      'length': totals.length.mean(),
+    }
+    if self._has_costs:
+      values['cost'] = totals.cost.mean()
+      if len(totals.cost) > 1:
+        low, values['cost_high'] = intervals.interval(totals.cost)
+        values['cost_low'] = max(low, 0) if totals.cost.min() >= 0 else low
+      if cost_limit is not None:
+        values['share_over_limit'] = np.mean(totals.cost > cost_limit)
+    return {f'eval/{name}': np.asarray(v).item() for name, v in values.items()}

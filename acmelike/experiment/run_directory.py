@@ -1,0 +1,139 @@
+"""The files of one run. docs/runs.md describes them."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import pathlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+
+from acmelike.errors import UsageError, suggest
+from acmelike.experiment import files
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+  """What run.json holds: what a run needs besides its gin configuration."""
+
+  steps: int
+  schedule_steps: int
+  num_updates: int
+  spec: dict[str, Any]
+  import_paths: list[str]
+
+
+class RunDirectory:
+  def __init__(self, path: str | os.PathLike[str]):
+    self.path = pathlib.Path(os.path.expanduser(path))
+    self.config = self.path / 'config.gin'
+    self.metrics = self.path / 'metrics.jsonl'
+    self.summary = self.path / 'summary.json'
+    self.curves = self.path / 'curves.png'
+    self.checkpoints = self.path / 'checkpoints'
+    self.videos = self.path / 'videos'
+    self.policy = self.path / 'policy.npz'
+    self.safe_policy = self.path / 'safe_policy.npz'
+    self._record = self.path / 'run.json'
+
+  @classmethod
+  def new(cls, name: str) -> 'RunDirectory':
+    """Makes a folder under runs/ that no other run has, even one started just now."""
+    stem = f'runs/{name}-{time.strftime("%Y%m%d-%H%M%S")}'
+    for number in itertools.count(1):
+      path = pathlib.Path(stem if number == 1 else f'{stem}-{number}')
+      with _writing_to(path.parent):
+        path.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+          path.mkdir()
+          break
+    return cls(path)
+
+  @contextlib.contextmanager
+  def locked(self) -> Iterator[None]:
+    """Keeps other processes out. The system frees the lock when its holder dies."""
+    lock = filelock.FileLock(self.path / '.lock')
+    with _writing_to(self.path):
+      self.path.mkdir(parents=True, exist_ok=True)
+      try:
+        lock.acquire(timeout=1)  # A killed holder takes a moment to go.
+      except filelock.Timeout:
+        raise UsageError(
+          f'Another process is using {self.path}. Wait for it, stop it, or choose '
+          'another --run_dir.'
+        ) from None
+    try:
+      yield
+    finally:
+      lock.release()
+
+  def record(self) -> Record | None:
+    """None unless the folder holds a run."""
+    if not (os.path.exists(self._record) and os.path.exists(self.config)):
+      return None
+    content = files.read_json(self._record)
+    try:
+      return Record(**{f.name: content[f.name] for f in dataclasses.fields(Record)})
+    except KeyError as error:
+      raise files.DamagedFile(
+        f'{self._record} is damaged: it has no {error}.'
+      ) from None
+
+  def require_record(self) -> Record:
+    if record := self.record():
+      return record
+    places = (self.path, self.path.parent)
+    runs = [str(p.parent) for place in places for p in place.glob('*/run.json')]
+    hint = suggest(str(self.path), runs)
+    raise UsageError(
+      f'{self.path} holds no run: it lacks run.json or config.gin.{hint}'
+    )
+
+  def check_is_free(self) -> None:
+    """A new run may share a folder with other files, but never overwrite one."""
+    ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
+    taken = [p for p in (*ours, self.policy, self.safe_policy) if p.exists()]
+    if not taken and self._record.exists():
+      files.read_json(self._record)  # Ours, from a start that was cut off, or an error.
+    if taken:
+      raise UsageError(
+        f'{self.path} holds no run to resume, but has a {taken[0].name} that a new '
+        'one would overwrite. Choose another --run_dir.'
+      )
+
+  def describe(self, record: Record, config: str) -> None:
+    header = f'# The operative configuration (format {files.FORMAT_VERSION}).\n\n'
+    with _writing_to(self.path):
+      files.write_json(self._record, dataclasses.asdict(record))
+      files.write_text(self.config, header + config)
+
+  def append_row(self, row: dict[str, float]) -> None:
+    with open(self.metrics, 'a', encoding='utf-8') as file:
+      file.write(json.dumps(row, allow_nan=False) + '\n')
+
+  def keep_rows(self, count: int) -> None:
+    """Drops the rows after the first `count`, and any that was cut off."""
+    with open(self.metrics, 'a+b') as file:
+      file.seek(0)
+      lines = itertools.islice(file, count)
+      file.truncate(sum(len(line) for line in lines if line.endswith(b'\n')))
+
+  def rows(self) -> Iterator[dict[str, float]]:
+    with open(self.metrics, 'rb') as file:
+      for line in file:
+        with contextlib.suppress(ValueError):
+          yield json.loads(line)
+
+
+@contextlib.contextmanager
+def _writing_to(path: pathlib.Path) -> Iterator[None]:
+  try:
+    yield
+  except OSError as error:
+    is_file = isinstance(error, FileExistsError)
+    reason = 'it is a file' if is_file else error.strerror
+    raise UsageError(f'Cannot write to the run directory {path}: {reason}.') from None

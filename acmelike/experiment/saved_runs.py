@@ -1,0 +1,194 @@
+"""Using what a run left behind: its policy, in your own loop or in an evaluation."""
+
+import dataclasses
+import os
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelike.components import Index, check
+from acmelike.core import (
+  ACTION_MASK,
+  Actor,
+  EnvironmentSpec,
+  Key,
+  Learner,
+  Tree,
+  restart,
+  transition,
+  zeros_like_spec,
+)
+from acmelike.errors import UsageError
+from acmelike.experiment import arrays, evaluation, spec_files
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment.settings import configured_experiment
+from acmelike.experiment.video import Camera, VideoRecorder
+
+
+class Policy:
+  """A trained policy, to call on one raw observation at a time. See `load_policy`.
+
+  Attributes:
+    spec: of the environment that it was trained on.
+  """
+
+  def __init__(
+    self, actor: Actor, params: Tree, spec: EnvironmentSpec, explore: bool, key: Key
+  ):
+    def act(params: Tree, memory: Tree, key: Key, observation: Tree, first: Any) -> Any:
+      key, noise_key = jax.random.split(key)
+      timestep = jax.lax.cond(
+        first, lambda: restart(observation), lambda: transition(0.0, observation)
+      )
+      noise = actor.draw_noise(noise_key, ()) if explore else None
+      action, _, memory = actor.select_action(params, memory, timestep, noise)
+      return action, memory, key
+
+    self.spec = spec
+    self._params, self._key = params, key
+    self._initial_memory = jax.tree.map(np.asarray, actor.initial_memory())
+    self.reset()
+    blank = zeros_like_spec(spec.observations)
+    # Compiled now, while the run's own gin configuration is in force.
+    self._act = jax.jit(act).lower(params, self._memory, key, blank, True).compile()
+
+  def reset(self) -> None:
+    """Forgets the episode so far. Call it at the start of each."""
+    self._memory, self._is_first = self._initial_memory, True
+
+  def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+    """Returns an action that the environment accepts: an int, or a NumPy array.
+
+    Args:
+      observation: as the environment gives it.
+      action_mask: for an environment that gives its mask in `info`.
+    """
+    spec = self.spec.observations
+    if isinstance(spec, Mapping) and ACTION_MASK in spec:
+      if not (isinstance(observation, Mapping) and ACTION_MASK in observation):
+        if action_mask is None:
+          raise UsageError("This policy needs action_mask=info['action_mask'] too.")
+        observation = {'observation': observation, ACTION_MASK: action_mask}
+    elif action_mask is not None:
+      raise UsageError('This policy was trained without action masks.')
+    observation = _conform(observation, spec, 'observation')
+    action, self._memory, self._key = self._act(
+      self._params, self._memory, self._key, observation, self._is_first
+    )
+    self._is_first = False
+    action = np.array(action)
+    return action.item() if action.dtype.kind in 'iu' and not action.shape else action
+
+
+def load_policy(
+  run_dir: str | os.PathLike[str],
+  *,
+  safe: bool = False,
+  sample_actions: bool | None = None,
+  seed: int = 0,
+) -> Policy:
+  """Loads a run's policy. This imports the modules that the run's config.gin names.
+
+  Args:
+    run_dir: a finished or unfinished run.
+    safe: the best policy that was shown to hold the cost limit, not the last one.
+    sample_actions: draw actions, or take the mode. By default, as the run evaluates.
+    seed: of the actions drawn.
+  """
+  run = RunDirectory(run_dir)
+  record = run.require_record()
+  with configured([run.config], import_paths=record.import_paths):
+    experiment = configured_experiment()
+    spec = spec_files.decode(record.spec)
+    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
+    if sample_actions is None:
+      sample_actions = experiment.evaluator.sample_actions
+    key = evaluation.stream(check('seed', seed, Index) % 2**32, evaluation.ACTING)
+    return Policy(actor, read_params(run, learner, safe), spec, sample_actions, key)
+
+
+def evaluate(
+  run_dir: str | os.PathLike[str],
+  *,
+  episodes: int | None = None,
+  safe: bool = False,
+  sample_actions: bool | None = None,
+  seed: int | None = None,
+  video: bool = False,
+) -> dict[str, Any]:
+  """Evaluates a run's policy. What is not given is as in the run's own evaluations.
+
+  Returns:
+    The 'eval/...' values of a row of metrics; also 'cost_limit', where there is one,
+    and with `video`, the path of an episode's video.
+  """
+  run = RunDirectory(run_dir)
+  with configured([run.config], import_paths=run.require_record().import_paths):
+    experiment = configured_experiment()
+    given: dict[str, Any] = dict(
+      episodes=episodes, sample_actions=sample_actions, seed=seed
+    )
+    evaluator = dataclasses.replace(
+      experiment.evaluator, **{k: v for k, v in given.items() if v is not None}
+    )
+    parts = experiment.phase.build()
+    params = read_params(run, parts.loop.learner, safe)
+    key = evaluator.key(experiment.seed)
+    results: dict[str, Any] = {}
+    if video:
+      recorder = dataclasses.replace(
+        experiment.video or VideoRecorder(), acting='evaluation'
+      )
+      camera = Camera(
+        recorder, parts.environment, parts.actor, evaluator.sample_actions
+      )
+      path = run.videos / ('safe_policy.mp4' if safe else 'policy.mp4')
+      camera.record(params, key, path)
+      results['video'] = str(path)
+    limit = experiment.cost_limit_for(parts.loop.learner)
+    if limit is not None:
+      results['cost_limit'] = limit
+    player = evaluation.Player(evaluator, parts.environment, parts.actor)
+    return player.summarize(player.play(params, key), limit) | results
+
+
+def read_params(run: RunDirectory, learner: Learner, safe: bool = False) -> Tree:
+  path: pathlib.Path = run.safe_policy if safe else run.policy
+  if safe and not path.exists():
+    raise UsageError(
+      f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
+      'limit.'
+    )
+  like = jax.eval_shape(
+    lambda key: learner.params(learner.init(key)), jax.random.key(0)
+  )
+  return arrays.read_policy(path, like)
+
+
+def _conform(value: Any, spec: Tree, name: str) -> Tree:
+  """`value` in the containers and dtypes of `spec`."""
+  if isinstance(spec, Mapping | tuple):
+    keys = list(spec) if isinstance(spec, Mapping) else range(len(spec))
+    try:
+      raw = [value[key] for key in keys]
+    except (LookupError, TypeError):
+      raise UsageError(f'The {name} must have the parts {list(keys)}.') from None
+    parts = [
+      _conform(x, spec[k], f'{name}[{k!r}]') for k, x in zip(keys, raw, strict=True)
+    ]
+    if isinstance(spec, Mapping):
+      return type(spec)(zip(keys, parts, strict=True))  # type: ignore[call-arg]
+    return getattr(spec, '_make', tuple)(parts)
+  try:
+    array = np.asarray(value, jax.dtypes.canonicalize_dtype(spec.dtype))
+  except (ValueError, TypeError):
+    raise UsageError(f'The {name} must be an array, but is {value!r:.80}.') from None
+  if array.shape != spec.shape:
+    raise UsageError(f'The {name} must have shape {spec.shape}, but has {array.shape}.')
+  if not np.isfinite(array).all():
+    raise UsageError(f'The {name} holds NaN or infinity.')
+  return array

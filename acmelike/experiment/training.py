@@ -1,0 +1,172 @@
+"""Starts a run, or resumes one if its settings are the same."""
+
+import contextlib
+import os
+import pathlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import jax
+
+from acmelike import recipe_files
+from acmelike.core import interrupts
+from acmelike.errors import UsageError
+from acmelike.experiment import files, gin_parsing, spec_files
+from acmelike.experiment.configuration import Configuration, configured
+from acmelike.experiment.progress import say
+from acmelike.experiment.run_directory import Record, RunDirectory
+from acmelike.experiment.runner import Runner
+from acmelike.experiment.settings import Experiment, configured_experiment
+
+_Path = str | os.PathLike[str]
+_BUDGET = {'STEPS', 'Phase.steps', 'Phase.schedule_steps'}
+
+
+def train(
+  gin_files: Sequence[_Path] | _Path = (),
+  gin_bindings: Sequence[str] | str = (),
+  *,
+  seed: int | None = None,
+  run_dir: _Path | None = None,
+  debug: bool = False,
+  debug_nans: bool = False,
+) -> dict[str, Any]:
+  """Does what `acmelike train` does; the arguments are its flags.
+
+  Returns:
+    The content of summary.json, and 'run_dir'.
+
+  Raises:
+    UsageError: a setting is wrong. Nothing has been trained.
+    DivergenceError, SimulatorError: the run failed. Its last good checkpoint stays.
+    Interrupted: a signal stopped the run, which is saved.
+  """
+  paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else list(gin_files)
+  bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
+  if seed is not None:
+    bindings.append(f'Experiment.seed = {seed}')
+
+  with contextlib.ExitStack() as stack:
+    stack.enter_context(interrupts.stop_on_signals())
+    stack.enter_context(jax.disable_jit(debug))
+    stack.enter_context(jax.debug_nans(debug_nans))
+    run = RunDirectory(run_dir) if run_dir else None
+    # A folder that does not exist yet is made only once the settings prove good.
+    is_locked = run is not None and os.path.exists(run.path)
+    stored = None
+    if run and is_locked:
+      stack.enter_context(run.locked())
+      stored = run.record()
+      paths = paths or ([run.config] if stored else [])
+    if not paths:
+      raise UsageError(
+        'Name a recipe, such as --gin_files=gin/cpo.gin; see `acmelike list`.'
+      )
+
+    config = stack.enter_context(
+      configured(paths, bindings, _import_paths(paths, stored))
+    )
+    experiment = _keeping_first_horizon(stored)
+    runner = Runner(experiment)
+    stack.callback(runner.close)
+    if idle := config.check_all_bindings_act():
+      say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
+    record = Record(
+      steps=experiment.phase.steps,
+      schedule_steps=experiment.phase.horizon,
+      num_updates=runner.parts.num_updates,
+      spec=spec_files.encode(runner.parts.spec),
+      import_paths=config.import_paths,
+    )
+
+    if run and stored:
+      _check_same_settings(run, stored, record, config)
+      if summary := _summary_if_finished(run, runner):
+        say(f'{run.path} is already finished.')
+        return summary | {'run_dir': str(run.path)}
+      runner.resume(run)
+      if record.schedule_steps < record.steps:
+        _check_can_go_on(runner, record)
+    else:
+      runner.start()
+      run = run or RunDirectory.new(pathlib.Path(paths[0]).stem)
+      if not is_locked:
+        stack.enter_context(run.locked())
+      run.check_is_free()
+      say(f'Training in {run.path}')
+    run.describe(record, config.operative())
+    return runner.run(run) | {'run_dir': str(run.path)}
+
+
+def _import_paths(paths: Sequence[_Path], stored: Record | None) -> list[str]:
+  """A run's config.gin finds its modules where that run found them."""
+  configs = [path for path in map(pathlib.Path, paths) if path.name == 'config.gin']
+  records = [stored, *(RunDirectory(path.parent).record() for path in configs)]
+  return [folder for record in records if record for folder in record.import_paths]
+
+
+def _keeping_first_horizon(stored: Record | None) -> Experiment:
+  experiment = configured_experiment()
+  phase = experiment.phase
+  if stored and not phase.schedule_steps and phase.steps > stored.schedule_steps:
+    gin.bind_parameter('Phase.schedule_steps', stored.schedule_steps)
+    return configured_experiment()
+  return experiment
+
+
+def _check_same_settings(
+  run: RunDirectory, stored: Record, record: Record, config: Configuration
+) -> None:
+  old = gin_parsing.settings_in(recipe_files.read(run.config), run.config)
+  new = gin_parsing.settings_in(config.operative())
+  # A default that the run does not record came with a later version: no difference.
+  names = (old.keys() | (new.keys() & config.bound_names)) - _BUDGET
+  changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
+  if record.steps < stored.steps:
+    changes['STEPS (it may only grow)'] = (stored.steps, record.steps)
+  else:
+    changes['Phase.schedule_steps'] = (stored.schedule_steps, record.schedule_steps)
+  lines = [
+    f'  {name}: {_show(before)} there, {_show(now)} here'
+    for name, (before, now) in sorted(changes.items(), key=lambda x: ... in x[1])
+    if _as_lists(before) != _as_lists(now)
+  ]
+  if not lines and record.spec != stored.spec:
+    lines = ["  the environment's observations or actions have changed"]
+  if lines:
+    more = [f'  and {len(lines) - 6} more'] if len(lines) > 6 else []
+    advice = 'Choose another --run_dir, or give only --run_dir to resume it as it is.'
+    heading = f'{run.path} holds a run with other settings:'
+    raise UsageError('\n'.join([heading, *lines[:6], *more, advice]))
+
+
+def _as_lists(value: Any) -> Any:
+  return [_as_lists(x) for x in value] if isinstance(value, tuple | list) else value
+
+
+def _show(value: Any) -> str:
+  return 'not set' if value is ... else repr(value)
+
+
+def _summary_if_finished(run: RunDirectory, runner: Runner) -> dict[str, Any] | None:
+  with contextlib.suppress(files.DamagedFile):
+    summary = files.read_json(run.summary)
+    if summary.get('iterations') == runner.parts.iterations:
+      return summary
+  return None
+
+
+def _check_can_go_on(runner: Runner, record: Record) -> None:
+  horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
+  rate = getattr(runner.parts.loop.learner, 'learning_rate', lambda _: None)
+  counts = runner.counts()
+  if counts.iterations < runner.parts.iterations and rate(counts.updates) == 0:
+    raise UsageError(
+      f'{horizon}, and the learning rate has reached 0, so more steps would learn '
+      'nothing. Start a new run; Experiment.init_from can give it this policy.'
+    )
+  say(f'{horizon}.')
+  if rate(record.num_updates) == 0:
+    warnings.warn('The learning rate will be 0 from that horizon on.', stacklevel=1)

@@ -1,0 +1,72 @@
+"""Advantage estimation, for rewards and for costs."""
+
+from typing import Protocol, runtime_checkable
+
+import chex
+import jax
+import jax.numpy as jnp
+import rlax
+
+from acmelike.components import Fraction, component
+
+
+@runtime_checkable
+class AdvantageEstimator(Protocol):
+  """Estimates advantages along one sequence. A critic's target is advantage + value."""
+
+  @property
+  def discount(self) -> float:
+    """Gamma."""
+
+  def __call__(
+    self,
+    *,
+    r_t: jax.Array,
+    discount_t: jax.Array,
+    last_t: jax.Array,
+    v_tm1: jax.Array,
+    v_t: jax.Array,
+  ) -> jax.Array:
+    """Returns advantages. All arrays: [T].
+
+    Args:
+      r_t: each step's reward, or cost.
+      discount_t: the environment's: 0 at termination, else 1.
+      last_t: whether the episode ended, by termination or truncation.
+      v_tm1: the value of the observation acted on.
+      v_t: the value of its true successor.
+    """
+
+
+@component
+class GAE:
+  """Generalised advantage estimation (Schulman et al. 2016, equation 16).
+
+      e_t = r_t + gamma V(s_t) - V(s_t-1),    A_t = e_t + gamma lambda A_t+1
+
+  V(s_t) is 0 at termination, and the recursion stops at any episode's end. With
+  `discount` 1 a time limit counts as termination too, as values would otherwise
+  grow without bound.
+  """
+
+  discount: Fraction = 0.99
+  lambda_: Fraction = 0.95
+
+  def __call__(
+    self,
+    *,
+    r_t: jax.Array,
+    discount_t: jax.Array,
+    last_t: jax.Array,
+    v_tm1: jax.Array,
+    v_t: jax.Array,
+  ) -> jax.Array:
+    chex.assert_equal_shape([r_t, discount_t, last_t, v_tm1, v_t])
+    goes_on = jnp.logical_not(last_t).astype(r_t.dtype)
+    returns = rlax.lambda_returns(
+      r_t=r_t,
+      discount_t=discount_t * (goes_on if self.discount == 1 else self.discount),
+      v_t=v_t,
+      lambda_=self.lambda_ * goes_on,
+    )
+    return returns - v_tm1

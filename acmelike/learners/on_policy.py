@@ -1,0 +1,101 @@
+"""What every on-policy learner does with a batch of sequences."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.core import EnvironmentSpec, Mean, Sample, Step
+from acmelike.core.trees import merge_leading_axes
+from acmelike.errors import UsageError
+from acmelike.learners.advantages import AdvantageEstimator
+from acmelike.networks import Features, PolicyNetwork, PolicyParams
+
+
+class Batch(NamedTuple):
+  """B sequences of T steps, and the same as N = B * T rows."""
+
+  sequences: Step  # [B, T, ...]
+  rows: Step  # [N, ...]
+  features: Features  # Of the rows' observations.
+  next_features: Features
+
+
+class Estimates(NamedTuple):
+  """A critic's view of a batch, fixed before any update. Each: [N]."""
+
+  values: jax.Array
+  advantages: jax.Array
+
+  @property
+  def targets(self) -> jax.Array:
+    return self.values + self.advantages
+
+  def explained_variance(self) -> jax.Array:
+    return 1 - self.advantages.var() / (self.targets.var() + 1e-8)
+
+
+def make_batch(policy: PolicyNetwork, params: PolicyParams, sample: Sample) -> Batch:
+  steps = sample.data
+  is_sequences = isinstance(steps, Step) and steps.reward.ndim == 2
+  if not is_sequences or not {'sample', 'log_prob'} <= set(steps.extras):
+    raise UsageError(
+      "On-policy learners need sequences of steps with the extras 'sample' and "
+      "'log_prob', as a SequenceAdder makes from a FeedForwardActor's."
+    )
+  rows = merge_leading_axes(steps)
+  return Batch(
+    sequences=steps,
+    rows=rows,
+    features=policy.features(params, rows.observation),
+    next_features=policy.features(params, rows.next_observation),
+  )
+
+
+def estimate(
+  estimator: AdvantageEstimator,
+  value_of: Callable[[Features], jax.Array],
+  batch: Batch,
+  signal: jax.Array,
+) -> Estimates:
+  """Values and advantages for `signal` [B, T], the rewards or the costs."""
+  values = value_of(batch.features)
+  advantages = jax.vmap(lambda **arrays: estimator(**arrays))(
+    r_t=signal,
+    discount_t=batch.sequences.discount,
+    last_t=batch.sequences.last,
+    v_tm1=values.reshape(signal.shape),
+    v_t=value_of(batch.next_features).reshape(signal.shape),
+  )
+  return Estimates(values, advantages.ravel())
+
+
+def standardize(x: jax.Array) -> jax.Array:
+  return (x - x.mean()) / (x.std() + 1e-8)
+
+
+def finished_episodes(steps: Step) -> tuple[jax.Array, jax.Array, jax.Array]:
+  """Whether any episode ends among the steps, and the mean cost and length of those.
+
+  Episodes count whole, with their part in earlier batches. If none ends, the cost is
+  0 and the length 1, which must not be acted on.
+  """
+  count = jnp.maximum(steps.last.sum(), 1)
+  cost = jnp.sum(steps.episode.cost, where=steps.last) / count
+  length = jnp.sum(steps.episode.length, where=steps.last) / count
+  return steps.last.any(), cost, jnp.maximum(length, 1)
+
+
+def when(condition: jax.Array, value: Any = 1.0) -> Mean:
+  """A metric that has a value only where `condition` holds."""
+  return Mean(jnp.where(condition, value, 0.0), condition)
+
+
+def require_costs(spec: EnvironmentSpec, learner: str) -> None:
+  if spec.costs is None:
+    raise UsageError(
+      f'{learner} needs an environment with costs, and this one has none. Choose one '
+      "that has, such as ENV='PointCircle'; give it costs with "
+      'make_environment.cost_fn; or use gin/trpo.gin or gin/ppo.gin.'
+    )

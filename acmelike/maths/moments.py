@@ -1,0 +1,31 @@
+"""Running mean and variance."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Moments(NamedTuple):
+  """The mean and variance of everything seen so far; 0 and 1 before anything is."""
+
+  mean: jax.Array
+  variance: jax.Array
+  num_samples: jax.Array  # A float, so that it cannot overflow.
+
+  @classmethod
+  def empty(cls, shape: tuple[int, ...] = ()) -> 'Moments':
+    return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
+
+  @property
+  def std(self) -> jax.Array:
+    return jnp.sqrt(self.variance + 1e-8)
+
+  def update(self, batch: Any) -> 'Moments':
+    """Merges a batch [B, ...] by Chan et al.'s pairwise formula."""
+    num_samples = self.num_samples + len(batch)
+    share = len(batch) / num_samples
+    shift = batch.mean(axis=0) - self.mean
+    variance = (1 - share) * (self.variance + share * shift**2)
+    variance += share * batch.var(axis=0)
+    return Moments(self.mean + share * shift, variance, num_samples)

@@ -1,0 +1,68 @@
+"""An optax optimiser with gradient clipping and a learning-rate schedule."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import jax
+import optax
+
+from acmelike.components import Positive, component
+from acmelike.core import Tree
+from acmelike.maths.schedules import Schedule, constant
+
+for _name in (
+  'adabelief',
+  'adagrad',
+  'adam',
+  'adamw',
+  'lion',
+  'radam',
+  'rmsprop',
+  'sgd',
+):
+  gin.external_configurable(getattr(optax, _name), _name, module='optax')
+
+
+@component
+class Optimizer:
+  """Gradient descent by any optax algorithm.
+
+  Attributes:
+    learning_rate: the rate at the start.
+    algorithm: makes the optax transformation, given `learning_rate`.
+    schedule: the factor on the learning rate, given the share of the run done.
+    max_gradient_norm: clips the gradient's global norm first.
+    flatten: treat all weights as one vector. Faster on small networks, but wrong
+      for algorithms that look at each layer, such as LAMB.
+  """
+
+  learning_rate: Positive = 3e-4
+  algorithm: Callable[..., optax.GradientTransformation] = optax.adam
+  schedule: Schedule = constant
+  max_gradient_norm: Positive | None = None
+  flatten: bool = False
+  _transformation: optax.GradientTransformation = dataclasses.field(init=False)
+
+  def __post_init__(self) -> None:
+    descend = self.algorithm(learning_rate=self.learning_rate)
+    if self.max_gradient_norm:
+      descend = optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), descend)
+    descend = optax.flatten(descend) if self.flatten else descend
+    object.__setattr__(self, '_transformation', descend)
+
+  def init(self, weights: Tree) -> Tree:
+    return self._transformation.init(weights)
+
+  def step(
+    self, weights: Tree, state: Tree, gradient: Tree, progress: Any = 0.0
+  ) -> tuple[Tree, Tree]:
+    """Returns the weights and the optimiser's state after one step downhill."""
+    updates, state = self._transformation.update(gradient, state, weights)
+    factor = self.schedule(progress)
+    return jax.tree.map(lambda w, u: w + factor * u, weights, updates), state
+
+  def rate_at(self, progress: float) -> float:
+    """The learning rate when that share of the run is done."""
+    return self.learning_rate * float(self.schedule(progress))

@@ -1,0 +1,28 @@
+"""Schedules: from the share of the run that is done to a factor on a setting."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import jax.numpy as jnp
+
+Schedule = Callable[[Any], Any]
+
+
+@gin.register
+def constant(progress: Any) -> float:
+  """Always 1."""
+  del progress
+  return 1.0
+
+
+@gin.register
+def linear_decay(progress: Any) -> Any:
+  """From 1 to 0 in a straight line, and 0 from then on."""
+  return (1 - progress) * (progress < 1)
+
+
+@gin.register
+def cosine_decay(progress: Any) -> Any:
+  """From 1 to 0 along half a cosine, and 0 from then on."""
+  return 0.5 * (1 + jnp.cos(jnp.pi * progress)) * (progress < 1)

@@ -1,0 +1,72 @@
+"""Distributions over D independent action dimensions.
+
+They sample from noise that is drawn beforehand, which distrax's cannot, and are
+plain pytrees, so that a Fisher product can differentiate through them. `log_prob`,
+`entropy` and `kl` sum over the D dimensions and keep any leading batch axes.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+_LOG_2PI = math.log(2 * math.pi)
+
+
+class Categorical(NamedTuple):
+  """One choice among K for each dimension. Samples are integers [..., D]."""
+
+  logits: jax.Array  # [..., D, K]
+
+  def sample(self, noise: jax.Array) -> jax.Array:
+    """`noise` is standard Gumbel, [..., D, K]."""
+    return jnp.argmax(self.logits + noise, axis=-1)
+
+  def mode(self) -> jax.Array:
+    return jnp.argmax(self.logits, axis=-1)
+
+  def log_prob(self, sample: jax.Array) -> jax.Array:
+    # A mask and a sum, because a gather's gradient is a slow scatter.
+    chosen = sample[..., None] == jnp.arange(self.logits.shape[-1])
+    return jnp.sum(jax.nn.log_softmax(self.logits), axis=(-2, -1), where=chosen)
+
+  def entropy(self) -> jax.Array:
+    log_p = jax.nn.log_softmax(self.logits)
+    return -jnp.sum(jnp.exp(log_p) * log_p, axis=(-2, -1))
+
+  def kl(self, other: 'Categorical') -> jax.Array:
+    """KL(self || other)."""
+    log_p, log_q = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+    return jnp.sum(jnp.exp(log_p) * (log_p - log_q), axis=(-2, -1))
+
+
+class Gaussian(NamedTuple):
+  """A Gaussian with diagonal covariance. Samples are [..., D]."""
+
+  mean: jax.Array  # [..., D]
+  log_std: jax.Array  # Broadcasts against `mean`.
+
+  def sample(self, noise: jax.Array) -> jax.Array:
+    """`noise` is standard normal, [..., D]."""
+    return self.mean + jnp.exp(self.log_std) * noise
+
+  def mode(self) -> jax.Array:
+    return self.mean
+
+  def log_prob(self, sample: jax.Array) -> jax.Array:
+    z = (sample - self.mean) * jnp.exp(-self.log_std)
+    return -jnp.sum(0.5 * (z**2 + _LOG_2PI) + self.log_std, axis=-1)
+
+  def entropy(self) -> jax.Array:
+    log_std = jnp.broadcast_to(self.log_std, self.mean.shape)
+    return jnp.sum(log_std + 0.5 * (1 + _LOG_2PI), axis=-1)
+
+  def kl(self, other: 'Gaussian') -> jax.Array:
+    """KL(self || other)."""
+    log_ratio = self.log_std - other.log_std
+    z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+    return jnp.sum(0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio, axis=-1)
+
+
+Distribution = Categorical | Gaussian

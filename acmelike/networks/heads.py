@@ -1,0 +1,98 @@
+"""From a torso's output to a distribution, and from its samples to actions."""
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import specs
+
+from acmelike.core import ACTION_MASK, Key
+from acmelike.errors import UsageError
+from acmelike.networks.distributions import Categorical, Gaussian
+
+_IMPOSSIBLE = -1e9  # Finite, so that 0 * log(0) is 0.
+
+
+def _output_layer(size: int) -> hk.Linear:
+  # Small weights make the first policy nearly the same in every state.
+  return hk.Linear(size, w_init=hk.initializers.Orthogonal(0.01), name='output')
+
+
+def _flat_bounds(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
+  low, high = getattr(spec, 'minimum', -np.inf), getattr(spec, 'maximum', np.inf)
+  return np.broadcast_to(low, spec.shape).ravel(), np.broadcast_to(
+    high, spec.shape
+  ).ravel()
+
+
+class CategoricalHead:
+  """For integer actions: one independent choice for each element of the action."""
+
+  def __init__(self, spec: specs.BoundedArray):
+    self._spec = spec
+    self._low, high = _flat_bounds(spec)
+    sizes = high - self._low + 1
+    self._exists = np.arange(sizes.max()) < sizes[:, None]  # [D, K]
+
+  def distribution(self, hidden: jax.Array, mask: jax.Array | None) -> Categorical:
+    """`hidden`: [B, H]. `mask`: [B, number of choices of all dimensions]."""
+    logits = _output_layer(self._exists.size)(hidden).reshape(-1, *self._exists.shape)
+    if mask is None:
+      return Categorical(jnp.where(self._exists, logits, _IMPOSSIBLE))
+    if mask.shape[-1] != self._exists.sum():
+      raise UsageError(
+        f"The observation's {ACTION_MASK!r} has {mask.shape[-1]} flags, but the "
+        f'actions have {self._exists.sum()} choices.'
+      )
+    place = np.cumsum(self._exists).reshape(self._exists.shape) - 1
+    allowed = mask[:, place] & self._exists
+    # Last observations often allow nothing: then the mask is ignored.
+    allowed |= self._exists & ~allowed.any(axis=-1, keepdims=True)
+    return Categorical(jnp.where(allowed, logits, _IMPOSSIBLE))
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.gumbel(key, (*batch_shape, *self._exists.shape))
+
+  def to_action(self, sample: jax.Array) -> jax.Array:
+    action = (sample + self._low).astype(jnp.int32)
+    return action.reshape(sample.shape[:-1] + self._spec.shape)
+
+
+class GaussianHead:
+  """For real actions. Samples of -1 and 1 are the bounds, where both are finite."""
+
+  def __init__(self, spec: specs.Array, initial_log_std: float):
+    self._spec = spec
+    self._initial_log_std = initial_log_std
+    self._low, self._high = _flat_bounds(spec)
+    # Some environments write "unbounded" as the largest float.
+    has_low, has_high = np.abs(self._low) < 1e30, np.abs(self._high) < 1e30
+    low = np.where(has_low, self._low, np.where(has_high, self._high - 2.0, -1.0))
+    high = np.where(has_high, self._high, low + 2.0)
+    self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+  def distribution(self, hidden: jax.Array, mask: jax.Array | None) -> Gaussian:
+    if mask is not None:
+      raise UsageError(f'An {ACTION_MASK!r} needs discrete actions.')
+    start = hk.initializers.Constant(self._initial_log_std)
+    log_std = hk.get_parameter('log_std', (1, len(self._low)), init=start)
+    return Gaussian(_output_layer(len(self._low))(hidden), log_std)
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.normal(key, (*batch_shape, len(self._low)))
+
+  def to_action(self, sample: jax.Array) -> jax.Array:
+    action = jnp.clip(self._centre + self._radius * sample, self._low, self._high)
+    return action.astype(jnp.float32).reshape(sample.shape[:-1] + self._spec.shape)
+
+
+def make_head(
+  spec: specs.BoundedArray, initial_log_std: float
+) -> CategoricalHead | GaussianHead:
+  if isinstance(spec, specs.Array) and np.issubdtype(spec.dtype, np.floating):
+    return GaussianHead(spec, initial_log_std)
+  if isinstance(spec, specs.BoundedArray) and np.issubdtype(spec.dtype, np.integer):
+    return CategoricalHead(spec)
+  raise UsageError(
+    f'Actions must be one array, of floats or of bounded integers, but are {spec}.'
+  )

@@ -1,0 +1,63 @@
+"""From raw observations, however they are nested, to what networks take."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import specs
+
+from acmelike.core import ACTION_MASK, Tree
+
+_MAX_CATEGORIES = 4096  # An integer with more values is taken for a quantity.
+
+
+class Features(NamedTuple):
+  """A batch of observations, sorted by what a network does with each part."""
+
+  quantities: jax.Array  # [B, Q], float: all real-valued parts, side by side.
+  categories: jax.Array  # [B, C], float: all discrete parts, one-hot.
+  images: tuple[jax.Array, ...]  # Each [B, H, W, channels], uint8.
+  action_mask: jax.Array | None  # [B, choices], bool.
+
+
+def to_features(spec: Tree, observations: Tree) -> Features:
+  """Sorts the parts of a batch of observations, whose leaves are [B, ...]."""
+  size = len(jax.tree.leaves(observations)[0])
+  quantities, categories = [jnp.zeros((size, 0))], [jnp.zeros((size, 0))]
+  images, mask = [], None
+  for (path, part_spec), part in zip(
+    jax.tree.leaves_with_path(spec), jax.tree.leaves(observations), strict=True
+  ):
+    flat = part.reshape(size, math.prod(part_spec.shape))
+    if path == (jax.tree_util.DictKey(ACTION_MASK),):
+      mask = flat.astype(bool)
+    elif part_spec.dtype == np.uint8 and len(part_spec.shape) in (2, 3):
+      images.append(_channels_last(part))
+    elif num_values := _num_categories(part_spec):
+      one_hot = jax.nn.one_hot(part - part_spec.minimum, num_values)
+      categories.append(one_hot.reshape(size, -1))
+    else:
+      quantities.append(flat.astype(jnp.float32))
+  return Features(
+    jnp.concatenate(quantities, axis=1),
+    jnp.concatenate(categories, axis=1),
+    tuple(images),
+    mask,
+  )
+
+
+def _num_categories(spec: specs.Array) -> int:
+  """The number of values of a categorical part; 0 for any other part."""
+  if not isinstance(spec, specs.BoundedArray) or spec.dtype.kind not in 'iu':
+    return 0
+  count = int(np.max(spec.maximum.astype(float) - spec.minimum)) + 1
+  return count if count <= _MAX_CATEGORIES else 0
+
+
+def _channels_last(images: jax.Array) -> jax.Array:
+  if images.ndim == 3:
+    return images[..., None]
+  is_channels_first = images.shape[1] < min(images.shape[2:])
+  return jnp.moveaxis(images, 1, -1) if is_channels_first else images

@@ -1,0 +1,98 @@
+"""A stochastic policy for any supported observations and actions."""
+
+import functools
+from typing import NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Positive, component
+from acmelike.core import EnvironmentSpec, Key, Tree, zeros_like_spec
+from acmelike.maths import Moments
+from acmelike.networks import heads
+from acmelike.networks.distributions import Distribution
+from acmelike.networks.observations import Features, to_features
+from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, apply_torsos
+
+
+class PolicyParams(NamedTuple):
+  """All that acting needs, so that weights and statistics always travel together."""
+
+  weights: hk.Params
+  statistics: Moments | None  # Of the real-valued observations.
+
+
+@component
+class PolicyNetwork:
+  """Maps observations to a distribution: categorical, or Gaussian with a free std.
+
+  A *sample* is a draw from that distribution; an *action* is a sample scaled and
+  clipped to the environment's bounds. Learners work with samples.
+
+  Attributes:
+    spec: the environment's.
+    torso: constructs the haiku module between the inputs and the output layer.
+    image_torso: constructs the module that each image passes through first.
+    initial_log_std: for continuous actions, whose bounds are at -1 and 1.
+    normalize_observations: standardise real-valued observations by running moments.
+    observation_clip: the largest magnitude of a standardised observation.
+  """
+
+  spec: EnvironmentSpec
+  torso: Torso = MLPTorso
+  image_torso: Torso = ConvTorso
+  initial_log_std: float = 0.0
+  normalize_observations: bool = False
+  observation_clip: Positive = 10.0
+
+  @functools.cached_property
+  def _head(self) -> heads.CategoricalHead | heads.GaussianHead:
+    return heads.make_head(self.spec.actions, self.initial_log_std)
+
+  def _forward(self, features: Features) -> Distribution:
+    hidden = apply_torsos(self.torso, self.image_torso, features)
+    return self._head.distribution(hidden, features.action_mask)
+
+  def blank_features(self) -> Features:
+    """A batch of one, from which to initialise a network."""
+    observations = self.spec.observations
+    return to_features(observations, zeros_like_spec(observations, (1,)))
+
+  def init(self, key: Key) -> PolicyParams:
+    blank = self.blank_features()
+    statistics = Moments.empty(blank.quantities.shape[1:])
+    return PolicyParams(
+      weights=hk.transform(self._forward).init(key, blank),
+      statistics=statistics if self.normalize_observations else None,
+    )
+
+  def features(self, params: PolicyParams, observations: Tree) -> Features:
+    """What this network and critics take for raw observations [B, ...]."""
+    features = to_features(self.spec.observations, observations)
+    if params.statistics is None:
+      return features
+    scores = (features.quantities - params.statistics.mean) / params.statistics.std
+    clip = self.observation_clip
+    return features._replace(quantities=jnp.clip(scores, -clip, clip))
+
+  def apply(self, weights: hk.Params, features: Features) -> Distribution:
+    return hk.transform(self._forward).apply(weights, None, features)
+
+  def update_statistics(self, params: PolicyParams, observations: Tree) -> PolicyParams:
+    """Takes in raw observations [B, ...].
+
+    Call it after learning from them: until then, the policy must stay the one that
+    acted on them.
+    """
+    if params.statistics is None:
+      return params
+    quantities = to_features(self.spec.observations, observations).quantities
+    return params._replace(statistics=params.statistics.update(quantities))
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
+    """Noise for the distribution's `sample`."""
+    return self._head.draw_noise(key, batch_shape)
+
+  def to_action(self, sample: jax.Array) -> jax.Array:
+    return self._head.to_action(sample)

@@ -1,0 +1,100 @@
+"""The usual source: an environment, an actor and an adder."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, component
+from acmelike.core import (
+  Actor,
+  Adder,
+  Environment,
+  HostEnvironment,
+  Items,
+  Key,
+  Mean,
+  Metrics,
+  Step,
+  Total,
+  Tree,
+  zeros_like_spec,
+)
+from acmelike.core.trees import merge_leading_axes
+from acmelike.sources.rollout import Rollout, RolloutState, make_rollout
+
+
+class _State(NamedTuple):
+  rollout: RolloutState
+  adders: Tree  # One for each copy.
+
+
+@component
+class EnvironmentSource:
+  """Plays `num_envs` copies of an environment for one period of the adder."""
+
+  environment: Environment | HostEnvironment
+  actor: Actor
+  adder: Adder
+  num_envs: Count = 1
+
+  @property
+  def on_host(self) -> bool:
+    return isinstance(self.environment, HostEnvironment)
+
+  @property
+  def steps_per_call(self) -> int:
+    return self.num_envs * self.adder.period
+
+  @functools.cached_property
+  def _rollout(self) -> Rollout:
+    return make_rollout(self.environment, self.actor, self.num_envs, explore=True)
+
+  def init(self, key: Key, params: Tree) -> _State:
+    return _State(self._rollout.init(key), self._new_adders(params))
+
+  def produce(
+    self, state: _State, params: Tree, key: Key
+  ) -> tuple[_State, Items, Metrics]:
+    rollout, steps = self._rollout.unroll(state.rollout, params, key, self.adder.period)
+    adders, items, metrics = self._compiled_add(state.adders, steps)
+    return _State(rollout, adders), items, metrics
+
+  def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
+    step_spec = self._rollout.step_spec(params)
+
+    def add_blank_steps() -> tuple[Items, Metrics]:
+      steps = zeros_like_spec(step_spec, (self.adder.period, self.num_envs))
+      return self._compiled_add(self._new_adders(params), steps)[1:]
+
+    return jax.eval_shape(add_blank_steps)
+
+  def close(self) -> None:
+    self._rollout.close()
+
+  def _new_adders(self, params: Tree) -> Tree:
+    step_spec = self._rollout.step_spec(params)
+    return jax.vmap(lambda: self.adder.init(step_spec), axis_size=self.num_envs)()
+
+  @functools.cached_property
+  def _compiled_add(self) -> Callable[[Tree, Step], tuple[Tree, Items, Metrics]]:
+    return jax.jit(self._add)
+
+  def _add(self, adders: Tree, steps: Step) -> tuple[Tree, Items, Metrics]:
+    """`steps`: [T, num_envs, ...]."""
+    adders, items = jax.vmap(self.adder.add, in_axes=(0, 1))(adders, steps)
+
+    def over_episodes(totals: jax.Array) -> Mean:
+      return Mean(jnp.sum(totals, where=steps.last), steps.last.sum())
+
+    metrics = {
+      'return': over_episodes(steps.episode.reward),
+      'length': over_episodes(steps.episode.length),
+      'episodes': Total(steps.last.sum()),
+    }
+    if self.environment.cost_spec() is not None:
+      metrics['cost'] = over_episodes(steps.episode.cost)
+      metrics['total_cost'] = Total(steps.cost.sum())
+    return adders, merge_leading_axes(items), metrics
