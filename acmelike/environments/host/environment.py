@@ -12,17 +12,19 @@ from dm_env import specs
 from acmelike import core
 from acmelike.components import Count, Index, Positive, check
 from acmelike.environments.host import bindings, names, rendering, workers
-from acmelike.environments.host.buffers import Buffers
+from acmelike.environments.host.buffers import Buffers, Rows
 from acmelike.environments.host.copies import Copies
 from acmelike.environments.host.from_envpool import EnvPoolMaker, PooledCopies
 from acmelike.environments.host.probe import probe
 from acmelike.environments.host.runner import Batch, Runner
 from acmelike.environments.host.simulators import HostSimulators
-from acmelike.environments.host.task import CostFn, Task
+from acmelike.environments.host.task import CostFn, Layout, Task
 from acmelike.environments.host.worker import CannotLoad
 from acmelike.errors import UsageError
 
 _DEFAULT_TIMEOUT_SECONDS = 60.0
+
+_BatchType = Callable[[Task, Layout, Rows], Batch]
 
 
 def make_host_environment(
@@ -101,7 +103,7 @@ class _HostEnvironment:
     self._search_path = list(map(str, sys.path))
     if num_workers and not isinstance(task.make, EnvPoolMaker):
       try:
-        self._recipe()
+        self._recipe(Copies)
       except CannotLoad as error:
         self._do_without_workers(error)
 
@@ -123,17 +125,18 @@ class _HostEnvironment:
     entropy = np.random.SeedSequence(int(seed) % 2**64).generate_state(num_envs)
     seeds = (entropy >> 1).tolist()  # EnvPool takes int32.
     count = self._count_workers(num_envs)
+    batch_type: _BatchType = Copies
     if isinstance(self._task.make, EnvPoolMaker):
-      pooled = functools.partial(PooledCopies, num_threads=max(count, 1))
-      return self._open_in_line(pooled, seeds, render)
+      batch_type = functools.partial(PooledCopies, num_threads=max(count, 1))
+      count = int(render)  # If it fails to draw, it ends its process: not ours, then.
     # MuJoCo's GL back end is fixed at import, so choosing one takes a new process.
     variables = rendering.headless_variables() if render else {}
     if count or variables:
       try:
-        return self._open_workers(max(count, 1), variables, seeds, render)
+        return self._open_workers(batch_type, count or 1, variables, seeds, render)
       except CannotLoad as error:
         self._do_without_workers(error)
-    return self._open_in_line(Copies, seeds, render)
+    return self._open_in_line(batch_type, seeds, render)
 
   def _count_workers(self, num_envs: int) -> int:
     if self._num_workers is not None:
@@ -142,7 +145,7 @@ class _HostEnvironment:
     return workers.choose_count(num_envs, seconds, workers.count_cpus())
 
   def _open_in_line(
-    self, batch_type: Callable[..., Batch], seeds: list[int], render: bool
+    self, batch_type: _BatchType, seeds: list[int], render: bool
   ) -> core.Simulators:
     task, layout = self._task, self._layout
     buffers = Buffers(layout, len(seeds))
@@ -151,13 +154,18 @@ class _HostEnvironment:
     return HostSimulators(task.name, layout, buffers, batch, seeds, render)
 
   def _open_workers(
-    self, count: int, variables: dict[str, str], seeds: list[int], render: bool
+    self,
+    batch_type: _BatchType,
+    count: int,
+    variables: dict[str, str],
+    seeds: list[int],
+    render: bool,
   ) -> core.Simulators:
     task, layout = self._task, self._layout
     batch = workers.Workers(
       task,
       layout,
-      self._recipe(),
+      self._recipe(batch_type),
       num_envs=len(seeds),
       num_workers=count,
       search_path=self._search_path,
@@ -165,11 +173,11 @@ class _HostEnvironment:
     )
     return HostSimulators(task.name, layout, batch.buffers, batch, seeds, render)
 
-  def _recipe(self) -> bytes:
+  def _recipe(self, batch_type: _BatchType) -> bytes:
     if not workers.SUPPORTED:
       raise CannotLoad('They need a POSIX system, such as Linux or macOS.')
     try:
-      return bindings.dumps((self._task, self._layout, self._bindings))
+      return bindings.dumps((self._task, self._layout, self._bindings, batch_type))
     except Exception as error:
       raise CannotLoad(f'{type(error).__name__}: {error}') from None
 

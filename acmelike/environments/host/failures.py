@@ -53,7 +53,11 @@ def construct(
     return build()
   except UsageError:
     raise
-  except Exception as error:
+  except Exception as outer:
+    error: BaseException = outer
+    # Gymnasium raises a constructor's TypeError anew, and garbles it if gin saw it.
+    while isinstance(error, TypeError) and isinstance(error.__context__, TypeError):
+      error = error.__context__
     unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
     if unknown and unknown[1] in kwargs:
       raise UsageError(

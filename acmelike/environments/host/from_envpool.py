@@ -1,5 +1,8 @@
 """EnvPool: batches of simulators, stepped by native threads."""
 
+import contextlib
+import ctypes
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,7 +25,7 @@ class EnvPoolMaker:
   """Builds pools. Called as a `Maker`, it gives a pool of one, for the probe."""
 
   def __init__(self, name: str, kwargs: Mapping[str, Any], time_limit: int | None):
-    envpool = import_extra('envpool', 'envpool')
+    envpool = _import_envpool()
     known = envpool.list_all_envs()
     if name not in known:
       raise UsageError(f'EnvPool has no environment {name!r}.{suggest(name, known)}')
@@ -45,8 +48,11 @@ class EnvPoolMaker:
     return _PoolOfOne(self.pool([seed], render, num_threads=1))
 
   def pool(self, seeds: Sequence[int], render: bool, num_threads: int) -> Any:
-    import envpool
-
+    if render:
+      # Its MuJoCo draws through EGL, but expects that to be loaded already.
+      with contextlib.suppress(OSError):
+        ctypes.CDLL('libEGL.so.1', ctypes.RTLD_GLOBAL)
+    envpool = _import_envpool()
     kwargs = {
       **self._kwargs,
       **({'render_mode': 'rgb_array'} if render else {}),
@@ -162,11 +168,22 @@ class _PoolOfOne:
   def step(self, action: Any) -> tuple[Any, Any, Any, Any, Info]:
     return _row(self._pool.step(np.asarray([action])), 0)
 
-  def render(self) -> np.ndarray:
-    return self._pool.render()[0]
+  def render(self) -> None:
+    return None  # The probe never draws.
 
   def close(self) -> None:
     self._pool.close()
+
+
+def _import_envpool() -> Any:
+  if 'jax' in sys.modules:
+    return import_extra('envpool', 'envpool')
+  # A worker. EnvPool would import JAX if it could, for an interface we do not use.
+  sys.modules['jax'] = None  # type: ignore[assignment]
+  try:
+    return import_extra('envpool', 'envpool')
+  finally:
+    del sys.modules['jax']
 
 
 def _row(batch: Any, row: int) -> Any:

@@ -9,7 +9,7 @@ from acmelike.environments.host.from_envpool import EnvPoolMaker
 from acmelike.environments.host.from_factory import FactoryMaker
 from acmelike.environments.host.from_gymnasium import RegisteredMaker
 from acmelike.environments.host.task import CostFn, Maker
-from acmelike.errors import UsageError, suggest
+from acmelike.errors import UsageError, import_extra, suggest
 
 _PREFIXES = ('gymnasium', 'velocity', 'dm_control', 'envpool')
 
@@ -41,6 +41,7 @@ def resolve(
     robot = rest.removeprefix('envpool:')
     cost_fn = velocity.speed_limit(robot)
     if robot == rest:
+      import_extra('mujoco', 'mujoco')
       rest, defaults = f'gymnasium:{robot}', velocity.GYMNASIUM_KWARGS
     else:
       defaults = velocity.ENVPOOL_KWARGS

@@ -15,8 +15,8 @@ from acmelike.environments.host.task import Info, Layout, Simulator, Task
 from acmelike.errors import UsageError
 
 # The first steps run on cold caches, so the fastest of a few is the estimate.
-_TIMED_STEPS = 4
-_CLEARLY_SLOW_SECONDS = 0.05
+_TIMED_STEPS = 12
+_TIMING_SECONDS = 0.05
 
 
 def probe(task: Task, bindings: Bindings) -> tuple[Layout, float]:
@@ -39,7 +39,7 @@ def _try(
   observation, info = simulator.reset()
   mask_in_info = ACTION_MASK in info and spaces.is_discrete and not spaces.has_mask
   has_cost, seconds = None, math.inf
-  for _ in range(_TIMED_STEPS):
+  for count in range(1, _TIMED_STEPS + 1):
     heartbeat += 1
     action = _allowed_action(spaces, observation, info)
     previous = copies.snapshot(observation)
@@ -50,7 +50,7 @@ def _try(
     seconds = min(seconds, time.perf_counter() - start)
     if has_cost is None:
       has_cost = _has_cost(info)
-    if seconds > _CLEARLY_SLOW_SECONDS:
+    if count * seconds > _TIMING_SECONDS:
       break
     if terminated or truncated:
       observation, info = simulator.reset()

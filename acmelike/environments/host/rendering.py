@@ -12,7 +12,7 @@ import numpy as np
 from acmelike.environments.host import failures
 from acmelike.errors import UsageError
 
-_GL_FIX = (
+GL_FIX = (
   'Without a screen, MuJoCo needs EGL or OSMesa: install one (apt-get install libegl1 '
   'libgl1-mesa-dri, or libosmesa6), and leave MUJOCO_GL unset or set it to egl or '
   'osmesa.'
@@ -28,7 +28,7 @@ renderer.close()
 def headless_variables() -> dict[str, str]:
   """The environment variables that let a new process draw with MuJoCo, if any."""
   has_display = os.environ.get('DISPLAY') or sys.platform in ('darwin', 'win32')
-  if 'mujoco' not in sys.modules or os.environ.get('MUJOCO_GL') or has_display:
+  if not _may_use_gl() or os.environ.get('MUJOCO_GL') or has_display:
     return {}
   for backend in ('egl', 'osmesa'):
     if _gl_works(backend):
@@ -38,8 +38,9 @@ def headless_variables() -> dict[str, str]:
 
 def draw(render: Callable[[], Any]) -> np.ndarray:
   """Calls `render` for a uint8 image [H, W, 3], or says how to make it give one."""
-  # pygame greets on stdout, which is for results.
+  # pygame greets on stdout, which is for results, and complains of no sound card.
   os.environ.setdefault('PYGAME_HIDE_SUPPORT_PROMPT', '1')
+  os.environ.setdefault('SDL_AUDIODRIVER', 'dummy')
   try:
     frame = render()
   except NotImplementedError:
@@ -49,8 +50,8 @@ def draw(render: Callable[[], Any]) -> np.ndarray:
     fix = ''
     if 'pygame' in problem:
       fix = "Install the 'video' extra: pip install '.[video]'."
-    elif 'mujoco' in sys.modules or 'envpool' in sys.modules:
-      fix = _GL_FIX
+    elif _may_use_gl():
+      fix = GL_FIX
     raise UsageError(f'it cannot render:\n{problem}\n{fix}'.rstrip()) from None
   frame = np.asarray(frame)
   if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] not in (3, 4):
@@ -59,6 +60,10 @@ def draw(render: Callable[[], Any]) -> np.ndarray:
       "(in Gymnasium, the render mode 'rgb_array'), or do without video."
     )
   return frame[..., :3].copy()
+
+
+def _may_use_gl() -> bool:
+  return 'mujoco' in sys.modules or 'envpool' in sys.modules
 
 
 def _gl_variables(backend: str) -> dict[str, str]:

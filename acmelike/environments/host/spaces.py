@@ -96,9 +96,9 @@ def _gymnasium_leaf(space: Any, convert_array: Any) -> Any:
   if isinstance(space, spaces.Discrete):
     if space.start == 0:
       return specs.DiscreteArray(int(space.n), np.int32)
-    return _integers((), space.start, space.start + space.n - 1)
+    return _integers((), int(space.start), int(space.start) + int(space.n) - 1)
   if isinstance(space, spaces.MultiDiscrete):
-    return _integers(space.shape, space.start, np.add(space.start, space.nvec - 1))
+    return _integers(space.shape, space.start, space.start + space.nvec - 1)
   if isinstance(space, spaces.MultiBinary):
     return _integers(space.shape, 0, 1)
   return None

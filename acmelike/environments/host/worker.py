@@ -9,7 +9,6 @@ from multiprocessing.connection import Connection
 
 from acmelike.environments.host import bindings, failures
 from acmelike.environments.host.buffers import Buffers
-from acmelike.environments.host.copies import Copies
 from acmelike.environments.host.runner import Runner
 from acmelike.errors import AcmelikeError
 
@@ -62,9 +61,10 @@ def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
 
 def _load(recipe: bytes, num_envs: int, part: slice, memory_fd: int) -> Runner:
   try:
-    task, layout, gin_bindings = bindings.loads(recipe)
+    task, layout, gin_bindings, batch_type = bindings.loads(recipe)
   except Exception as error:
     raise CannotLoad(failures.describe(error)) from None
   buffers = Buffers(layout, num_envs, functools.partial(mmap.mmap, memory_fd))
   rows = buffers.rows.select(part)
-  return Runner(task, gin_bindings, lambda: Copies(task, layout, rows), rows.heartbeat)
+  make_batch = functools.partial(batch_type, task, layout, rows)
+  return Runner(task, gin_bindings, make_batch, rows.heartbeat)

@@ -23,10 +23,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from acmelike.environments.host import failures, runner, worker
+from acmelike.environments.host import failures, rendering, runner, worker
 from acmelike.environments.host.buffers import Buffers
 from acmelike.environments.host.task import Layout, Task
 from acmelike.environments.host.watchdog import TICK_SECONDS
+from acmelike.errors import SimulatorError, UsageError
 
 SUPPORTED = os.name == 'posix'
 
@@ -48,7 +49,7 @@ _ONE_THREAD = {f'{name}_NUM_THREADS': '1' for name in ('OMP', 'OPENBLAS', 'MKL')
 _GRACE_SECONDS = 1.0
 
 # The time that a vector step loses to waking workers: once, and for each.
-_WAKE_SECONDS, _WAKE_SECONDS_EACH = 80e-6, 20e-6
+_WAKE_SECONDS, _WAKE_SECONDS_EACH = 100e-6, 40e-6
 
 
 def count_cpus() -> int:
@@ -112,7 +113,13 @@ class Workers:
 
   def render(self) -> np.ndarray:
     self._workers[0].send(worker.RENDER)
-    return self._workers[0].wait(runner.start_seconds(self._task))
+    try:
+      return self._workers[0].wait(runner.start_seconds(self._task))
+    except SimulatorError as error:
+      if self._workers[0].process.poll() is None:
+        raise
+      # MuJoCo ends its process when it finds no GL context.
+      raise UsageError(f'{error} It was rendering. {rendering.GL_FIX}') from None
 
   def close(self) -> None:
     for each in self._workers:
