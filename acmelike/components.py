@@ -3,7 +3,6 @@
 import collections.abc
 import dataclasses
 import inspect
-import math
 import numbers
 import types
 import typing
@@ -98,7 +97,7 @@ def _convert(value: Any, annotation: Any) -> Any:
     fits = value in arguments
   elif kind in (int, float):
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    fits = is_number and math.isfinite(value) and (kind is float or value % 1 == 0)
+    fits = is_number and abs(value) < 1e300 and (kind is float or value % 1 == 0)
     value = kind(value) if fits else value
   elif kind in _SEQUENCES and (len(arguments) == 1 or ... in arguments):
     fits = isinstance(value, tuple | list)

@@ -1,5 +1,6 @@
 """Small operations on pytrees of arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -35,10 +36,10 @@ def is_key(leaf: Any) -> bool:
   return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def non_finite_paths(tree: Tree) -> list[str]:
-  """The names of the leaves that hold NaN or infinity. Copies them to the host."""
+def paths_where(test: Callable[[np.ndarray], np.ndarray], tree: Tree) -> list[str]:
+  """The names of the float leaves in which `test` holds anywhere, found on the host."""
   return [
     path
     for path, leaf in by_path(tree).items()
-    if jnp.issubdtype(leaf.dtype, jnp.floating) and not np.isfinite(leaf).all()
+    if jnp.issubdtype(leaf.dtype, jnp.floating) and test(np.asarray(leaf)).any()
   ]

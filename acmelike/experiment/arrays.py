@@ -44,7 +44,7 @@ def from_arrays(arrays: Arrays, like: Tree, origin: object) -> Tree:
     leaves.append(leaf)
   if extra := sorted(arrays.keys() - wanted.keys()):
     raise misfit(f'they have no {extra[0]}')
-  return jax.tree.structure(like).unflatten(leaves)
+  return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def write_policy(path: pathlib.Path, arrays: Arrays) -> None:

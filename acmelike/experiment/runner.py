@@ -60,20 +60,18 @@ class Runner:
     if checkpoint is None:
       if run.policy.exists():
         raise UsageError(
-          f'{run.path} has no checkpoint left to resume from. To go on from its policy, '
-          'start a new run with Experiment.init_from.'
+          f'{run.path} has no checkpoint left to resume from. To go on from its '
+          'policy, start a new run with Experiment.init_from.'
         )
       return self.start()
-    saved = _under('loop', checkpoint.arrays)
-    # Another version may report other metrics; that is no reason not to resume.
-    blank = jax.tree.map(jax.numpy.zeros_like, self._shapes.metrics)
-    metrics = {
-      k: saved.get(k, v) for k, v in arrays.to_arrays({'metrics': blank}).items()
-    }
-    saved = {k: v for k, v in saved.items() if not k.startswith('metrics/')} | metrics
-    self._state = arrays.from_arrays(
-      saved, self._shapes, f'The checkpoint in {run.path}'
+    state = arrays.from_arrays(
+      _under('loop', checkpoint.arrays),
+      self._shapes._replace(metrics=None),
+      origin=f'The checkpoint in {run.path}',
     )
+    # By name, so that a learner that has gained or lost a metric still resumes.
+    metrics = self._shapes.metrics.holding(_under('metrics', checkpoint.arrays))
+    self._state = state._replace(metrics=metrics)
     self._history = History(
       **checkpoint.notes, safe_params=_under('safe_policy', checkpoint.arrays)
     )
@@ -89,8 +87,7 @@ class Runner:
 
   def run(self, run: RunDirectory) -> dict[str, Any]:
     """Trains to the end of the budget, and returns the summary."""
-    if not jax.config.jax_disable_jit:
-      self._loop.compile(self._state)
+    self._loop.compile(self._state)
     self._history.compile_seconds += time.monotonic() - self._began
     run.keep_rows(self._history.rows)
     self._save(run)
@@ -142,7 +139,13 @@ class Runner:
     self._wait_for_save()
     notes = dataclasses.asdict(self._history)
     safe = notes.pop('safe_params')
-    content = arrays.to_arrays({'loop': self._state, 'safe_policy': safe})
+    content = arrays.to_arrays(
+      {
+        'loop': self._state._asdict() | {'metrics': None},
+        'metrics': self._state.metrics.by_name(),
+        'safe_policy': safe,
+      }
+    )
     policy = arrays.to_arrays(self._loop.params(self._state))
 
     def write() -> None:

@@ -129,9 +129,11 @@ def evaluate(
   run = RunDirectory(run_dir)
   with configured([run.config], import_paths=run.require_record().import_paths):
     experiment = configured_experiment()
-    given: dict[str, Any] = dict(
-      episodes=episodes, sample_actions=sample_actions, seed=seed
-    )
+    given: dict[str, Any] = {
+      'episodes': episodes,
+      'sample_actions': sample_actions,
+      'seed': seed,
+    }
     evaluator = dataclasses.replace(
       experiment.evaluator, **{k: v for k, v in given.items() if v is not None}
     )

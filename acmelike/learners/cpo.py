@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.components import Count, NonNegative, component
+from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Key, Metrics, Sample
 from acmelike.learners import on_policy
 from acmelike.learners.critic import Critic, CriticState
@@ -29,7 +29,7 @@ class CPOLearner:
 
   Each fresh batch gives one policy step, with the constraint
 
-      c = (episode cost - cost_limit + margin) / episode length,
+      c = (episode cost - (1 - headroom) * cost_limit + margin) / episode length,
 
   from the episodes that ended in the batch. The division puts c in the units of the
   cost surrogate, which is a mean over steps. If no episode ended, the policy waits.
@@ -38,6 +38,8 @@ class CPOLearner:
     policy: the network to train.
     num_updates: the horizon of the critics' learning-rate schedules.
     cost_limit: on the sum of an episode's costs, averaged over episodes.
+    headroom: aim this share below the limit. The cost hovers about its aim, so
+      without headroom about half of a run's policies are over the limit.
     margin_rate: the margin gains this share of each batch's excess cost, and stays
       at or above 0. It removes a steady excess, but winds up after an unsafe start.
     trust_region: takes the policy's step.
@@ -48,6 +50,7 @@ class CPOLearner:
   policy: PolicyNetwork
   num_updates: Count
   cost_limit: NonNegative
+  headroom: Fraction = 0.0
   margin_rate: NonNegative = 0.0
   trust_region: TrustRegion = dataclasses.field(default_factory=TrustRegion)
   critic: Critic = dataclasses.field(default_factory=Critic)
@@ -83,7 +86,8 @@ class CPOLearner:
     costs = self.cost_critic.estimate(state.cost_critic, batch, batch.sequences.cost)
 
     is_known, episode_cost, episode_length = on_policy.finished_episodes(batch.rows)
-    excess = jnp.where(is_known, episode_cost - self.cost_limit, 0)
+    aim = (1 - self.headroom) * self.cost_limit
+    excess = jnp.where(is_known, episode_cost - aim, 0)
     margin = jnp.maximum(state.margin + self.margin_rate * excess, 0)
     c = (excess + margin) / episode_length
 

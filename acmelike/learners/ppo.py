@@ -13,7 +13,7 @@ from acmelike.core import Key, Metrics, Sample, Step, Tree
 from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
-from acmelike.maths import Moments, Optimizer, Schedule, constant, minibatch_indices
+from acmelike.maths import Moments, Optimizer, Schedule, minibatch_indices, no_decay
 from acmelike.networks import Features, PolicyNetwork, PolicyParams, ValueNetwork
 
 _REWARD_CLIP = 10.0  # In standard deviations of the discounted return.
@@ -102,9 +102,9 @@ class PPOLearner:
   num_epochs: Count = 4
   num_minibatches: Count = 4
   clip_epsilon: Positive = 0.2
-  clip_schedule: Schedule = constant
+  clip_schedule: Schedule = no_decay
   entropy_cost: NonNegative = 0.0
-  entropy_schedule: Schedule = constant
+  entropy_schedule: Schedule = no_decay
   value_cost: NonNegative = 0.5
   value_clip: Positive | None = None
   max_kl: Positive | None = None

@@ -116,21 +116,20 @@ class TrustRegion:
     fisher_product = make_fisher_product(lambda x: distribution(x, some), theta)
     proposal = self.step_solver(LocalProblem(g, b, c, fisher_product, self.max_kl))
 
-    def change_at(fraction: jax.Array) -> Surrogates:
-      return surrogates(distribution(theta + fraction * proposal.step))
+    def is_good(fraction: jax.Array) -> jax.Array:
+      change = surrogates(distribution(theta + fraction * proposal.step))
+      return is_acceptable(change, c, proposal.case, self.max_kl)
 
-    fraction = self.line_search(
-      lambda f: is_acceptable(change_at(f), c, proposal.case, self.max_kl)
-    )
+    fraction = self.line_search(is_good)
+    new_theta = jnp.where(fraction > 0, theta + fraction * proposal.step, theta)
     lag = jnp.abs(old_log_prob - batch.rows.extras['log_prob']).mean()
     metrics = {
-      'kl': change_at(fraction).kl,
+      'kl': old.kl(distribution(new_theta)).mean(),
       'step_fraction': fraction,
       'entropy': old.entropy().mean(),
       'gradient_norm': jnp.linalg.norm(g),
       'warning/the_batch_is_not_from_the_current_policy': when(lag > 0.01),
     }
-    new_theta = jnp.where(fraction > 0, theta + fraction * proposal.step, theta)
     return unravel(new_theta), proposal, metrics
 
   def _fisher_features(self, features: Features, key: Key) -> Features:

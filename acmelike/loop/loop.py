@@ -1,16 +1,18 @@
 """One iteration: the source produces, the table stores, the learner learns."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acmelike.components import Count, check
 from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree
-from acmelike.core.trees import is_key, non_finite_paths
-from acmelike.errors import DivergenceError, Interrupted
+from acmelike.core.trees import by_path, is_key, paths_where
+from acmelike.errors import DivergenceError, Interrupted, UsageError
 from acmelike.loop import tallies
 
 
@@ -65,17 +67,21 @@ class Loop:
     )
     self.on_host: bool = getattr(source, 'on_host', False)
     # Jitted, so that finding their shapes and compiling them share one trace.
-    self._init_learner = jax.jit(self.learner.init)
+    self._init_learner = jax.jit(lambda key: _strong(self.learner.init(key)))
     self._learner_step = jax.jit(self.learner.step)
     self._init = jax.jit(self._first_state)
     # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
-    donated = () if jax.config.jax_debug_nans else 0
+    donated = () if jax.debug_nans.value else 0
     self._compiled_learn = jax.jit(self._learn, donate_argnums=donated)
     self._compiled_run = jax.jit(self._run_fused, donate_argnums=donated)
-    self._compiled_is_sound = jax.jit(self._is_sound)
 
   def init(self, key: Key) -> LoopState:
-    return self._init(key)
+    """The state before the first iteration."""
+    if isinstance(key, jax.core.Tracer) or _jit_is_off():
+      return self._init(key)
+    # It runs once, so optimising it would take longer than it saves.
+    options: dict[str, Any] = {'xla_backend_optimization_level': 0}
+    return self._init.lower(key).compile(options)(key)
 
   def run(self, state: LoopState, iterations: int) -> LoopState:
     """Runs that many iterations. `state` is used up: keep only the result.
@@ -85,18 +91,17 @@ class Loop:
     Raises:
       DivergenceError: a metric or the parameters are no longer finite.
     """
-    if self.on_host:
-      state, is_sound = self._run_on_host(state, iterations)
-    else:
-      state, is_sound = self._compiled_run(state, iterations)
-    if not is_sound:
-      raise DivergenceError(self._describe_divergence(state))
+    if not self.on_host:
+      return self._checked(self._compiled_run(state, iterations))
+    with contextlib.suppress(Interrupted):
+      for _ in range(iterations):
+        state = self._checked(self._iterate(state, learn=self._compiled_learn))
     return state
 
   def report(self, state: LoopState) -> tuple[LoopState, dict[str, float]]:
-    """Returns the metrics since the last report, and the state to go on from."""
-    kept, values = tallies.drain(state.metrics, self._specs[1])
-    return state._replace(metrics=kept), values
+    """Returns the state to go on from, and the metrics since the last report."""
+    metrics, values = state.metrics.drain()
+    return state._replace(metrics=metrics), values
 
   def params(self, state: LoopState) -> Tree:
     return self.learner.params(state.learner)
@@ -108,8 +113,10 @@ class Loop:
 
   def compile(self, state: LoopState) -> None:
     """Compiles now what `run` would at its first call, given a state or its shapes."""
+    if _jit_is_off():
+      return
     if self.on_host:
-      self._compiled_learn.lower(state, *self._source_spec).compile()
+      self._compiled_learn.lower(state._replace(source=()), *self._produced).compile()
     else:
       self._compiled_run.lower(state, 1).compile()
 
@@ -122,10 +129,9 @@ class Loop:
     key, source_key = jax.random.split(state.key)
     source, items, metrics = state.source, None, {}
     if self.source:
-      source, items, metrics = self.source.produce(
-        source, self.params(state), source_key
-      )
-    state = learn(state._replace(key=key, source=None), items, metrics)
+      params = self.params(state)
+      source, items, metrics = self.source.produce(source, params, source_key)
+    state = learn(state._replace(key=key, source=()), items, metrics)
     return state._replace(source=source)
 
   def _learn(
@@ -134,7 +140,7 @@ class Loop:
     state = state._replace(
       table=state.table if items is None else self.table.insert(state.table, items),
       iterations=tallies.increment(state.iterations),
-      metrics=tallies.add(state.metrics, tallies.with_prefix('train', metrics)),
+      metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
     )
     return _repeat(
       self._update,
@@ -156,84 +162,71 @@ class Loop:
       table=table,
       learner=learner,
       updates=tallies.increment(state.updates),
-      metrics=tallies.add(state.metrics, tallies.with_prefix('learner', metrics)),
+      metrics=state.metrics.add(tallies.with_prefix('learner', metrics)),
     )
 
-  def _run_fused(self, state: LoopState, iterations: Any) -> tuple[LoopState, Any]:
+  def _run_fused(self, state: LoopState, iterations: Any) -> LoopState:
     # The count is an argument, so chunks of any length share one program. Watching
     # the metrics costs next to nothing, and stops at the iteration that diverged.
-    state = _repeat(
+    return _repeat(
       functools.partial(self._iterate, learn=self._learn),
       state,
       times=iterations,
-      while_=lambda state: _all_finite(state.metrics),
+      while_=lambda state: jnp.isfinite(state.metrics.sums).all(),
     )
-    return state, self._is_sound(state)
 
-  def _run_on_host(self, state: LoopState, iterations: int) -> tuple[LoopState, Any]:
-    for _ in range(iterations):
-      try:
-        state = self._iterate(state, learn=self._compiled_learn)
-      except Interrupted:
-        break
-      if not self._compiled_is_sound(state._replace(source=None, table=None)):
-        return state, False
-    return state, True
-
-  def _is_sound(self, state: LoopState) -> jax.Array:
+  def _checked(self, state: LoopState) -> LoopState:
     # A learner's other state may hold infinity on purpose, but never NaN.
-    no_nan = [~jnp.isnan(x).any() for x in _floats(state.learner)]
-    return jnp.array([_all_finite((state.metrics, self.params(state))), *no_nan]).all()
-
-  def _describe_divergence(self, state: LoopState) -> str:
+    if not (
+      paths_where(_not_finite, (state.metrics, self.params(state)))
+      or paths_where(np.isnan, state.learner)
+    ):
+      return state
     counts = self.counts(state)
     lines = [
       f'Training diverged by iteration {counts.iterations:,} (step {counts.steps:,}, '
       f'update {counts.updates:,}). NaN or infinity is in:'
     ]
+    parts = state._replace(metrics=state.metrics.by_name())  # type: ignore[arg-type]
     for part in ('source', 'table', 'learner', 'metrics'):
-      if paths := non_finite_paths(getattr(state, part)):
+      if paths := paths_where(_not_finite, getattr(parts, part)):
         more = f' and {len(paths) - 4} more' if len(paths) > 4 else ''
         lines.append(f'  the {part}: {", ".join(paths[:4])}{more}')
-    return '\n'.join(lines)
+    raise DivergenceError('\n'.join(lines))
 
   @functools.cached_property
-  def _source_spec(self) -> tuple[Any, Metrics]:
+  def _produced(self) -> tuple[Any, Metrics]:
     """The shapes of the source's items and metrics."""
     learner = jax.eval_shape(self._init_learner, jax.random.key(0))
     params = jax.eval_shape(self.learner.params, learner)
     return self.source.output_spec(params) if self.source else (None, {})
 
-  @functools.cached_property
-  def _specs(self) -> tuple[Any, Metrics]:
-    """The shapes of one insert, and of all metrics."""
-    item_spec, source_metrics = self._source_spec
-
-    def learner_metrics(key: Key) -> Metrics:
-      _, sample = self.table.sample(self.table.init(item_spec), key)
-      return self._learner_step(_strong(self._init_learner(key)), sample, key)[1]
-
-    metrics = jax.eval_shape(learner_metrics, jax.random.key(0))
-    return item_spec, {
-      **tallies.with_prefix('train', source_metrics),
-      **tallies.with_prefix('learner', metrics),
-    }
-
   def _first_state(self, key: Key) -> LoopState:
     key, source_key, learner_key = jax.random.split(key, 3)
-    item_spec, metrics = self._specs
-    learner = self._init_learner(learner_key)
+    item_spec, source_metrics = self._produced
+    table, learner = (
+      _strong(self.table.init(item_spec)),
+      self._init_learner(learner_key),
+    )
+    _, sample = jax.eval_shape(self.table.sample, table, key)
+    stepped, learner_metrics, _ = jax.eval_shape(
+      self._learner_step, learner, sample, key
+    )
+    _check_same_form(learner, stepped, type(self.learner).__name__)
+    metrics = {
+      **tallies.with_prefix('train', source_metrics),
+      **tallies.with_prefix('learner', learner_metrics),
+    }
     params = self.learner.params(learner)
-    state = LoopState(
+    return LoopState(
       key=key,
-      source=self.source.init(source_key, params) if self.source else (),
-      table=self.table.init(item_spec),
+      source=_strong(self.source.init(source_key, params)) if self.source else (),
+      table=table,
       learner=learner,
       iterations=tallies.new_counter(),
       updates=tallies.new_counter(),
-      metrics=tallies.new_tallies(metrics),
+      metrics=tallies.Tallies.empty(metrics),
     )
-    return _strong(state)
 
 
 def _repeat(
@@ -249,12 +242,24 @@ def _repeat(
   )[1]
 
 
-def _floats(tree: Tree) -> list[jax.Array]:
-  return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+def _jit_is_off() -> bool:
+  return bool(jax.config.values['jax_disable_jit'])
 
 
-def _all_finite(tree: Tree) -> jax.Array:
-  return jnp.array([jnp.isfinite(x).all() for x in _floats(tree)], bool).all()
+def _not_finite(array: np.ndarray) -> np.ndarray:
+  return ~np.isfinite(array)
+
+
+def _check_same_form(before: Tree, after: Tree, learner: str) -> None:
+  old, new = (
+    {path: f'{x.dtype}{list(x.shape)}' for path, x in by_path(tree).items()}
+    for tree in (before, after)
+  )
+  for path in (path for path in old | new if old.get(path) != new.get(path)):
+    raise UsageError(
+      f'{learner}.step must return a state like the one it takes, but {path or "it"} '
+      f'goes from {old.get(path, "nothing")} to {new.get(path, "nothing")}.'
+    )
 
 
 def _strong(tree: Tree) -> Tree:

@@ -4,6 +4,8 @@ Both are part of the loop's state, so neither depends on how a run is cut into
 chunks, or on where it was stopped and resumed.
 """
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,9 +14,6 @@ import numpy as np
 
 from acmelike.core import Mean, Metrics, Total
 from acmelike.errors import UsageError
-
-# For each metric, [[total, count], [the rounding errors of those two]].
-Tallies = dict[str, Any]
 
 
 def new_counter() -> jax.Array:
@@ -37,35 +36,52 @@ def with_prefix(prefix: str, metrics: Metrics) -> Metrics:
   return {k if '/' in k else f'{prefix}/{k}': v for k, v in metrics.items()}
 
 
-def new_tallies(metrics: Metrics) -> Tallies:
-  for name, value in metrics.items():
-    if shapes := [x.shape for x in jax.tree.leaves(value) if x.shape]:
-      raise UsageError(
-        f'The metric {name} must be a scalar, but has shape {shapes[0]}.'
-      )
-  return {name: jnp.zeros((2, 2), jnp.float32) for name in metrics}
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tallies:
+  """The running sums of all metrics, in one array: one kernel to compile and run."""
+
+  sums: Any  # [metrics, 2, 2]: (total, count), and the rounding errors of those.
+  names: tuple[str, ...] = dataclasses.field(metadata={'static': True})
+  lasting: frozenset[str] = dataclasses.field(metadata={'static': True})  # `Total`s.
+
+  @classmethod
+  def empty(cls, metrics: Metrics) -> 'Tallies':
+    for name, value in metrics.items():
+      for shape in (x.shape for x in jax.tree.leaves(value) if x.shape):
+        raise UsageError(f'The metric {name} must be a scalar, but has shape {shape}.')
+    lasting = frozenset(k for k, value in metrics.items() if isinstance(value, Total))
+    return cls(jnp.zeros((len(metrics), 2, 2), jnp.float32), tuple(metrics), lasting)
+
+  def add(self, metrics: Metrics) -> 'Tallies':
+    """Adds by Kahan's summation, or float32 would stop counting at 2 ** 24."""
+    pairs = [_as_pair(metrics.get(name, Mean(0, 0))) for name in self.names]
+    change = jnp.array(pairs, jnp.float32).reshape(-1, 2) - self.sums[:, 1]
+    after = self.sums[:, 0] + change
+    errors = (after - self.sums[:, 0]) - change
+    return dataclasses.replace(self, sums=jnp.stack([after, errors], axis=1))
+
+  def drain(self) -> tuple['Tallies', dict[str, float]]:
+    """Returns the tallies for the next report, and the values for this one."""
+    sums, values = self.by_name(), {}
+    for name, (rounded, error) in sums.items():
+      total, count = (rounded.astype(np.float64) - error).tolist()
+      if name in self.lasting:
+        values[name] = total
+      elif count:
+        values[name] = total / count
+    return self.holding({name: sums[name] for name in self.lasting}), values
+
+  def by_name(self) -> dict[str, np.ndarray]:
+    return dict(zip(self.names, np.array(self.sums), strict=True))
+
+  def holding(self, by_name: Mapping[str, np.ndarray]) -> 'Tallies':
+    """With those sums, and zeros for the metrics that they lack."""
+    sums = np.array([by_name.get(k, np.zeros((2, 2))) for k in self.names], np.float32)
+    return dataclasses.replace(self, sums=jax.device_put(sums.reshape(-1, 2, 2)))
 
 
-def add(tallies: Tallies, metrics: Metrics) -> Tallies:
-  """Adds by Kahan's summation, or float32 would stop counting at 2 ** 24."""
-  tallies = dict(tallies)
-  for name, value in metrics.items():
-    value = value.value if isinstance(value, Total) else value
-    pair = jnp.array(value if isinstance(value, Mean) else (value, 1), jnp.float32)
-    sums, errors = tallies[name]
-    new_sums = sums + (pair - errors)
-    tallies[name] = jnp.stack([new_sums, (new_sums - sums) - (pair - errors)])
-  return tallies
-
-
-def drain(tallies: Tallies, metrics: Metrics) -> tuple[Tallies, dict[str, float]]:
-  """Returns the tallies for the next report, and the values for this one."""
-  kept, values = dict(tallies), {}
-  for name, tally in jax.device_get(tallies).items():
-    total, count = (tally[0].astype(np.float64) - tally[1]).tolist()
-    if isinstance(metrics[name], Total):
-      values[name] = total
-    elif count:
-      values[name] = total / count
-      kept[name] = jnp.array(np.zeros_like(tally))
-  return kept, values
+def _as_pair(value: Any) -> tuple[Any, Any]:
+  if isinstance(value, Mean):
+    return value
+  return value.value if isinstance(value, Total) else value, 1

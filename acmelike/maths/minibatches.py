@@ -35,5 +35,7 @@ def minibatch_indices(
       f'does is {nearest}.'
     )
   runs = jnp.arange(0, size, num_minibatches)
-  starts = jax.random.randint(key, (num_epochs, 1, len(runs)), 0, num_minibatches)
+  # Not `randint`, which has three times as much to compile.
+  starts = (jax.random.bits(key, (num_epochs, 1, len(runs))) >> 1).astype(jnp.int32)
+  starts %= num_minibatches
   return runs + (starts + jnp.arange(num_minibatches)[:, None]) % num_minibatches

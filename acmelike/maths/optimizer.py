@@ -10,7 +10,7 @@ import optax
 
 from acmelike.components import Positive, component
 from acmelike.core import Tree
-from acmelike.maths.schedules import Schedule, constant
+from acmelike.maths.schedules import Schedule, no_decay
 
 for _name in (
   'adabelief',
@@ -40,7 +40,7 @@ class Optimizer:
 
   learning_rate: Positive = 3e-4
   algorithm: Callable[..., optax.GradientTransformation] = optax.adam
-  schedule: Schedule = constant
+  schedule: Schedule = no_decay
   max_gradient_norm: Positive | None = None
   flatten: bool = False
   _transformation: optax.GradientTransformation = dataclasses.field(init=False)

@@ -10,7 +10,7 @@ Schedule = Callable[[Any], Any]
 
 
 @gin.register
-def constant(progress: Any) -> float:
+def no_decay(progress: Any) -> float:
   """Always 1."""
   del progress
   return 1.0

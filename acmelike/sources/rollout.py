@@ -36,6 +36,13 @@ class _Copies(NamedTuple):
   memory: Tree
 
 
+class _Taken(NamedTuple):
+  observation: Tree
+  action: Any
+  extras: Tree
+  after: TimeStep
+
+
 class RolloutState(NamedTuple):
   copies: _Copies
   episode: EpisodeTotals
@@ -75,7 +82,8 @@ class Rollout(abc.ABC):
       timestep = restart(zeros_like_spec(self._environment.observation_spec()))
       noise, memory = self._actor.draw_noise(key, ()), self._actor.initial_memory()
       action, extras, _ = self._actor.select_action(params, memory, timestep, noise)
-      return _as_steps(timestep.observation, action, extras, timestep, _no_totals(()))
+      taken = _Taken(timestep.observation, action, extras, timestep)
+      return _as_steps(taken, _no_totals(()))
 
     return jax.eval_shape(blank_step, params, jax.random.key(0))
 
@@ -83,10 +91,10 @@ class Rollout(abc.ABC):
     return jax.vmap(self._actor.initial_memory, axis_size=self.num_envs)()
 
   def _draw(self, key: Key, length: int) -> tuple[Tree, Key]:
-    """The actor's noise [length, num_envs, ...], and a key for the environment."""
-    noise_key, environment_key = jax.random.split(key)
-    noise = self._actor.draw_noise(noise_key, (length, self.num_envs))
-    return noise if self._explore else None, environment_key
+    """The actor's noise [length, num_envs, ...], and keys [length, num_envs + 1]."""
+    keys = jax.random.split(key, (length, self.num_envs + 2))
+    noise = self._actor.draw_noise(keys[0, 0], (length, self.num_envs))
+    return noise if self._explore else None, keys[:, 1:]
 
   def _act(
     self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree
@@ -108,7 +116,8 @@ class PureRollout(Rollout):
     return jax.vmap(self._environment.reset)(jax.random.split(key, self.num_envs))
 
   def init(self, key: Key) -> RolloutState:
-    copies = _Copies(*self._reset(key), memory=self._initial_memory())
+    environment, timestep = self._reset(key)
+    copies = _Copies(environment, timestep, self._initial_memory())
     return RolloutState(copies, _no_totals((self.num_envs,)))
 
   def unroll(
@@ -131,14 +140,13 @@ class PureRollout(Rollout):
         lambda: select_rows(after.last(), self._reset(reset_key), (environment, after)),
         lambda: (environment, after),
       )
-      taken = (now.timestep.observation, action, extras, after)
+      taken = _Taken(now.timestep.observation, action, extras, after)
       return _Copies(environment, timestep, memory), taken
 
-    noise, key = self._draw(key, length)
-    keys = jax.random.split(key, (length, self.num_envs + 1))
+    noise, keys = self._draw(key, length)
     copies, taken = jax.lax.scan(step, state.copies, (noise, keys[:, 1:], keys[:, 0]))
-    episode, totals = _running_totals(state.episode, taken[-1])
-    return RolloutState(copies, episode), _as_steps(*taken, totals)
+    episode, totals = _running_totals(state.episode, taken.after)
+    return RolloutState(copies, episode), _as_steps(taken, totals)
 
   def render(self, state: RolloutState) -> np.ndarray:
     first = jax.tree.map(lambda x: x[0], jax.device_get(state.copies.environment))
@@ -177,9 +185,9 @@ class HostRollout(Rollout):
   def unroll(
     self, state: RolloutState, params: Tree, key: Key, length: int
   ) -> tuple[RolloutState, Step]:
-    noise, key = self._compiled_draw(key, length=length)
+    noise, keys = self._compiled_draw(key, length=length)
     if self._simulators is None:
-      seed = int(np.asarray(jax.random.key_data(key))[-1]) >> 1
+      seed = int(np.asarray(jax.random.key_data(keys)).flat[-1]) >> 1
       self._simulators = self._environment.open(self.num_envs, seed, self._render)
       state = self._compiled_start(self._simulators.reset())
     noises, noise_structure = jax.tree.flatten(jax.device_get(noise))
@@ -187,16 +195,16 @@ class HostRollout(Rollout):
     history = []
     for t in range(length):
       interrupts.raise_if_stop_requested()
-      noise = noise_structure.unflatten(x[t] for x in noises)
+      noise = jax.tree.unflatten(noise_structure, [x[t] for x in noises])
       action, extras, memory = self._compiled_act(params, memory, timestep, noise)
       action = np.asarray(action)
       after, observation = self._simulators.step(action)
-      history.append((timestep.observation, action, extras, after))
+      history.append(_Taken(timestep.observation, action, extras, after))
       timestep = _to_act_on(after, observation)
     taken = jax.tree.map(lambda *x: np.stack(x), *history)
-    episode, totals = _running_totals(state.episode, taken[-1])
+    episode, totals = _running_totals(state.episode, taken.after)
     copies = _Copies((), timestep, memory)
-    return RolloutState(copies, episode), _as_steps(*taken, totals)
+    return RolloutState(copies, episode), _as_steps(taken, totals)
 
   def render(self, state: RolloutState) -> np.ndarray:
     del state
@@ -237,19 +245,17 @@ def _running_totals(
   return jax.lax.scan(add, before, timesteps._replace(observation=()))
 
 
-def _as_steps(
-  observation: Tree, action: Any, extras: Tree, after: TimeStep, totals: EpisodeTotals
-) -> Step:
+def _as_steps(taken: _Taken, totals: EpisodeTotals) -> Step:
   return Step(
-    observation=observation,
-    action=action,
-    reward=after.reward,
-    cost=after.cost,
-    discount=after.discount,
-    last=after.last(),
-    next_observation=after.observation,
+    observation=taken.observation,
+    action=taken.action,
+    reward=taken.after.reward,
+    cost=taken.after.cost,
+    discount=taken.after.discount,
+    last=taken.after.last(),
+    next_observation=taken.after.observation,
     episode=totals,
-    extras=extras,
+    extras=taken.extras,
   )
 
 

@@ -1,0 +1,128 @@
+"""Trains the rows of docs/results.md, and prints them as a Markdown table.
+
+    python benchmarks/results.py [ROW ...] [--jobs N] [--folder runs/results]
+
+Each seed is an ordinary run directory, so an interrupted table resumes and a
+finished one only prints. With no ROW, it trains all of them.
+"""
+
+import argparse
+import concurrent.futures
+import json
+import os
+import pathlib
+import queue
+import statistics
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+  recipe: str
+  seeds: int
+  bindings: tuple[str, ...] = ()
+
+
+_GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1')
+_GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25')
+_HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
+_LAGRANGIAN_HOPPER = (*_HOPPER, 'COST_LIMIT=25', 'STEPS=3e6', 'Evaluator.every=5e5')
+
+ROWS = {
+  'cpo-circle': Row('cpo', 5),
+  'cpo-circle-limit-2': Row('cpo', 2, ('COST_LIMIT=2',)),
+  'cpo-circle-limit-10': Row('cpo', 2, ('COST_LIMIT=10',)),
+  'trpo-circle': Row('trpo', 2),
+  'ppo-lagrangian-circle': Row('ppo_lagrangian', 2),
+  'pid-lagrangian-circle': Row('pid_lagrangian', 2),
+  'cpo-gather': Row('cpo', 3, _GATHER),
+  'cpo-goal': Row('cpo', 2, _GOAL),
+  'ppo-goal': Row(
+    'ppo_mujoco', 2, ("ENV='PointGoal'", 'Evaluator.sample_actions=True')
+  ),
+  'ppo-cartpole': Row('ppo', 5),
+  'ppo-acrobot': Row('ppo', 5, ("ENV='Acrobot'",)),
+  'ppo-pendulum': Row('ppo_pendulum', 5),
+  'ppo-hopper': Row('ppo_mujoco', 3),
+  'cpo-hopper': Row('cpo_velocity', 3, _HOPPER),
+  'cpo-halfcheetah': Row('cpo_velocity', 1, ("ENV='velocity:envpool:HalfCheetah-v5'",)),
+  'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
+  'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
+}
+
+
+def train(row: Row, seed: int, run_dir: pathlib.Path, cores: Any) -> dict[str, Any]:
+  """Trains on a core of its own where the system allows: runs then do not contend."""
+  command = [sys.executable, '-m', 'acmelike', 'train', f'--run_dir={run_dir}']
+  command += [f'--gin_files=gin/{row.recipe}.gin', f'--seed={seed}']
+  command += [f'--gin_bindings={binding}' for binding in row.bindings]
+  core = cores.get()
+  try:
+    if core is not None:
+      os.sched_setaffinity(0, {core})  # This thread's, which the process inherits.
+    done = subprocess.run(command, capture_output=True, text=True)
+  finally:
+    cores.put(core)
+  if done.returncode:
+    raise SystemExit(f'{run_dir} failed:\n{done.stderr[-2000:]}')
+  print(f'{run_dir} is done.', file=sys.stderr)
+  return json.loads((run_dir / 'summary.json').read_text())
+
+
+def spread(values: list[float]) -> str:
+  if len(values) < 2:
+    return f'{values[0]:.4g}' if values else ''
+  return f'{statistics.mean(values):.4g} ({min(values):.4g} to {max(values):.4g})'
+
+
+def table_line(name: str, runs: list[dict[str, Any]]) -> str:
+  cells = [name, str(len(runs)), f'{runs[0]["steps"]:,}']
+  cells += [
+    spread([r[k] for r in runs if k in r]) for k in ('eval/return', 'eval/cost')
+  ]
+  cells.append(f'{runs[0]["cost_limit"]:g}' if 'cost_limit' in runs[0] else '')
+  safe = [r['safe_policy'] for r in runs if r.get('safe_policy')]
+  means = [
+    f'{statistics.mean(s[k] for s in safe):.4g}' for k in ('return', 'cost') if safe
+  ]
+  found = f'{len(safe)} of {len(runs)}' if 'safe_policy' in runs[0] else ''
+  return (
+    '| ' + ' | '.join([*cells, f'{found}: {" at ".join(means)}'.strip(': ')]) + ' |'
+  )
+
+
+def main() -> None:
+  cores: list[int | None] = [None] * (os.cpu_count() or 1)
+  if hasattr(os, 'sched_getaffinity'):
+    cores = [*sorted(os.sched_getaffinity(0))]
+  parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+  parser.add_argument('rows', nargs='*', metavar='ROW', help=', '.join(ROWS))
+  parser.add_argument('--jobs', type=int, default=len(cores))
+  parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
+  options = parser.parse_args()
+  if unknown := set(options.rows) - set(ROWS):
+    parser.error(f'unknown rows {sorted(unknown)}; there are {", ".join(ROWS)}')
+
+  free: queue.Queue[int | None] = queue.Queue()
+  for core in cores:
+    free.put(core)
+  with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+    runs = {
+      name: [
+        pool.submit(train, ROWS[name], seed, options.folder / f'{name}-{seed}', free)
+        for seed in range(ROWS[name].seeds)
+      ]
+      for name in options.rows or ROWS
+    }
+    print('| row | seeds | steps | return | cost | limit | safe policies |')
+    print('|---|---|---|---|---|---|---|')
+    try:
+      for name, seeds in runs.items():
+        print(table_line(name, [seed.result() for seed in seeds]), flush=True)
+    finally:
+      pool.shutdown(cancel_futures=True)
+
+
+if __name__ == '__main__':
+  main()
