@@ -1,0 +1,65 @@
+"""The rules of a comparison: the same work, the peer's best settings, taking turns."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from workloads import launch, protocol
+
+T = TypeVar('T')
+
+
+@dataclasses.dataclass(frozen=True)
+class Contest:
+  """`quick` shrinks everything, to see that it runs: its figures mean nothing."""
+
+  rounds: int
+  quick: bool
+
+  def size(self, full: T, quick: T) -> T:
+    return quick if self.quick else full
+
+  def search(
+    self, rate: Callable[..., float], **choices: Sequence[Any]
+  ) -> protocol.Json:
+    """The fastest settings. From the first of each, it varies one at a time."""
+    best = {name: values[0] for name, values in choices.items()}
+    if self.quick:
+      return best
+    rates: dict[str, float] = {}
+
+    def rate_once(settings: protocol.Json) -> float:
+      if (name := show(settings)) not in rates:
+        rates[name] = rate(**settings)
+        print(f'  tried {name}: {rates[name]:,.0f} steps/s', file=sys.stderr)
+      return rates[name]
+
+    for name, values in choices.items():
+      best = max((best | {name: value} for value in values), key=rate_once)
+    return best
+
+  def take_turns(self, *sides: Callable[[], T]) -> list[list[T]]:
+    """Each side's results. Turns spread the machine's slow spells over all sides."""
+    results: list[list[T]] = [[] for _ in sides]
+    for number in range(1, self.rounds + 1):
+      print(f'  round {number} of {self.rounds}', file=sys.stderr)
+      for side, own in zip(sides, results, strict=True):
+        own.append(side())
+    return results
+
+
+def check_same_work(run: launch.Run, settings: protocol.Json, iterations: int) -> None:
+  """Holds what a peer counted of its own work against what our recipe does."""
+  ours = {
+    'steps': iterations * settings['batch'],
+    'gradient_steps': iterations * settings['epochs'] * settings['minibatches'],
+    'parameters': settings['parameters'],
+  }
+  theirs = {name: run.result[name] for name in ours}
+  if theirs != ours:
+    raise launch.Failed(f'The work differs. Ours: {ours}. Theirs: {theirs}.')
+
+
+def show(settings: Mapping[str, Any]) -> str:
+  return ', '.join(f'{name}={value}' for name, value in settings.items())

@@ -1,0 +1,122 @@
+"""Runs one workload, or our command line, in a cold process, and measures it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import pathlib
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from workloads import protocol
+
+_BENCHMARKS = pathlib.Path(__file__).resolve().parents[1]
+_VARIABLES = {
+  'PYTHONPATH': str(_BENCHMARKS),
+  # Some installers write bytecode and some do not. So both sides get it here.
+  'PYTHONPYCACHEPREFIX': str(_BENCHMARKS / '.peers' / 'bytecode'),
+  'PYTHONDONTWRITEBYTECODE': '',
+  'JAX_PLATFORMS': 'cpu',
+  'CUDA_VISIBLE_DEVICES': '',
+  'JAX_ENABLE_COMPILATION_CACHE': 'false',
+  'WANDB_MODE': 'disabled',
+  'WANDB_ERROR_REPORTING': 'false',
+}
+
+CAN_PIN = hasattr(os, 'sched_setaffinity')
+CORES = len(os.sched_getaffinity(0)) if CAN_PIN else os.cpu_count() or 1
+
+
+class Failed(Exception):
+  """A workload did not run, or did other work than it should."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+  result: protocol.Json
+  seconds_to_result: float
+  seconds_to_exit: float
+  peak_bytes: int
+  log: str
+
+
+def workload(
+  name: str,
+  python: str | pathlib.Path = sys.executable,
+  pinned: bool = False,
+  wide_vectors: bool = False,
+  **arguments: Any,
+) -> Run:
+  """Runs a module of this package.
+
+  Args:
+    name: the module's.
+    python: of the environment to run it in.
+    pinned: keep it, and its children, on one core.
+    wide_vectors: have XLA prefer 512-bit vector instructions.
+    **arguments: the workload's own.
+  """
+  command = [python, '-m', f'workloads.{name}', json.dumps(arguments)]
+  variables = {'XLA_FLAGS': '--xla_cpu_prefer_vector_width=512'} if wide_vectors else {}
+  return _run(command, protocol.RESULT_FILE, pinned, variables)
+
+
+def train(recipe: str, bindings: protocol.Json, **variables: str) -> Run:
+  """Runs our command line. The result holds the `rows` of metrics.jsonl."""
+  command = [sys.executable, _BENCHMARKS.parent / 'examples' / 'run.py']
+  command += [f'--gin_files={recipe}', '--run_dir=run']
+  command += [f'--gin_bindings={text}' for text in as_gin(bindings)]
+  return _run(command, 'run/metrics.jsonl', False, variables)
+
+
+def as_gin(bindings: protocol.Json) -> list[str]:
+  return [f'{name} = {value!r}' for name, value in bindings.items()]
+
+
+def _run(
+  command: Sequence[Any], result_file: str, pinned: bool, variables: dict[str, str]
+) -> Run:
+  with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+    began = time.time()
+    process = subprocess.Popen(
+      command,
+      cwd=folder,
+      env=os.environ | _VARIABLES | variables,
+      stdin=subprocess.DEVNULL,
+      stdout=log,
+      stderr=log,
+      start_new_session=True,
+      preexec_fn=_pin if pinned else None,
+    )
+    try:
+      _, status, usage = os.wait4(process.pid, 0)
+      ended = time.time()
+      process.returncode = os.waitstatus_to_exitcode(status)
+    finally:
+      # A worker that outlived it would slow whatever is measured next.
+      with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    log.seek(0)
+    text = log.read().decode(errors='replace')
+    if process.returncode:
+      shown = ' '.join(map(str, command))
+      raise Failed(f'Status {process.returncode} from {shown}\n{text[-2000:]}')
+    path = pathlib.Path(folder, result_file)
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    return Run(
+      result={'rows': rows} if path.suffix == '.jsonl' else rows[0],
+      # The file's own time stamp, since watching it would take a share of a core.
+      seconds_to_result=path.stat().st_mtime - began,
+      seconds_to_exit=ended - began,
+      peak_bytes=usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024),
+      log=text,
+    )
+
+
+def _pin() -> None:
+  os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
