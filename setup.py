@@ -32,7 +32,7 @@ EXTRAS = {
   'dm_control': ['dm-control>=1.0.30', 'cloudpickle>=3'],
   'envpool': ['envpool>=1.2'],
   'gymnax': ['gymnax>=1'],
-  'video': ['imageio>=2.34', 'imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
+  'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
 EXTRAS['test'] = sorted({need for extra in EXTRAS.values() for need in extra}) + [
   'build',

@@ -2,6 +2,7 @@
 
 import collections.abc
 import dataclasses
+import functools
 import inspect
 import numbers
 import types
@@ -66,7 +67,28 @@ def component(cls: type[T]) -> type[T]:
       own_checks(self)
 
   cls.__post_init__ = check_fields  # type: ignore[attr-defined]
-  return gin.configurable(dataclasses.dataclass(frozen=True, eq=False)(cls))
+  cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
+  cls.__init__ = _naming_what_is_missing(cls)  # type: ignore[method-assign]
+  return gin.configurable(cls)
+
+
+def _naming_what_is_missing(cls: type) -> Any:
+  initialize = cls.__init__  # type: ignore[misc]
+  signature = inspect.signature(initialize)
+
+  @functools.wraps(initialize)
+  def checked(*args: Any, **kwargs: Any) -> None:
+    given = signature.bind_partial(*args, **kwargs).arguments
+    for name, parameter in signature.parameters.items():
+      if parameter.default is parameter.empty and name not in given:
+        raise UsageError(
+          f'{cls.__name__}.{name} must be bound. If its owner should pass it, write '
+          f'@{cls.__name__}, without parentheses.'
+        )
+    initialize(*args, **kwargs)
+
+  checked.__signature__ = signature  # type: ignore[attr-defined]  # Gin reads it.
+  return checked
 
 
 def check(name: str, value: Any, annotation: Any) -> Any:

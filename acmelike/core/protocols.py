@@ -158,7 +158,7 @@ class Learner(Protocol):
   """Improves parameters from batches, wherever those come from.
 
   It may also have `cost_limit`, which reports and plots then show, and
-  `learning_rate(updates)`, the rate after that many steps, which is then logged.
+  `learning_rate_at(updates)`, the rate after that many steps, which is logged.
   """
 
   def init(self, key: Key) -> Tree:

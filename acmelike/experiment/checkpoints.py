@@ -1,5 +1,6 @@
 """Numbered checkpoints, each of which is whole or absent."""
 
+import json
 import pathlib
 import shutil
 import warnings
@@ -38,7 +39,7 @@ class Checkpoints:
       orbax.save((partial / 'arrays').absolute(), by_position)
     checksums = {name: _checksum(x) for name, x in checkpoint.arrays.items()}
     manifest = {'notes': checkpoint.notes, 'checksums': checksums}
-    files.write_json(partial / 'manifest.json', manifest)
+    files.write_json(partial / 'manifest.json', manifest | {'seal': _seal(manifest)})
     partial.rename(self._folder / f'{max(numbers, default=0) + 1:06d}')
     for old in self._newest_first()[self._keep :]:
       shutil.rmtree(old.rename(partial))
@@ -72,6 +73,8 @@ class Checkpoints:
 def _read(path: pathlib.Path) -> Checkpoint:
   manifest = files.read_json(path / 'manifest.json')
   try:
+    if manifest['seal'] != _seal(manifest):
+      raise ValueError('its manifest does not match its checksum')
     with _orbax() as orbax:
       by_position = orbax.restore((path / 'arrays').absolute())
     checksums = manifest['checksums']
@@ -82,6 +85,10 @@ def _read(path: pathlib.Path) -> Checkpoint:
   except Exception as error:  # Orbax and TensorStore raise many kinds.
     reason = (str(error) or repr(error)).splitlines()[0][:120]
     raise files.DamagedFile(f'{path} is damaged ({reason}).') from None
+
+
+def _seal(manifest: dict[str, Any]) -> int:
+  return zlib.crc32(json.dumps([manifest['notes'], manifest['checksums']]).encode())
 
 
 def _checksum(array: np.ndarray) -> int:

@@ -16,9 +16,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import gin
+import haiku as hk
 from gin import config_parser
 
 from acmelike import recipe_files
+from acmelike.components import check
 from acmelike.errors import UsageError, suggest
 
 MACRO = 'gin.macro'
@@ -114,6 +116,7 @@ class Reader:
         known = inspect.signature(configurable.wrapped).parameters
         hint = suggest(parameter, known) or f' It has: {", ".join(known)}.'
         raise UsageError(f'{selector} has no parameter {parameter!r}.{hint}') from None
+      _check_literal(name, value, configurable.wrapped, parameter)
       selector = configurable.selector
     else:
       scope, selector, parameter = name, MACRO, 'value'
@@ -200,9 +203,28 @@ def _look_up(selector: str) -> Any:
   return registry[matches[0]]
 
 
+def _check_literal(name: str, value: Any, function: Any, parameter: str) -> None:
+  """Components check themselves. For others, such as optax's, go by the default."""
+  declared = inspect.signature(function).parameters.get(parameter)
+  is_number = declared is not None and isinstance(declared.default, float)
+  if is_number and isinstance(value, str) and not dataclasses.is_dataclass(function):
+    check(name, value, float)
+
+
+def _check_can_be_called(selector: str, function: Any) -> None:
+  """`@Name()` constructs at once, but some parts must wait for their owner to."""
+  if inspect.isclass(function) and issubclass(function, hk.Module):
+    raise UsageError(
+      f'A haiku module is constructed by its network: write @{selector}, without '
+      'parentheses.'
+    )
+
+
 class _Delegate(gin.config.ParserDelegate):
   def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
-    _look_up(scoped_selector.rpartition('/')[2])
+    configurable = _look_up(scoped_selector.rpartition('/')[2])
+    if evaluate:
+      _check_can_be_called(scoped_selector, configurable.wrapped)
     return super().configurable_reference(scoped_selector, evaluate)
 
 

@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gin
-
 from acmelike import actors, adders, learners, networks, replay, sources
 from acmelike.components import Count, check, component
 from acmelike.core import (
@@ -71,8 +69,8 @@ class Phase:
     updates_per_iteration: the most learner steps after each batch of items.
   """
 
-  steps: Count = gin.REQUIRED
-  learner: Callable[..., Learner] = gin.REQUIRED
+  steps: Count
+  learner: Callable[..., Learner]
   environment: Callable[..., Any] = make_environment
   policy: Callable[..., Any] = networks.PolicyNetwork
   actor: Callable[..., Actor] = actors.FeedForwardActor

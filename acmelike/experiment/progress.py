@@ -19,7 +19,8 @@ class Progress:
   """A bar in a terminal, and otherwise a plain line now and then."""
 
   def __init__(self, start: int, total: int):
-    self._start, self._total = start, total
+    self._start = self._printed_steps = start
+    self._total = total
     self._began = self._printed = time.monotonic()
     self._figures: dict[str, float] = {}
     self._bar = tqdm(
@@ -47,8 +48,8 @@ class Progress:
       return
     now = time.monotonic()
     is_due = now - self._printed >= _SECONDS_BETWEEN_LINES or steps == self._total
-    if is_due and steps > self._start:
-      self._printed = now
+    if is_due and steps > self._printed_steps:
+      self._printed, self._printed_steps = now, steps
       rate = (steps - self._start) / (now - self._began)
       left = tqdm.format_interval((self._total - steps) / rate)
       done = f'{steps:,}/{self._total:,} steps'

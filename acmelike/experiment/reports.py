@@ -95,9 +95,9 @@ class Reporter:
         elapsed or 1
       )
       row |= metrics
-    if counts.updates and hasattr(loop.learner, 'learning_rate'):
+    if counts.updates and hasattr(loop.learner, 'learning_rate_at'):
       row['learner/learning_rate'] = float(
-        loop.learner.learning_rate(counts.updates - 1)
+        loop.learner.learning_rate_at(counts.updates - 1)
       )
     row |= evaluated
 

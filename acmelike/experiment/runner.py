@@ -120,6 +120,7 @@ class Runner:
       until_report = self._reporter.next_report(history) - done
       if until_report <= 0:
         self._state = self._reporter.report(self._state, history)
+        progress.show(self.counts().steps)
       else:
         iterations, began = min(chunk, until_report), time.monotonic()
         self._state = self._loop.run(self._state, iterations)
@@ -128,7 +129,8 @@ class Runner:
         chunk = max(
           1, min(4 * chunk, int(iterations * _CHUNK_SECONDS / (elapsed + 1e-6)))
         )
-      progress.show(self.counts().steps)
+        if iterations < until_report:
+          progress.show(self.counts().steps)
       is_due = time.monotonic() - saved_at >= self._experiment.checkpoint_seconds
       if is_due and (self._saving is None or self._saving.done()):
         self._save(run)

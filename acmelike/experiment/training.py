@@ -160,7 +160,7 @@ def _summary_if_finished(run: RunDirectory, runner: Runner) -> dict[str, Any] | 
 
 def _check_can_go_on(runner: Runner, record: Record) -> None:
   horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
-  rate = getattr(runner.parts.loop.learner, 'learning_rate', lambda _: None)
+  rate = getattr(runner.parts.loop.learner, 'learning_rate_at', lambda _: None)
   counts = runner.counts()
   if counts.iterations < runner.parts.iterations and rate(counts.updates) == 0:
     raise UsageError(

@@ -1,13 +1,18 @@
 """Videos of a policy at play."""
 
+import contextlib
+import itertools
 import pathlib
+import subprocess
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import jax
+import numpy as np
 
 from acmelike.components import Count, component
 from acmelike.core import Actor, HostEnvironment, Key, Tree, interrupts
-from acmelike.errors import UsageError, import_extra
+from acmelike.errors import AcmelikeError, UsageError, import_extra
 from acmelike.experiment.files import replacing
 from acmelike.sources.rollout import make_rollout
 
@@ -35,7 +40,7 @@ class Camera:
   def __init__(
     self, recorder: VideoRecorder, environment: Any, actor: Actor, sample_actions: bool
   ):
-    self._ffmpeg = import_extra('imageio_ffmpeg', 'video')
+    self._ffmpeg = import_extra('imageio_ffmpeg', 'video').get_ffmpeg_exe()
     if isinstance(environment, HostEnvironment):
       _check_renders(environment)
     elif not hasattr(environment, 'render'):
@@ -45,37 +50,39 @@ class Camera:
     self._rollout = make_rollout(environment, actor, 1, explore, render=True)
 
   def record(self, params: Tree, key: Key, path: pathlib.Path) -> None:
-    state, episodes, writer = self._rollout.init(key), 0, None
-    with replacing(path) as temporary:
-      try:
-        for t in range(self._recorder.max_frames):
-          interrupts.raise_if_stop_requested()
-          state, step = self._rollout.unroll(
-            state, params, jax.random.fold_in(key, t), 1
-          )
-          episodes += bool(step.last.item())
-          if writer and episodes == self._recorder.episodes:
-            break  # What there is to see now is the next episode.
-          frame = self._rollout.render(state)
-          writer = writer or self._start_writer(temporary, *frame.shape[:2])
-          writer.send(frame.tobytes())
-      finally:
-        self._rollout.close()
-        if writer:
-          writer.close()
+    with contextlib.closing(self._rollout), replacing(path) as temporary:
+      frames = self._frames(params, key)
+      first = next(frames)
+      with self._start_encoder(temporary, *first.shape[:2]) as encoder:
+        assert encoder.stdin
+        with contextlib.suppress(BrokenPipeError), encoder.stdin:
+          for frame in itertools.chain([first], frames):
+            encoder.stdin.write(frame.astype(np.uint8).tobytes())
+      if encoder.returncode:
+        raise AcmelikeError(f'ffmpeg could not write {path}; its own message is above.')
 
-  def _start_writer(self, path: pathlib.Path, height: int, width: int) -> Any:
-    writer = self._ffmpeg.write_frames(
-      str(path.absolute()),
-      (width, height),
-      fps=self._recorder.frames_per_second,
-      macro_block_size=1,
-      ffmpeg_log_level='error',
-      # H.264 needs even sides, and the temporary name does not tell the format.
-      output_params=['-vf', 'pad=ceil(iw/2)*2:ceil(ih/2)*2', '-f', 'mp4'],
+  def _frames(self, params: Tree, key: Key) -> Iterator[np.ndarray]:
+    state, episodes = self._rollout.init(key), 0
+    for t in range(self._recorder.max_frames):
+      interrupts.raise_if_stop_requested()
+      state, step = self._rollout.unroll(state, params, jax.random.fold_in(key, t), 1)
+      episodes += bool(step.last.item())
+      if t and episodes >= self._recorder.episodes:
+        return  # What there is to see now is the next episode.
+      yield self._rollout.render(state)
+
+  def _start_encoder(
+    self, path: pathlib.Path, height: int, width: int
+  ) -> subprocess.Popen[bytes]:
+    raw = f'-f rawvideo -pix_fmt rgb24 -s {width}x{height} -i -'
+    # H.264 needs even sides.
+    encoded = '-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -f mp4'
+    options = (
+      f'-y -loglevel error -r {self._recorder.frames_per_second} {raw} {encoded}'
     )
-    writer.send(None)
-    return writer
+    command = [self._ffmpeg, *options.split(), str(path.absolute())]
+    # In a session of its own, so that a signal to the run does not cut it off.
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _check_renders(environment: HostEnvironment) -> None:

@@ -64,8 +64,8 @@ class LagrangianLearner:
   def params(self, state: LagrangianState) -> PolicyParams:
     return self._ppo.params(state.ppo)
 
-  def learning_rate(self, updates: int) -> float:
-    return self._ppo.learning_rate(updates)
+  def learning_rate_at(self, updates: int) -> float:
+    return self._ppo.learning_rate_at(updates)
 
   def step(
     self, state: LagrangianState, sample: Sample, key: Key

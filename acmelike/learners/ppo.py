@@ -126,7 +126,7 @@ class PPOLearner:
   def params(self, state: PPOState) -> PolicyParams:
     return state.policy
 
-  def learning_rate(self, updates: int) -> float:
+  def learning_rate_at(self, updates: int) -> float:
     return self.optimizer.rate_at(updates / self.num_updates)
 
   def step(

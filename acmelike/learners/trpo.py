@@ -47,7 +47,7 @@ class TRPOLearner:
   def params(self, state: TRPOState) -> PolicyParams:
     return state.policy
 
-  def learning_rate(self, updates: int) -> float:
+  def learning_rate_at(self, updates: int) -> float:
     """The critic's: the policy has none."""
     return self.critic.optimizer.rate_at(updates / self.num_updates)
 

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from acmelike import recipe_files
+from tests import runs
+
+
+def test_help_imports_no_jax():
+  code = (
+    'import sys, acmelike.cli\n'
+    'try: acmelike.cli.main(["train", "--help"])\n'
+    'finally: print("jax" in sys.modules)'
+  )
+  done = subprocess.run([sys.executable, '-c', code], capture_output=True, text=True)
+  assert done.returncode == 0
+  assert '--gin_bindings' in done.stdout
+  assert done.stdout.endswith('False\n')
+
+
+def test_list_shows_recipes_overlays_and_environments(cli):
+  status, out, _ = cli('list')
+  assert status == 0
+  for word in ('gin/cpo.gin', 'gin/with/video.gin', 'PointGather', 'gymnasium:'):
+    assert word in out
+
+
+def test_evaluate_repeats_the_last_evaluation_unless_told_otherwise(cli, finished):
+  def evaluate(*flags):
+    status, out, _ = cli('evaluate', finished, '--json', *flags)
+    assert status == 0
+    return json.loads(out)
+
+  summary = json.loads((finished / 'summary.json').read_text())
+  assert evaluate() == {k: v for k, v in summary.items() if k.startswith('eval/')}
+  assert evaluate('--seed=1') != evaluate()
+  assert evaluate('--episodes=7')['eval/episodes'] == 7
+  assert evaluate()['eval/return_std'] > 0
+  assert evaluate('--no-sample_actions')['eval/return_std'] == 0
+  assert '95% interval' in cli('evaluate', finished)[1]
+  assert cli('evaluate', finished, '--episodes=0')[0] == 2
+
+
+def test_train_makes_a_new_folder_and_keeps_messages_off_stdout(
+  cli, tmp_path, monkeypatch
+):
+  monkeypatch.chdir(tmp_path)
+  for _ in range(2):
+    status, out, err = cli(*runs.flags())
+  assert status == 0
+  assert len(list(tmp_path.glob('runs/tiny-*/summary.json'))) == 2
+  assert [line.split()[0] for line in out.splitlines()][:3] == [
+    'run',
+    'steps',
+    'return',
+  ]
+  assert '640/640 steps, return' in err
+  assert '\r' not in err
+
+
+def test_debug_runs_without_jit_to_the_same_result(cli, tmp_path):
+  settings = ('STEPS=8', 'NUM_ENVS=1', 'Evaluator.episodes=1', 'Drift.rate=1.0')
+  for name, extra in (('eager', ['--debug']), ('compiled', [])):
+    assert cli(*runs.flags(*settings, run_dir=tmp_path / name), *extra)[0] == 0
+  eager, compiled = (runs.rows(tmp_path / name)[-1] for name in ('eager', 'compiled'))
+  for name in ('learner/push', 'train/return', 'eval/return'):
+    assert eager[name] == pytest.approx(compiled[name])
+
+
+def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
+  with pytest.raises(FloatingPointError, match='nan'):
+    cli(*runs.flags('Drift.nan_after=0', run_dir=tmp_path), '--debug_nans')
+
+
+RECIPES = [name for name in recipe_files.shipped() if name.count('/') == 1]
+
+
+@pytest.mark.parametrize('recipe', RECIPES)
+def test_every_recipe_runs_and_its_config_is_a_fixed_point(cli, tmp_path, recipe):
+  if 'velocity' in recipe or 'mujoco' in recipe:
+    pytest.importorskip('mujoco')
+  small = ['STEPS=800', 'NUM_ENVS=2', 'SequenceAdder.sequence_length=200']
+  small += ['Evaluator.episodes=2', 'Evaluator.every=1e6', 'MLPTorso.hidden_sizes=(8,)']
+  status, _, err = cli(*runs.flags(*small, files=[recipe], run_dir=tmp_path))
+  assert status == 0, err
+  last = runs.rows(tmp_path)[-1]
+  assert (last['steps'], last['updates']) == (800, 2)
+  assert last['learner/kl'] >= 0
+  assert last['learner/learning_rate'] > 0
+  status, _, err = cli('train', f'--run_dir={tmp_path}')
+  assert (status, 'already finished' in err) == (0, True), err

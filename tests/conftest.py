@@ -1,0 +1,57 @@
+"""Most tests spend their time compiling, so XLA caches and by default skips work."""
+
+import os
+import pathlib
+import shutil
+
+import jax
+import pytest
+
+import acmelike
+from acmelike.cli.main import run
+from tests import runs
+
+
+def _configure(name, value):
+  jax.config.update(name, value)
+  os.environ[name.upper()] = str(value)  # For the processes that tests start.
+
+
+@pytest.fixture(scope='session', autouse=True)
+def _compile_less(tmp_path_factory):
+  _configure('jax_disable_most_optimizations', True)
+  _configure('jax_compilation_cache_dir', str(tmp_path_factory.mktemp('compiled')))
+  _configure('jax_persistent_cache_min_compile_time_secs', 0.05)
+  os.environ['PYTHONPATH'] = str(runs.ROOT)
+
+
+@pytest.fixture
+def optimized():
+  """For tests that train for long enough to repay it."""
+  _configure('jax_disable_most_optimizations', False)
+  yield
+  _configure('jax_disable_most_optimizations', True)
+
+
+@pytest.fixture
+def cli(capsys):
+  """Runs the command in this process, and returns its status, stdout and stderr."""
+
+  def call(*arguments):
+    capsys.readouterr()
+    return run([str(argument) for argument in arguments]), *capsys.readouterr()
+
+  return call
+
+
+@pytest.fixture(scope='session')
+def _finished(tmp_path_factory):
+  return acmelike.train(runs.TINY, run_dir=tmp_path_factory.mktemp('finished'))[
+    'run_dir'
+  ]
+
+
+@pytest.fixture
+def finished(_finished, tmp_path):
+  """A copy of a finished run of tiny.gin, at a path with a space and an accent."""
+  return pathlib.Path(shutil.copytree(_finished, tmp_path / 'my café run'))

@@ -1,0 +1,157 @@
+"""Life on a cluster: signals, kills, damage and longer budgets."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+import acmelike
+from acmelike.errors import UsageError
+from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
+from benchmarks.resume import outcome, train_with_kills
+from tests import runs
+
+LONGER = 'STEPS=1280'
+
+
+def start(arguments, run_dir):
+  """A process of its own group, once it has begun to train."""
+  process = subprocess.Popen(
+    runs.command(*arguments), stderr=subprocess.PIPE, text=True, start_new_session=True
+  )
+  metrics = run_dir / 'metrics.jsonl'
+  while not (metrics.exists() and metrics.read_text().count('\n') > 1):
+    assert process.poll() is None, process.stderr.read()
+    time.sleep(0.05)
+  return process
+
+
+def test_kills_at_random_moments_change_nothing(tmp_path):
+  bindings = ['Phase.learner=@CPOLearner', 'CPOLearner.cost_limit=1', 'STEPS=32000']
+  bindings += [
+    'CPOLearner.margin_rate=0.05',
+    'PolicyNetwork.normalize_observations=True',
+  ]
+  bindings += ['Experiment.report_every=96', 'Evaluator.every=320']
+  flags, rng = runs.flags(*bindings)[1:], random.Random(0)
+  train_with_kills(flags, tmp_path / 'broken', 3, rng, longest_wait=0.15)
+  train_with_kills(flags, tmp_path / 'whole', 0, rng)
+  assert outcome(tmp_path / 'broken') == outcome(tmp_path / 'whole')
+  assert (tmp_path / 'broken' / 'safe_policy.npz').exists()
+
+
+@pytest.mark.parametrize(
+  ('number', 'bindings'),
+  [
+    (signal.SIGINT, []),
+    (signal.SIGTERM, ["ENV='gymnasium:CartPole-v1'", 'make_environment.num_workers=2']),
+  ],
+  ids=['ctrl_c', 'sigterm_with_workers'],
+)
+def test_a_signal_to_the_group_saves_and_a_live_run_is_locked(
+  cli, tmp_path, number, bindings
+):
+  endless = ('STEPS=1e12', 'Evaluator.every=1e12', 'Experiment.report_every=320')
+  arguments = runs.flags(*endless, *bindings, run_dir=tmp_path)
+  process = start(arguments, tmp_path)
+  try:
+    status, _, err = cli(*arguments)
+    assert (status, 'Another process is using' in err) == (2, True)
+  finally:
+    os.killpg(process.pid, number)
+  err = process.communicate(timeout=60)[1]
+  assert process.returncode == 75, err
+  step = err.partition('Stopped at step ')[2].partition(', and saved')[0]
+  assert int(step.replace(',', '')) >= runs.rows(tmp_path)[-1]['steps'] > 0
+  assert not (tmp_path / 'summary.json').exists()
+
+  process = subprocess.Popen(
+    runs.command(*arguments), stderr=subprocess.PIPE, text=True
+  )
+  try:
+    assert process.stderr.readline().endswith(f'at step {step}.\n')
+    if bindings:
+      assert 'episodes begin again' in process.stderr.readline()
+  finally:
+    process.kill()
+    process.communicate()
+
+
+def test_a_finished_run_exits_0_and_is_not_touched(cli, finished):
+  before = runs.contents(finished)
+  status, out, err = cli(*runs.flags(run_dir=finished))
+  assert (status, 'already finished' in err, 'return' in out) == (0, True, True)
+  assert runs.contents(finished) == before
+
+
+def test_more_steps_go_on_as_one_run_would_have(cli, finished, tmp_path):
+  status, _, err = cli('train', f'--run_dir={finished}', f'--gin_bindings={LONGER}')
+  assert status == 0
+  assert 'Schedules keep their first horizon, 640 steps' in err
+  assert runs.rows(finished)[-1]['steps'] == 1280
+  acmelike.train(finished / 'config.gin', run_dir=tmp_path / 'whole')
+  assert outcome(finished) == outcome(tmp_path / 'whole')
+  assert len(list((finished / 'checkpoints').iterdir())) == 3
+  assert 'already finished' in cli(*runs.flags(LONGER, run_dir=finished))[2]
+
+
+def test_more_steps_are_refused_once_the_learning_rate_is_0(cli, tmp_path):
+  bindings = ['Phase.learner=@PPOLearner', 'PPOLearner.optimizer=@Optimizer()']
+  bindings.append('Optimizer.schedule=@linear_decay')
+  assert cli(*runs.flags(*bindings, run_dir=tmp_path))[0] == 0
+  before = runs.contents(tmp_path)
+  status, _, err = cli(*runs.flags(*bindings, LONGER, run_dir=tmp_path))
+  assert (status, 'learning rate has reached 0' in err) == (2, True)
+  assert runs.contents(tmp_path) == before
+
+
+def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(cli, finished):
+  expected = outcome(finished)
+  (finished / 'summary.json').unlink()
+  with open(finished / 'metrics.jsonl', 'a') as file:
+    file.write('{"steps": 67')
+  shutil.rmtree(max((finished / 'checkpoints').iterdir()) / 'arrays')
+  status, _, err = cli(*runs.flags(run_dir=finished))
+  assert status == 0
+  assert 'Falling back to checkpoint 000001' in err
+  assert outcome(finished) == expected
+
+
+def test_no_damage_to_any_file_of_a_checkpoint_is_read_as_good(tmp_path):
+  rng = np.random.default_rng(0)
+  checkpoints = Checkpoints(tmp_path / 'good', keep=2)
+  for number in range(3):
+    checkpoints.save(Checkpoint({'x': np.arange(2000) * number}, {'number': number}))
+  assert sorted(p.name for p in (tmp_path / 'good').iterdir()) == ['000002', '000003']
+  fallbacks = 0
+  for i, path in enumerate(
+    p for p in (tmp_path / 'good' / '000003').rglob('*') if p.is_file()
+  ):
+    data = path.read_bytes()
+    flipped = bytes(byte ^ (rng.random() < 0.02) for byte in data)
+    for j, damaged in enumerate((data[: len(data) // 2], flipped)):
+      copy = shutil.copytree(tmp_path / 'good', tmp_path / f'{i}-{j}')
+      (copy / path.relative_to(tmp_path / 'good')).write_bytes(damaged)
+      with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter('always', UserWarning)
+        arrays, notes = Checkpoints(copy, keep=2).restore()
+      fell_back = any('Falling back' in str(warning.message) for warning in warned)
+      assert notes == {'number': 1 if fell_back else 2}
+      np.testing.assert_array_equal(arrays['x'], np.arange(2000) * notes['number'])
+      fallbacks += fell_back
+  assert fallbacks >= 4
+
+
+def test_with_every_checkpoint_damaged_nothing_is_removed(finished):
+  for manifest in finished.glob('checkpoints/*/manifest.json'):
+    manifest.write_text('')
+  before = runs.contents(finished)
+  with pytest.raises(UsageError, match=r'Every checkpoint .* is damaged'):
+    acmelike.train(runs.TINY, LONGER, run_dir=finished)
+  assert runs.contents(finished) == before

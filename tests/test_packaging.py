@@ -1,0 +1,45 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from acmelike import recipe_files
+from tests import runs
+
+
+def test_a_wheel_carries_the_recipes_and_hides_no_package(tmp_path):
+  ignored = shutil.ignore_patterns(
+    '.*', 'runs', 'benchmarks', 'tests', 'build', '*.egg-info'
+  )
+  source = shutil.copytree(runs.ROOT, tmp_path / 'source', ignore=ignored)
+  build = [
+    sys.executable,
+    '-m',
+    'build',
+    '--no-isolation',
+    '--outdir',
+    tmp_path,
+    source,
+  ]
+  subprocess.run(build, check=True, capture_output=True)
+  with zipfile.ZipFile(next(tmp_path.glob('*.whl'))) as wheel:
+    wheel.extractall(tmp_path / 'site')
+  assert [p.name for p in (tmp_path / 'site').iterdir() if not p.suffix] == ['acmelike']
+  code = (
+    'from acmelike import recipe_files as r; print(r.find("gin/cpo.gin"), *r.shipped())'
+  )
+  found, *names = subprocess.check_output(
+    [sys.executable, '-c', code], cwd=tmp_path / 'site', text=True
+  ).split()
+  assert found == str(tmp_path / 'site' / 'acmelike' / 'recipes' / 'cpo.gin')
+  assert names == list(recipe_files.shipped())
+
+
+def test_the_core_install_has_no_tensorflow_or_pytorch_and_is_all_pinned():
+  lines = (runs.ROOT / 'requirements' / 'core.txt').read_text().splitlines()
+  pins = [line for line in lines if not line.startswith('#')]
+  assert all('==' in pin for pin in pins)
+  assert not [pin for pin in pins if pin.startswith(('tensorflow', 'tf-', 'torch'))]
+  assert set(pins) <= set(
+    (runs.ROOT / 'requirements' / 'test.txt').read_text().splitlines()
+  )
