@@ -22,6 +22,7 @@ CORE = [
   'optax>=0.2.9',
   'orbax-checkpoint>=0.12',
   'rlax>=0.1.9',
+  'scipy>=1.13',
   'tensorboardX>=2.6',
   'tqdm>=4.66',
 ]
@@ -34,14 +35,14 @@ EXTRAS = {
   'gymnax': ['gymnax>=1'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
-EXTRAS['test'] = sorted({need for extra in EXTRAS.values() for need in extra}) + [
+EXTRAS['test'] = [
+  *sorted({need for extra in EXTRAS.values() for need in extra}),
   'build',
   'import-linter',
   'mypy',
   'pytest',
   'pytest-xdist',
   'ruff',
-  'scipy',
   'setuptools',
   'tensorboard',
 ]
