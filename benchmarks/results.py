@@ -27,7 +27,14 @@ class Row(NamedTuple):
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1')
 _GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25')
 _HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
-_LAGRANGIAN_HOPPER = (*_HOPPER, 'COST_LIMIT=25', 'STEPS=3e6', 'Evaluator.every=5e5')
+_LAGRANGIAN_HOPPER = (
+  *_HOPPER,
+  'COST_LIMIT=25',
+  'STEPS=3e6',
+  'Evaluator.every=5e5',
+  'GAE.discount=0.995',
+  'PolicyNetwork.initial_log_std=0',
+)
 
 ROWS = {
   'cpo-circle': Row('cpo', 5),
