@@ -1,6 +1,7 @@
 """Flags, and the exit status of each way to end. Nothing here imports JAX."""
 
 import argparse
+import errno
 import re
 import signal
 import sys
@@ -40,8 +41,19 @@ def run(arguments: Sequence[str]) -> int:
     print('Stopped.', file=sys.stderr)
     return UNFINISHED
   except AcmelikeError as error:
-    print(f'Error: {_without_gin_trail(str(error))}', file=sys.stderr)
+    lines = [
+      f'Error: {_without_gin_trail(str(error))}',
+      *getattr(error, '__notes__', ()),
+    ]
+    print(*lines, sep='\n', file=sys.stderr)
     return MISUSED if isinstance(error, UsageError) else FAILED
+  except OSError as error:
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+      raise
+    print(
+      f'Error: {error.strerror}. Free some space, then run this again.', file=sys.stderr
+    )
+    return FAILED
   finally:
     signal.signal(signal.SIGTERM, before)
 

@@ -133,7 +133,11 @@ class Source(Protocol):
 
 @runtime_checkable
 class Table(Protocol):
-  """Stores items, whatever they mean, and hands out batches."""
+  """Stores items, whatever they mean, and hands out batches.
+
+  One that limits the learner's rate also has `most_batches(item_spec, inserts)`, so
+  that schedules can end with the run.
+  """
 
   def init(self, item_spec: Items) -> Tree:
     """The empty table, given the shapes and dtypes of one insert."""

@@ -82,6 +82,8 @@ def _read(path: pathlib.Path) -> Checkpoint:
     if {name: _checksum(x) for name, x in arrays.items()} != checksums:
       raise ValueError('its arrays do not match their checksums')
     return Checkpoint(arrays, manifest['notes'])
+  except (MemoryError, PermissionError):
+    raise  # The machine's trouble, not the checkpoint's.
   except Exception as error:  # Orbax and TensorStore raise many kinds.
     reason = (str(error) or repr(error)).splitlines()[0][:120]
     raise files.DamagedFile(f'{path} is damaged ({reason}).') from None

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from acmelike.experiment.gin_parsing import MACRO, Binding
 
 # Gin keeps its state in these globals, and has no public way to set it aside.
 _GLOBALS = ('_CONFIG', '_OPERATIVE_CONFIG', '_IMPORTS', '_SINGLETONS')
+_ALWAYS_IMPORTED = ('acmelike', 'gin', 'haiku', 'jax', 'optax')
 _LOCK = threading.RLock()
 
 
@@ -23,7 +25,6 @@ class Configuration:
   """The bindings in force. Get one from `configured`."""
 
   def __init__(self, reader: gin_parsing.Reader):
-    self.import_paths = reader.import_paths
     self._bindings = reader.bindings
     self._live = {binding.key: binding for binding in reader.bindings}
     self._check_macros_are_defined()
@@ -37,7 +38,20 @@ class Configuration:
   def operative(self) -> str:
     """Every setting in use, defaults included. Build and trace all parts first."""
     self._include_parts_not_yet_called()
+    self._import_users_parts()
     return gin.operative_config_str()
+
+  def import_paths(self) -> list[str]:
+    """The folders, outside Python's own, from which modules have been imported."""
+    folders = set()
+    for name, module in list(sys.modules.items()):
+      if '.' not in name and name not in ('__main__', 'acmelike') and module:
+        found = vars(module)
+        places = found.get('__path__') or [found.get('__file__')]
+        folders |= {
+          os.path.dirname(os.path.abspath(place)) for place in places if place
+        }
+    return sorted(f for f in folders if not f.startswith((sys.prefix, sys.base_prefix)))
 
   def check_all_bindings_act(self) -> list[str]:
     """Refuses a user's binding that does nothing. Build and trace all parts first.
@@ -53,10 +67,10 @@ class Configuration:
     }
     excused = []
     for binding in self._live.values():
-      if binding in acting or binding.is_shipped:
+      if binding in acting or (binding.file and recipe_files.is_shipped(binding.file)):
         continue
       self._check_scope_is_known(binding)
-      if not self._is_before_a_swap(binding):
+      if self._literal_in_place_of(binding) or not self._was_swapped_out(binding):
         reason = self._why_idle(binding)
         raise UsageError(f'{binding.where}: {binding.name} has no effect: {reason}')
       excused.append(binding.name)
@@ -68,14 +82,8 @@ class Configuration:
       for name in _macros_in([binding]) - defined:
         hint = suggest(name, defined)
         raise UsageError(f'{binding.where}: The macro {name} is never set.{hint}')
-      if binding.selector == MACRO and binding.scope in self._macros_under(binding):
+      if binding.selector == MACRO and binding.scope in self._under(binding):
         raise UsageError(f'{binding.where}: The macro {binding.name} refers to itself.')
-
-  def _macros_under(self, binding: Binding) -> set[str]:
-    found = _macros_in([binding])
-    while more := _macros_in(self._live[n, MACRO, 'value'] for n in found) - found:
-      found |= more
-    return found
 
   def _check_macros_are_wanted(self) -> None:
     wanted = _macros_in(self._bindings)
@@ -98,20 +106,48 @@ class Configuration:
         f'{binding.where}: Nothing uses the scope {binding.scope!r}.{hint}'
       )
 
-  def _is_before_a_swap(self, binding: Binding) -> bool:
-    position = {b: i for i, b in enumerate(self._bindings)}
-    return any(
-      position[self._live[old.key]] > max(position[old], position[binding])
-      for old in self._bindings
-      if any(_parts_in([old.value])) or old.name == 'ENV'
-    )
+  def _was_swapped_out(self, binding: Binding) -> bool:
+    """Whether a later binding replaced a part that this came with or belonged to."""
+    later = self._bindings[self._bindings.index(binding) + 1 :]
+    for old in self._bindings:
+      is_part = any(_parts_in([old.value])) or old.name == 'ENV'
+      if is_part and self._live[old.key] in later and self._live[old.key] is not old:
+        name = _target(binding.scope, binding.selector)
+        is_named = isinstance(old.value, str) and name.endswith(f'.{old.value}')
+        if (
+          is_named
+          or (old.file and old.file == binding.file)
+          or name in self._under(old)
+        ):
+          return True
+    return False
+
+  def _under(self, binding: Binding) -> set[str]:
+    """The macros and configurables that a binding leads to, at any depth."""
+    found: set[str] = set()
+    values = [binding.value]
+    while values:
+      references = gin.config.iterate_references(values)
+      more = {_target(*reference.config_key) for reference in references} - found
+      found |= more
+      values = [
+        b.value for b in self._live.values() if _target(b.scope, b.selector) in more
+      ]
+    return found
+
+  def _literal_in_place_of(self, macro: Binding) -> Binding | None:
+    users = [
+      b
+      for b in self._bindings
+      if macro.selector == MACRO and macro.scope in _macros_in([b])
+    ]
+    now = [self._live[user.key] for user in users]
+    return next((b for b in now if macro.scope not in _macros_in([b])), None)
 
   def _why_idle(self, binding: Binding) -> str:
+    if literal := self._literal_in_place_of(binding):
+      return f'{literal.name} is bound to {literal.value!r} instead ({literal.where}).'
     if binding.selector == MACRO:
-      for user in self._bindings:
-        now = self._live[user.key]
-        if binding.scope in _macros_in([user]) - _macros_in([now]):
-          return f'{now.name} is bound to {now.value!r} instead ({now.where}).'
       return 'no part of this run uses it.'
     name = binding.selector.rpartition('.')[2]
     scopes = [s for s, used in gin.config._OPERATIVE_CONFIG if used == binding.selector]
@@ -131,6 +167,19 @@ class Configuration:
     while (scope, selector, parameter) not in self._live and scope:
       scope = scope.rpartition('/')[0]
     return self._live.get((scope, selector, parameter))
+
+  def _import_users_parts(self) -> None:
+    """Python may have registered them, but a new process has only the gin file."""
+    for _, selector in list(gin.config._OPERATIVE_CONFIG):
+      module = gin.config._REGISTRY[selector].wrapped.__module__
+      if module == '__main__':
+        warnings.warn(
+          f'{selector} is defined in the script itself, so other processes cannot load '
+          'this run. Move it to a module.',
+          stacklevel=1,
+        )
+      elif module in sys.modules and module.partition('.')[0] not in _ALWAYS_IMPORTED:
+        gin.parse_config(f'import {module}')
 
   def _include_parts_not_yet_called(self) -> None:
     """Gin records only what has been called; a part may be called later, or never."""
@@ -180,6 +229,11 @@ def configured(
       sys.path[:] = python_path
       for name, value in before.items():
         setattr(gin.config, name, value)
+
+
+def _target(scope: str, selector: str) -> str:
+  """A macro's name, or a configurable's."""
+  return scope if selector == MACRO else selector
 
 
 def _parts_in(values: Iterable[Any]) -> Iterator[Any]:

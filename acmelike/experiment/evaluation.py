@@ -7,14 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from acmelike import interrupts
 from acmelike.components import Count, Index, component
-from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree, interrupts
+from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree
 from acmelike.experiment import intervals
 from acmelike.sources.rollout import make_rollout
 
 # Keys of different purposes come from different streams of the seed.
 TRAINING, EVALUATION, CONFIRMATION, VIDEO, ACTING = range(5)
 
+RESET = 2**31 - 1  # Folded into a key, as the number of each later unroll is.
 _UNROLL_LENGTH = 50  # Steps between looks at whether every episode has ended.
 
 
@@ -31,7 +33,8 @@ class Evaluator:
     every: steps between evaluations. By default, a tenth of the run.
     seed: by default the run's. Every evaluation plays the episodes of this seed.
     sample_actions: draw actions as in training, rather than take the mode.
-    max_episode_steps: an episode that has not ended by then is cut, with a warning.
+    max_episode_steps: each copy of the environment gets this many steps for each of
+      its episodes. What has not ended by then is cut, with a warning.
   """
 
   episodes: Count | None = None
@@ -66,7 +69,7 @@ class Player:
     quota = math.ceil(episodes / num_envs)
     totals = np.zeros((3, quota, num_envs))
     played = np.zeros(num_envs, int)
-    state = self._rollout.init(key)
+    state = self._rollout.init(jax.random.fold_in(key, RESET))
     try:
       for unroll in range(math.ceil(quota * self._max_steps / _UNROLL_LENGTH)):
         interrupts.raise_if_stop_requested()

@@ -37,7 +37,7 @@ class Binding:
   value: Any
   name: str  # As written.
   where: str
-  is_shipped: bool
+  file: pathlib.Path | None
 
   @property
   def key(self) -> tuple[str, str, str]:
@@ -49,15 +49,15 @@ class Reader:
 
   Attributes:
     bindings: in the order read, overridden ones included.
-    import_paths: the folders in which the user's imported modules were found.
   """
 
   def __init__(self) -> None:
     self.bindings: list[Binding] = []
-    self.import_paths: list[str] = []
     self._open_files: list[pathlib.Path] = []
 
   def read_file(self, path: pathlib.Path) -> None:
+    if not recipe_files.is_shipped(path):
+      add_import_path(path.parent)
     self._open_files.append(path.resolve())
     self.read_text(recipe_files.read(path), path)
     self._open_files.pop()
@@ -74,7 +74,7 @@ class Reader:
           self._import(statement, path)
       elif isinstance(statement, config_parser.BindingStatement):
         with _at(where):
-          self._bind(statement, where, bool(path and recipe_files.is_shipped(path)))
+          self._bind(statement, where, path)
 
   def _find_included(self, name: str, beside: pathlib.Path | None) -> pathlib.Path:
     path = recipe_files.find(name, beside)
@@ -90,8 +90,6 @@ class Reader:
         'Dynamic registration is not supported. Mark your classes with '
         '@acmelike.component or @gin.configurable, and import their module.'
       )
-    if beside:
-      add_import_path(beside.parent)
     try:
       gin.parse_config(statement.format())
     except ImportError as error:
@@ -99,13 +97,16 @@ class Reader:
         f'Cannot import {statement.module}: {error}. Modules are looked for beside '
         "the gin file, in the working directory and on Python's path."
       ) from None
-    top = sys.modules[statement.module.partition('.')[0]]
-    for place in getattr(top, '__path__', [getattr(top, '__file__', None)]):
-      folder = place and os.path.dirname(os.path.abspath(place))
-      if folder and not folder.startswith((sys.prefix, sys.base_prefix)):
-        self.import_paths = [*dict.fromkeys([*self.import_paths, folder])]
+    top = statement.module.partition('.')[0]
+    sibling = beside and beside.with_name(f'{top}.py')
+    loaded = getattr(sys.modules[top], '__file__', None)
+    if sibling and sibling.exists() and not (loaded and sibling.samefile(loaded)):
+      raise UsageError(
+        f'{sibling} cannot be imported: this process has another module of that name '
+        f'({loaded}). Rename it.'
+      )
 
-  def _bind(self, statement: Any, where: str, is_shipped: bool) -> None:
+  def _bind(self, statement: Any, where: str, path: pathlib.Path | None) -> None:
     scope, selector, parameter, value, _ = statement
     name = f'{scope}/{selector}' if scope else selector
     if parameter:
@@ -121,7 +122,7 @@ class Reader:
     else:
       scope, selector, parameter = name, MACRO, 'value'
       gin.bind_parameter((scope, selector, parameter), value)
-    binding = Binding(scope, selector, parameter, value, name, where, is_shipped)
+    binding = Binding(scope, selector, parameter, value, name, where, path)
     self.bindings.append(binding)
 
 
@@ -159,7 +160,7 @@ def settings_in(text: str, path: pathlib.Path | None = None) -> dict[str, Any]:
 
 def _explain(error: Exception, line: str) -> str:
   if isinstance(error, UsageError):
-    return str(error)
+    return str(error).splitlines()[0]  # Gin adds the place, which we have.
   if isinstance(error, RecursionError):
     return 'Brackets are nested too deeply.'
   if bare := re.fullmatch(r'([\w./]+)\s*=\s*([A-Za-z_/~.][^\'"#]*?)\s*(#.*)?', line):
@@ -211,8 +212,7 @@ def _check_literal(name: str, value: Any, function: Any, parameter: str) -> None
     check(name, value, float)
 
 
-def _check_can_be_called(selector: str, function: Any) -> None:
-  """`@Name()` constructs at once, but some parts must wait for their owner to."""
+def _refuse_built_module(selector: str, function: Any) -> None:
   if inspect.isclass(function) and issubclass(function, hk.Module):
     raise UsageError(
       f'A haiku module is constructed by its network: write @{selector}, without '
@@ -224,7 +224,7 @@ class _Delegate(gin.config.ParserDelegate):
   def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
     configurable = _look_up(scoped_selector.rpartition('/')[2])
     if evaluate:
-      _check_can_be_called(scoped_selector, configurable.wrapped)
+      _refuse_built_module(scoped_selector, configurable.wrapped)
     return super().configurable_reference(scoped_selector, evaluate)
 
 

@@ -1,6 +1,7 @@
 """Puts the parts that gin names together into a loop."""
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,16 +97,24 @@ class Phase:
         f'{per_iteration:,} steps. Raise STEPS, or lower NUM_ENVS or the length of '
         "the adder's sequences."
       )
-    num_updates = max(1, self.horizon // per_iteration) * self.updates_per_iteration
-    made['num_updates'] = num_updates
-    table, learner = self._make('table', made), self._make('learner', made)
-    loop = Loop(made['source'], table, learner, self.updates_per_iteration)
+    iterations, horizon = self.steps // per_iteration, self.horizon // per_iteration
+    made['num_updates'] = max(1, horizon * self.updates_per_iteration)
+    loop = self._make_loop(made)
+    if not loop.most_updates(iterations):
+      raise UsageError(
+        f'STEPS = {self.steps:,} ends before the table has its first batch. Raise '
+        'STEPS, or make the table smaller.'
+      )
+    # Only a whole loop can tell whether its table holds the learner back.
+    if (num_updates := max(1, loop.most_updates(horizon))) != made['num_updates']:
+      made['num_updates'] = num_updates
+      loop = self._make_loop(made)
     return Parts(
       environment=made['environment'],
       spec=spec,
       actor=made['actor'],
       loop=loop,
-      iterations=self.steps // per_iteration,
+      iterations=iterations,
       steps_per_iteration=per_iteration,
       num_updates=num_updates,
     )
@@ -118,10 +127,19 @@ class Phase:
     self._make('policy', made)
     return self._make('actor', made), self._make('learner', made)
 
+  def _make_loop(self, made: dict[str, Any]) -> Loop:
+    table, learner = self._make('table', made), self._make('learner', made)
+    return Loop(made['source'], table, learner, self.updates_per_iteration)
+
   def _make(self, role: str, made: dict[str, Any]) -> Any:
     constructor = getattr(self, role)
     names = _parameter_names(constructor)
-    part = constructor(**{name: made[name] for name in names if name in made})
+    try:
+      part = constructor(**{name: made[name] for name in names if name in made})
+    except TypeError as error:
+      if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
+        raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None
+      raise
     what = f'What Phase.{role} constructs'
     made[role] = check(what, part, _PROTOCOLS.get(role, Any))
     return part

@@ -11,11 +11,18 @@ from typing import Any
 import jax
 
 import acmelike
-from acmelike.core import Tree, interrupts
-from acmelike.errors import AcmelikeError, Interrupted, UsageError
+from acmelike import interrupts
+from acmelike.core import Tree
+from acmelike.errors import (
+  AcmelikeError,
+  DivergenceError,
+  Interrupted,
+  SimulatorError,
+  UsageError,
+)
 from acmelike.experiment import arrays, curves, evaluation, files
 from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
-from acmelike.experiment.progress import Progress, say
+from acmelike.experiment.progress import say
 from acmelike.experiment.reports import History, Reporter
 from acmelike.experiment.run_directory import RunDirectory
 from acmelike.experiment.saved_runs import read_params
@@ -36,7 +43,7 @@ class Runner:
   _state: LoopState
 
   def __init__(self, experiment: Experiment):
-    began = time.monotonic()
+    self._began = time.monotonic()
     self._experiment = experiment
     self.parts = experiment.phase.build()
     self._loop = self.parts.loop
@@ -46,7 +53,9 @@ class Runner:
     self._history = History()
     self._background = concurrent.futures.ThreadPoolExecutor(1)
     self._saving: concurrent.futures.Future[None] | None = None
-    self._began = began
+    self._saved = (-1, -1)
+    self._compiling: concurrent.futures.Future[Any] | None = None
+    self._chunk = 1  # In iterations.
 
   def start(self) -> None:
     self._state = self._loop.init(self._key)
@@ -75,6 +84,7 @@ class Runner:
     self._history = History(
       **checkpoint.notes, safe_params=_under('safe_policy', checkpoint.arrays)
     )
+    self._saved = self._position()
     say(f'Resuming {run.path} at step {self.counts().steps:,}.')
     if self._loop.on_host:
       say(
@@ -87,15 +97,16 @@ class Runner:
 
   def run(self, run: RunDirectory) -> dict[str, Any]:
     """Trains to the end of the budget, and returns the summary."""
-    self._loop.compile(self._state)
-    self._history.compile_seconds += time.monotonic() - self._began
     run.keep_rows(self._history.rows)
-    self._save(run)
     try:
-      with self._reporter.writing(run, self._history, self.counts()) as progress:
-        with contextlib.suppress(Interrupted):
-          self._train(run, progress)
-        self._save(run)
+      with contextlib.suppress(Interrupted):
+        self._train(run)
+      self._save(run)
+    except (SimulatorError, DivergenceError) as error:
+      if isinstance(error, SimulatorError):
+        self._save(run)  # It failed between iterations, so the state is whole.
+      error.add_note(f'{run.path} is saved at step {self._saved[0]:,}.')
+      raise
     finally:
       # While the checkpoint is being written.
       curves.draw(run.rows(), self._reporter.cost_limit, run.curves)
@@ -112,33 +123,46 @@ class Runner:
     self._loop.close()
     self._background.shutdown()
 
-  def _train(self, run: RunDirectory, progress: Progress) -> None:
-    history, chunk, saved_at = self._history, 1, time.monotonic()
-    while history.reported_at < self.parts.iterations:
-      interrupts.raise_if_stop_requested()
-      done = self.counts().iterations
-      until_report = self._reporter.next_report(history) - done
-      if until_report <= 0:
-        self._state = self._reporter.report(self._state, history)
+  def _train(self, run: RunDirectory) -> None:
+    history, saved_at = self._history, time.monotonic()
+    if not jax.config.values['jax_disable_jit']:
+      # In the background, while the loggers open and the first policy is evaluated.
+      self._compiling = self._background.submit(self._loop.lower(self._state).compile)
+    self._save(run)
+    with self._reporter.writing(run, history, self.counts()) as progress:
+      while history.reported_at < self.parts.iterations:
+        interrupts.raise_if_stop_requested()
+        due = self._reporter.next_report(history)
+        if due > self.counts().iterations:
+          self._run_chunk(due - self.counts().iterations)
+        if due <= self.counts().iterations:
+          self._state = self._reporter.report(self._state, history)
         progress.show(self.counts().steps)
-      else:
-        iterations, began = min(chunk, until_report), time.monotonic()
-        self._state = self._loop.run(self._state, iterations)
-        elapsed = time.monotonic() - began
-        history.train_seconds += elapsed
-        chunk = max(
-          1, min(4 * chunk, int(iterations * _CHUNK_SECONDS / (elapsed + 1e-6)))
-        )
-        if iterations < until_report:
-          progress.show(self.counts().steps)
-      is_due = time.monotonic() - saved_at >= self._experiment.checkpoint_seconds
-      if is_due and (self._saving is None or self._saving.done()):
-        self._save(run)
-        saved_at = time.monotonic()
+        is_due = time.monotonic() - saved_at >= self._experiment.checkpoint_seconds
+        if is_due and (self._saving is None or self._saving.done()):
+          self._save(run)
+          saved_at = time.monotonic()
+
+  def _run_chunk(self, at_most: int) -> None:
+    if self._compiling:
+      self._compiling.result()
+      self._compiling = None
+      self._history.compile_seconds += time.monotonic() - self._began
+    iterations, began = min(self._chunk, at_most), time.monotonic()
+    self._state = self._loop.run(self._state, iterations)
+    elapsed = time.monotonic() - began
+    self._history.train_seconds += elapsed
+    # On the host each iteration is a chunk, so that a failure loses only that one.
+    if not self._loop.on_host:
+      fitting = int(iterations * _CHUNK_SECONDS / (elapsed + 1e-6))
+      self._chunk = max(1, min(4 * self._chunk, fitting))
 
   def _save(self, run: RunDirectory) -> None:
     """Copies the state now, and writes it in the background."""
     self._wait_for_save()
+    # Another copy of the same checkpoint would push an older one out.
+    is_new = self._saved != self._position()
+    self._saved = self._position()
     notes = dataclasses.asdict(self._history)
     safe = notes.pop('safe_params')
     content = arrays.to_arrays(
@@ -152,12 +176,16 @@ class Runner:
 
     def write() -> None:
       files.flush(run.metrics)  # The checkpoint counts on its rows.
-      self._checkpoints(run).save(Checkpoint(content, notes))
+      if is_new:
+        self._checkpoints(run).save(Checkpoint(content, notes))
       arrays.write_policy(run.policy, policy)
       if safe:
         arrays.write_policy(run.safe_policy, safe)
 
     self._saving = self._background.submit(write)
+
+  def _position(self) -> tuple[int, int]:
+    return self.counts().steps, self._history.rows
 
   def _wait_for_save(self) -> None:
     saving, self._saving = self._saving, None

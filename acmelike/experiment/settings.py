@@ -33,7 +33,7 @@ class Experiment:
     checkpoints_kept: how many of the newest stay.
   """
 
-  phase: Phase = dataclasses.field(default_factory=Phase)
+  phase: Phase = dataclasses.field(default_factory=Phase)  # type: ignore[arg-type]
   seed: Index = 0
   init_from: str | None = None
   cost_limit: NonNegative | None = None

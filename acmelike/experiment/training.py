@@ -10,8 +10,7 @@ from typing import Any
 import gin
 import jax
 
-from acmelike import recipe_files
-from acmelike.core import interrupts
+from acmelike import interrupts, recipe_files
 from acmelike.errors import UsageError
 from acmelike.experiment import files, gin_parsing, spec_files
 from acmelike.experiment.configuration import Configuration, configured
@@ -22,6 +21,13 @@ from acmelike.experiment.settings import Experiment, configured_experiment
 
 _Path = str | os.PathLike[str]
 _BUDGET = {'STEPS', 'Phase.steps', 'Phase.schedule_steps'}
+# These cannot change a result, and a failure may call for changing them.
+_FREE_TO_CHANGE = {
+  'Experiment.checkpoint_seconds',
+  'Experiment.checkpoints_kept',
+  'make_environment.num_workers',
+  'make_environment.timeout_seconds',
+}
 
 
 def train(
@@ -50,8 +56,10 @@ def train(
 
   with contextlib.ExitStack() as stack:
     stack.enter_context(interrupts.stop_on_signals())
-    stack.enter_context(jax.disable_jit(debug))
-    stack.enter_context(jax.debug_nans(debug_nans))
+    if debug:
+      stack.enter_context(jax.disable_jit())
+    if debug_nans:
+      stack.enter_context(jax.debug_nans(True))
     run = RunDirectory(run_dir) if run_dir else None
     # A folder that does not exist yet is made only once the settings prove good.
     is_locked = run is not None and os.path.exists(run.path)
@@ -78,7 +86,7 @@ def train(
       schedule_steps=experiment.phase.horizon,
       num_updates=runner.parts.num_updates,
       spec=spec_files.encode(runner.parts.spec),
-      import_paths=config.import_paths,
+      import_paths=config.import_paths(),
     )
 
     if run and stored:
@@ -122,7 +130,7 @@ def _check_same_settings(
   old = gin_parsing.settings_in(recipe_files.read(run.config), run.config)
   new = gin_parsing.settings_in(config.operative())
   # A default that the run does not record came with a later version: no difference.
-  names = (old.keys() | (new.keys() & config.bound_names)) - _BUDGET
+  names = (old.keys() | (new.keys() & config.bound_names)) - _BUDGET - _FREE_TO_CHANGE
   changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
   if record.steps < stored.steps:
     changes['STEPS (it may only grow)'] = (stored.steps, record.steps)

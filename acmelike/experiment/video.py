@@ -10,9 +10,11 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from acmelike import interrupts
 from acmelike.components import Count, component
-from acmelike.core import Actor, HostEnvironment, Key, Tree, interrupts
+from acmelike.core import Actor, HostEnvironment, Key, Tree
 from acmelike.errors import AcmelikeError, UsageError, import_extra
+from acmelike.experiment.evaluation import RESET
 from acmelike.experiment.files import replacing
 from acmelike.sources.rollout import make_rollout
 
@@ -62,7 +64,7 @@ class Camera:
         raise AcmelikeError(f'ffmpeg could not write {path}; its own message is above.')
 
   def _frames(self, params: Tree, key: Key) -> Iterator[np.ndarray]:
-    state, episodes = self._rollout.init(key), 0
+    state, episodes = self._rollout.init(jax.random.fold_in(key, RESET)), 0
     for t in range(self._recorder.max_frames):
       interrupts.raise_if_stop_requested()
       state, step = self._rollout.unroll(state, params, jax.random.fold_in(key, t), 1)

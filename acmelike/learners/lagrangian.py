@@ -29,7 +29,7 @@ class LagrangianLearner:
 
       (standardised reward advantage - mu * centred cost advantage) / (1 + mu).
 
-  If no episode ended in the batch, the multiplier stays as it is.
+  If no episode ended in the batch, the multiplier stays as it is, with a warning.
 
   Attributes:
     policy: the network to train.
@@ -93,5 +93,8 @@ class LagrangianLearner:
       **ppo_metrics,
       **{f'cost_{name}': value for name, value in cost_metrics.items()},
       'cost_multiplier': mu,
+      'warning/no_episode_ended_in_a_batch_so_the_multiplier_waited': on_policy.when(
+        ~is_known
+      ),
     }
     return LagrangianState(ppo, cost_critic, multiplier), metrics, None

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Tree
+from acmelike.errors import UsageError
 from acmelike.maths import Optimizer
 
 
@@ -40,6 +41,10 @@ class GradientMultiplier:
 
   initial_value: NonNegative = 0.001
   optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(0.035))
+
+  def __post_init__(self) -> None:
+    if self.optimizer.rate_at(1.0) != self.optimizer.rate_at(0.0):
+      raise UsageError("GradientMultiplier's optimizer needs schedule = @no_decay.")
 
   def init(self) -> _AscentState:
     value = jnp.float32(self.initial_value)

@@ -110,13 +110,16 @@ def closed_form_step(
   what remains of the trust region along it.
   """
   c, radius = problem.c, 2 * problem.max_kl
-  has_gradient = problem.b @ problem.b > 1e-8
+  # Relative to c, so that the unit of cost does not matter.
+  has_gradient = radius * s > 1e-12 * c**2 + 1e-30
   r, s = r * has_gradient, s * has_gradient
   gain = q - r * _ratio(r, s)  # The paper's A: what g offers along the boundary.
   slack = radius - c * _ratio(c, s)  # The paper's B: the region left at the boundary.
   in_reach = jnp.where(has_gradient, slack >= 0, c == 0)
   case = jnp.where(
-    c < 0, jnp.select([~has_gradient, in_reach], [4, 2], 3), jnp.where(in_reach, 1, 0)
+    c < 0,
+    jnp.select([in_reach, problem.b @ problem.b > 1e-8], [2, 3], 4),
+    jnp.where(in_reach, 1, 0),
   )
 
   trpo_size = _root_ratio(radius, q)

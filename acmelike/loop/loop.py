@@ -77,7 +77,7 @@ class Loop:
 
   def init(self, key: Key) -> LoopState:
     """The state before the first iteration."""
-    if isinstance(key, jax.core.Tracer) or _jit_is_off():
+    if isinstance(key, jax.core.Tracer) or jax.config.values['jax_disable_jit']:
       return self._init(key)
     # It runs once, so optimising it would take longer than it saves.
     options: dict[str, Any] = {'xla_backend_optimization_level': 0}
@@ -111,14 +111,18 @@ class Loop:
     steps = iterations * self.source.steps_per_call if self.source else 0
     return Counts(iterations, steps, tallies.read_counter(state.updates))
 
-  def compile(self, state: LoopState) -> None:
-    """Compiles now what `run` would at its first call, given a state or its shapes."""
-    if _jit_is_off():
-      return
+  def lower(self, state: LoopState) -> jax.stages.Lowered:
+    """What `run` compiles at its first call, to compile it sooner or to read it."""
     if self.on_host:
-      self._compiled_learn.lower(state._replace(source=()), *self._produced).compile()
-    else:
-      self._compiled_run.lower(state, 1).compile()
+      return self._compiled_learn.lower(state._replace(source=()), *self._produced)
+    return self._compiled_run.lower(state, 1)
+
+  def most_updates(self, iterations: int) -> int:
+    """The learner steps that so many iterations allow."""
+    updates = iterations * self.updates_per_iteration
+    if hasattr(self.table, 'most_batches'):
+      return min(updates, self.table.most_batches(self._produced[0], iterations))
+    return updates
 
   def close(self) -> None:
     """Ends the source's simulators, if it has any."""
@@ -209,13 +213,11 @@ class Loop:
       self._init_learner(learner_key),
     )
     _, sample = jax.eval_shape(self.table.sample, table, key)
-    stepped, learner_metrics, _ = jax.eval_shape(
-      self._learner_step, learner, sample, key
-    )
-    _check_same_form(learner, stepped, type(self.learner).__name__)
+    result = jax.eval_shape(self._learner_step, learner, sample, key)
+    _check_step(learner, result, type(self.learner).__name__)
     metrics = {
       **tallies.with_prefix('train', source_metrics),
-      **tallies.with_prefix('learner', learner_metrics),
+      **tallies.with_prefix('learner', result[1]),
     }
     params = self.learner.params(learner)
     return LoopState(
@@ -242,18 +244,19 @@ def _repeat(
   )[1]
 
 
-def _jit_is_off() -> bool:
-  return bool(jax.config.values['jax_disable_jit'])
-
-
 def _not_finite(array: np.ndarray) -> np.ndarray:
   return ~np.isfinite(array)
 
 
-def _check_same_form(before: Tree, after: Tree, learner: str) -> None:
+def _check_step(before: Tree, result: Any, learner: str) -> None:
+  if not (type(result) is tuple and len(result) == 3 and isinstance(result[1], dict)):
+    raise UsageError(
+      f'{learner}.step must return three things: the new state, a dictionary of '
+      'metrics, and priorities or None.'
+    )
   old, new = (
     {path: f'{x.dtype}{list(x.shape)}' for path, x in by_path(tree).items()}
-    for tree in (before, after)
+    for tree in (before, result[0])
   )
   for path in (path for path in old | new if old.get(path) != new.get(path)):
     raise UsageError(

@@ -30,7 +30,7 @@ class CategoricalHead:
 
   def __init__(self, spec: specs.BoundedArray):
     self._spec = spec
-    self._low, high = _flat_bounds(spec)
+    self._low, high = (bound.astype(np.int64) for bound in _flat_bounds(spec))
     sizes = high - self._low + 1
     self._exists = np.arange(sizes.max()) < sizes[:, None]  # [D, K]
 

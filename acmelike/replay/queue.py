@@ -42,6 +42,10 @@ class Queue:
     )
     return _State(items, cursor=jnp.int32(0), size=jnp.int32(0))
 
+  def most_batches(self, item_spec: Items, inserts: int) -> int:
+    (inserted,) = item_spec.valid.shape
+    return inserts * inserted // (self.max_size or inserted)
+
   def insert(self, state: _State, items: Items) -> _State:
     max_size = _capacity(state)
     rank = jnp.cumsum(items.valid, dtype=jnp.int32)

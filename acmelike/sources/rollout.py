@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import StepType
 
+from acmelike import interrupts
 from acmelike.core import (
   Actor,
   EpisodeTotals,
@@ -21,7 +22,6 @@ from acmelike.core import (
   Step,
   TimeStep,
   Tree,
-  interrupts,
   restart,
   zeros_like_spec,
 )

@@ -3,11 +3,17 @@
 import re
 import subprocess
 
+import gin
 import pytest
 
-from tests import runs
+from tests import fakes, runs
 
 CPO, PPO = 'gin/cpo.gin', 'gin/ppo.gin'
+
+
+@gin.configurable
+def plain_learner(policy, rate):
+  return fakes.Drift(policy, rate)
 
 
 @pytest.fixture
@@ -57,6 +63,14 @@ def refused(cli, tmp_path, monkeypatch):
       ['CPOLearner.cost_limit=3', 'COST_LIMIT=2'],
       'CPOLearner.cost_limit is bound to 3',
     ),
+    (CPO, ['STEPS=2e5', 'Phase.steps=1e5', "ENV='PointGoal'"], 'STEPS has no effect'),
+    (runs.TINY, ['PPOLearner.num_epochs=3', 'ENV=@Treadmill'], 'has no PPOLearner'),
+    (
+      runs.TINY,
+      ['Queue.max_size=8', 'STEPS=32'],
+      'before the table has its first batch',
+    ),
+    (runs.TINY, ['Phase.learner=@plain_learner'], r"needs bindings for \['rate'\]"),
     (PPO, ['COST_LIMIT=2'], 'has no macro COST_LIMIT'),
     (
       CPO,

@@ -2,6 +2,7 @@ import gin
 import pytest
 
 import acmelike
+from acmelike.errors import UsageError
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import GAE
@@ -75,3 +76,20 @@ def test_settings_of_a_part_that_is_called_late_reach_the_operative_config():
   with configured([runs.TINY], bindings) as config:
     configured_experiment()
     assert 'late/Drift.rate = 0.5' in config.operative()
+
+
+def test_a_module_that_another_of_its_name_hides_is_refused(tmp_path):
+  (tmp_path / 'json.py').write_text('')
+  (tmp_path / 'mine.gin').write_text('import json')
+  with pytest.raises(UsageError, match='another module of that name'):
+    acmelike.train(tmp_path / 'mine.gin')
+
+
+def test_schedules_end_with_the_updates_that_the_table_allows():
+  bindings = [
+    'Phase.learner=@PPOLearner',
+    'Phase.updates_per_iteration=4',
+    'Queue.max_size=8',
+  ]
+  with configured([runs.TINY], bindings):
+    assert configured_experiment().phase.build().loop.learner.num_updates == 10

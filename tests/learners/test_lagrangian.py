@@ -83,4 +83,6 @@ def test_ppo_follows_the_mixed_advantage_under_the_updated_multiplier(monkeypatc
   np.testing.assert_allclose(metrics['a'], mixed, atol=1e-4)
 
   unfinished = sample._replace(data=data._replace(last=jnp.zeros_like(data.last)))
-  assert step(state, unfinished, KEY)[1]['cost_multiplier'] == pytest.approx(0.001)
+  _, metrics, _ = step(state, unfinished, KEY)
+  assert metrics['cost_multiplier'] == pytest.approx(0.001)
+  assert metrics['warning/no_episode_ended_in_a_batch_so_the_multiplier_waited'].count

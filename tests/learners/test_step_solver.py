@@ -111,6 +111,13 @@ def test_degenerate_problems_never_divide_by_zero(g, b, c, case, step):
   np.testing.assert_allclose(proposal.step, step, atol=1e-5)
 
 
+@pytest.mark.parametrize('c', [-0.02, 0.05, 0.5])
+@pytest.mark.parametrize('unit', [1e-6, 1e6])
+def test_the_unit_of_cost_changes_nothing(c, unit):
+  scaled = solve(H2, G2, [0.2 * unit, unit], c * unit)
+  np.testing.assert_allclose(scaled.step, solve(H2, G2, [0.2, 1], c).step, atol=1e-5)
+
+
 def test_an_inexact_damped_solution_stays_on_the_edge_of_the_region():
   rng = np.random.default_rng(1)
   root, g = rng.normal(size=(40, 40)), rng.normal(size=40)

@@ -58,7 +58,7 @@ def test_chunks_change_nothing_and_the_loop_compiles_once(caplog):
   runner = walk_loop()
   with caplog.at_level(logging.WARNING), jax.log_compiles():
     state = runner.init(KEY)
-    runner.compile(state)
+    runner.lower(state).compile()
     for iterations in (1, 4, 0, 2):
       state = runner.run(state, iterations)
     fakes.assert_identical(state, runner.run(runner.init(KEY), 7))
@@ -83,7 +83,11 @@ def test_the_learner_waits_until_the_table_has_a_batch():
   runner = Loop(
     parts.source, Queue(max_size=12), parts.learner, updates_per_iteration=5
   )
-  assert runner.counts(runner.run(runner.init(KEY), 7)).updates == 2
+  assert (
+    runner.counts(runner.run(runner.init(KEY), 7)).updates
+    == runner.most_updates(7)
+    == 2
+  )
 
 
 def test_a_loop_without_a_source_learns_from_its_table_and_sets_priorities():
@@ -110,6 +114,7 @@ def test_divergence_names_its_iteration_and_its_place():
   ('step', 'message'),
   [
     (lambda s, *_: (s + jnp.zeros(2), {}, None), r'from float32\[\] to float32\[2\]'),
+    (lambda s, *_: (s, {}), 'must return three things'),
     (lambda s, *_: (s, {'loss': jnp.zeros(2)}, None), 'learner/loss must be a scalar'),
   ],
 )

@@ -26,6 +26,7 @@ SPECS = {
       ),
     ),
     'discrete': (DiscreteArray(5), BoundedArray((), np.int32, -1, 1)),
+    'bytes': (VECTOR, BoundedArray((), np.uint8, 0, 255)),
     'masked': (
       {'observation': VECTOR, 'action_mask': Array((5,), bool)},
       BoundedArray((2,), np.int32, [0, 10], [2, 11]),

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from acmelike import interrupts
 from acmelike.environments.host import failures, rendering
 from acmelike.environments.host.bindings import Bindings
 from acmelike.environments.host.task import Task
@@ -60,6 +61,7 @@ class Guard:
         finally:
           self._watchdog.disarm()
     except Hung as error:
+      interrupts.raise_if_stop_requested()
       where = failures.last_frames(error)
       raise failures.hang_error(self._name, seconds, where) from None
     except UsageError as error:

@@ -7,10 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from acmelike import interrupts
+
 # Time is counted in ticks and not read from a clock, so that a run which was
 # suspended does not wake to find that it has hung.
 TICK_SECONDS = 0.1
 _TICKS_TO_OBEY = 50
+_SECONDS_ONCE_STOPPING = 2.0  # After Ctrl-C or SIGTERM, the run must get to save.
 
 
 class Hung(BaseException):
@@ -62,6 +65,8 @@ class Watchdog:
         seen, ticks, ignored = progress, 0, 0
         continue
       ticks += 1
+      if interrupts.stop_requested():
+        seconds = min(seconds, _SECONDS_ONCE_STOPPING)
       if ticks * TICK_SECONDS >= seconds and self._main:
         Watchdog._expired = self
         signal.pthread_kill(self._main, signal.SIGURG)

@@ -23,6 +23,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from acmelike import interrupts
 from acmelike.environments.host import failures, rendering, runner, worker
 from acmelike.environments.host.buffers import Buffers
 from acmelike.environments.host.task import Layout, Task
@@ -198,6 +199,7 @@ class _Worker:
     """Returns the worker's reply, or raises its error."""
     seen, ticks = None, 0
     while not self._poller.poll(1000 * TICK_SECONDS):
+      interrupts.raise_if_stop_requested()
       if self.process.poll() is not None:  # A child of its own holds the pipe open.
         raise self._death()
       beats = self._heartbeat.sum()
