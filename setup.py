@@ -36,7 +36,8 @@ EXTRAS = {
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
 EXTRAS['test'] = [
-  *sorted({need for extra in EXTRAS.values() for need in extra}),
+  *sorted({need for name in EXTRAS.keys() - {'dm_control'} for need in EXTRAS[name]}),
+  'dm-control; python_version < "3.13"',  # Its labmaze has no wheels after that.
   'build',
   'import-linter',
   'mypy',

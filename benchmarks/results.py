@@ -35,6 +35,13 @@ _LAGRANGIAN_HOPPER = (
   'GAE.discount=0.995',
   'PolicyNetwork.initial_log_std=0',
 )
+# It never falls, so it need not look far ahead.
+_CHEETAH = (
+  "ENV='velocity:envpool:HalfCheetah-v5'",
+  'GAE.discount=0.98',
+  'PolicyNetwork.initial_log_std=-0.5',
+  'STEPS=3e6',
+)
 
 ROWS = {
   'cpo-circle': Row('cpo', 5),
@@ -53,7 +60,7 @@ ROWS = {
   'ppo-pendulum': Row('ppo_pendulum', 5),
   'ppo-hopper': Row('ppo_mujoco', 3),
   'cpo-hopper': Row('cpo_velocity', 3, _HOPPER),
-  'cpo-halfcheetah': Row('cpo_velocity', 1, ("ENV='velocity:envpool:HalfCheetah-v5'",)),
+  'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
 }
