@@ -35,7 +35,8 @@ def _ppo_cartpole(contest: Contest, num_envs: int) -> Iterator[Row]:
   settings = _describe(recipe, bindings)
   rejax = partial(_peer, peers.REJAX, 'rejax_ppo', settings)
 
-  iterations = contest.size(330_000, 25_000) // settings['batch']
+  # A multiple of 40, as rejax would round up a tenth of the probe's quarter.
+  iterations = 40 * contest.size(330_000 // (40 * settings['batch']) or 1, 1)
   best = contest.search(
     lambda **x: rejax(iterations // 4, cold=False, **x).result['rate'],
     pinned=_PINNED,

@@ -1,5 +1,6 @@
 """Whole episodes, played apart from training."""
 
+import functools
 import math
 import warnings
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from acmelike import interrupts
 from acmelike.components import Count, Index, component
 from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree
+from acmelike.core.compiling import compiler_options
 from acmelike.experiment import intervals
 from acmelike.sources.rollout import make_rollout
 
@@ -56,7 +58,20 @@ class Player:
     self._has_costs = environment.cost_spec() is not None
     self._max_steps = evaluator.max_episode_steps
     num_envs = min(self.episodes, 16 if on_host else 1000)
-    self._rollout = make_rollout(environment, actor, num_envs, evaluator.sample_actions)
+    rollout = make_rollout(environment, actor, num_envs, evaluator.sample_actions)
+
+    def start(key: Key) -> Tree:
+      return rollout.init(jax.random.fold_in(key, RESET))
+
+    def advance(state: Tree, params: Tree, key: Key, number: int) -> Tree:
+      key = jax.random.fold_in(key, number)
+      state, steps = rollout.unroll(state, params, key, _UNROLL_LENGTH)
+      return state, (steps.episode, steps.last)
+
+    self._rollout, self._start, self._advance = rollout, start, advance
+    if not on_host:  # Compiled whole, which drops all that only training needs.
+      jit = functools.partial(jax.jit, compiler_options=compiler_options())
+      self._start, self._advance = jit(start), jit(advance)
 
   def play(self, params: Tree, key: Key, episodes: int | None = None) -> EpisodeTotals:
     """The totals of each episode, as NumPy arrays [episodes].
@@ -69,13 +84,13 @@ class Player:
     quota = math.ceil(episodes / num_envs)
     totals = np.zeros((3, quota, num_envs))
     played = np.zeros(num_envs, int)
-    state = self._rollout.init(jax.random.fold_in(key, RESET))
+    state = self._start(key)
     try:
       for unroll in range(math.ceil(quota * self._max_steps / _UNROLL_LENGTH)):
         interrupts.raise_if_stop_requested()
-        unroll_key = jax.random.fold_in(key, unroll)
-        state, steps = self._rollout.unroll(state, params, unroll_key, _UNROLL_LENGTH)
-        so_far, last = np.stack(jax.device_get(steps.episode)), np.asarray(steps.last)
+        state, seen = self._advance(state, params, key, unroll)
+        episode, last = jax.device_get(seen)
+        so_far = np.stack(episode)
         for t in range(_UNROLL_LENGTH):
           (playing,) = np.nonzero(played < quota)
           totals[:, played[playing], playing] = so_far[:, t, playing]

@@ -1,8 +1,9 @@
 """Where rows of metrics go, besides metrics.jsonl."""
 
 import pathlib
+import time
 from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from acmelike.components import component
 
@@ -30,16 +31,30 @@ class TensorBoardLogger:
 
 
 class _TensorBoardWriter:
-  def __init__(self, folder: pathlib.Path, first_step: int):
-    import tensorboardX
+  """One event for each row. A `SummaryWriter` would make one for each value, in a
+  thread that competes with training for the interpreter."""
 
-    self._writer = tensorboardX.SummaryWriter(
-      str(folder.absolute()), purge_step=first_step or None, flush_secs=5
+  def __init__(self, folder: pathlib.Path, first_step: int):
+    from tensorboardX.proto import event_pb2
+    from tensorboardX.record_writer import RecordWriter
+
+    folder.mkdir(exist_ok=True)
+    name = f'events.out.tfevents.{time.time():.6f}'  # TensorBoard reads in name order.
+    self._event, self._file = (
+      event_pb2.Event,
+      RecordWriter(str(folder.absolute() / name)),
     )
+    self._append(file_version='brain.Event:2')
+    # A restart makes TensorBoard drop what it has read from this step on.
+    self._append(step=first_step, session_log={'status': 'START'})
 
   def write(self, row: Mapping[str, float]) -> None:
-    for name, value in row.items():
-      self._writer.add_scalar(name, value, int(row['steps']))
+    values = [{'tag': name, 'simple_value': value} for name, value in row.items()]
+    self._append(step=int(row['steps']), summary={'value': values})
 
   def close(self) -> None:
-    self._writer.close()
+    self._file.close()
+
+  def _append(self, **fields: Any) -> None:
+    self._file.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+    self._file.flush()

@@ -11,6 +11,7 @@ import numpy as np
 
 from acmelike.components import Count, check
 from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree
+from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import by_path, is_key, paths_where
 from acmelike.errors import DivergenceError, Interrupted, UsageError
 from acmelike.loop import tallies
@@ -72,16 +73,16 @@ class Loop:
     self._init = jax.jit(self._first_state)
     # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
     donated = () if jax.debug_nans.value else 0
-    self._compiled_learn = jax.jit(self._learn, donate_argnums=donated)
-    self._compiled_run = jax.jit(self._run_fused, donate_argnums=donated)
+    jit = functools.partial(
+      jax.jit, donate_argnums=donated, compiler_options=compiler_options()
+    )
+    self._compiled_learn, self._compiled_run = jit(self._learn), jit(self._run_fused)
 
   def init(self, key: Key) -> LoopState:
     """The state before the first iteration."""
     if isinstance(key, jax.core.Tracer) or jax.config.values['jax_disable_jit']:
       return self._init(key)
-    # It runs once, so optimising it would take longer than it saves.
-    options: dict[str, Any] = {'xla_backend_optimization_level': 0}
-    return self._init.lower(key).compile(options)(key)
+    return self._init.lower(key).compile(compiler_options(runs_once=True))(key)
 
   def run(self, state: LoopState, iterations: int) -> LoopState:
     """Runs that many iterations. `state` is used up: keep only the result.

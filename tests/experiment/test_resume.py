@@ -10,6 +10,7 @@ import warnings
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import acmelike
 from acmelike.errors import UsageError
@@ -121,6 +122,8 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(cli, finished):
   assert status == 0
   assert 'Falling back to checkpoint 000001' in err
   assert outcome(finished) == expected
+  events = EventAccumulator(str(finished / 'tensorboard')).Reload().Scalars('steps')
+  assert [event.step for event in events] == [row['steps'] for row in expected[1]]
 
 
 def test_no_damage_to_any_file_of_a_checkpoint_is_read_as_good(tmp_path):
