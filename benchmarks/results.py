@@ -47,7 +47,7 @@ ROWS = {
   'cpo-circle': Row('cpo', 5),
   'cpo-circle-limit-2': Row('cpo', 2, ('COST_LIMIT=2',)),
   'cpo-circle-limit-10': Row('cpo', 2, ('COST_LIMIT=10',)),
-  'trpo-circle': Row('trpo', 2),
+  'trpo-circle': Row('trpo', 1),
   'ppo-lagrangian-circle': Row('ppo_lagrangian', 1),
   'pid-lagrangian-circle': Row('pid_lagrangian', 1),
   'cpo-gather': Row('cpo', 3, _GATHER),

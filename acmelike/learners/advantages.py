@@ -1,13 +1,13 @@
 """Advantage estimation, for rewards and for costs."""
 
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import chex
 import jax
 import jax.numpy as jnp
 import rlax
 
-from acmelike.components import Fraction, component
+from acmelike.components import Count, Fraction, component
 
 
 @runtime_checkable
@@ -47,10 +47,18 @@ class GAE:
   V(s_t) is 0 at termination, and the recursion stops at any episode's end. With
   `discount` 1 a time limit counts as termination too, as values would otherwise
   grow without bound.
+
+  Attributes:
+    discount: gamma.
+    lambda_: from 0, which trusts the critic, to 1, which trusts the rewards.
+    exact_up_to: in a sequence whose episodes average at most this many steps, take
+      1 for both. Plain sums are what a cost limit binds, but are too noisy on long
+      episodes.
   """
 
   discount: Fraction = 0.99
   lambda_: Fraction = 0.95
+  exact_up_to: Count | None = None
 
   def __call__(
     self,
@@ -63,10 +71,15 @@ class GAE:
   ) -> jax.Array:
     chex.assert_equal_shape([r_t, discount_t, last_t, v_tm1, v_t])
     goes_on = jnp.logical_not(last_t).astype(r_t.dtype)
+    gamma: Any = goes_on if self.discount == 1 else self.discount
+    lambda_: Any = self.lambda_
+    if self.exact_up_to:
+      is_short = last_t.sum() * self.exact_up_to >= len(last_t)
+      gamma, lambda_ = (
+        jnp.where(is_short, goes_on, gamma),
+        jnp.where(is_short, 1, lambda_),
+      )
     returns = rlax.lambda_returns(
-      r_t=r_t,
-      discount_t=discount_t * (goes_on if self.discount == 1 else self.discount),
-      v_t=v_t,
-      lambda_=self.lambda_ * goes_on,
+      r_t=r_t, discount_t=discount_t * gamma, v_t=v_t, lambda_=lambda_ * goes_on
     )
     return returns - v_tm1

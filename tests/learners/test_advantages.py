@@ -49,3 +49,13 @@ def test_equals_the_sum_that_defines_it_over_unequal_episodes(seed):
 def test_the_final_value_counts_only_at_truncation(gamma, discount, expected):
   result = run(GAE(gamma, 1.0), [1, 1], [1, discount], [False, True], [0, 0], [0, 8])
   np.testing.assert_allclose(result, expected)
+
+
+@pytest.mark.parametrize(
+  ('exact_up_to', 'expected'), [(2, [2, 1]), (1, [1 + 0.25 * 5, 5])]
+)
+def test_short_episodes_get_plain_sums(exact_up_to, expected):
+  result = run(
+    GAE(0.5, 0.5, exact_up_to), [1, 1], [1, 1], [False, True], [0, 0], [0, 8]
+  )
+  np.testing.assert_allclose(result, expected)
