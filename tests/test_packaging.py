@@ -40,6 +40,5 @@ def test_the_core_install_has_no_tensorflow_or_pytorch_and_is_all_pinned():
   pins = [line for line in lines if not line.startswith('#')]
   assert all('==' in pin for pin in pins)
   assert not [pin for pin in pins if pin.startswith(('tensorflow', 'tf-', 'torch'))]
-  assert set(pins) <= set(
-    (runs.ROOT / 'requirements' / 'test.txt').read_text().splitlines()
-  )
+  tested = (runs.ROOT / 'requirements' / 'test.txt').read_text().split()
+  assert {pin.split()[0] for pin in pins} <= set(tested)

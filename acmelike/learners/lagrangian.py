@@ -27,8 +27,10 @@ class LagrangianState(NamedTuple):
 class LagrangianLearner:
   """On each batch, updates the multiplier mu, then runs PPO on the advantages
 
-      (standardised reward advantage - mu * centred cost advantage) / (1 + mu).
+      (reward advantage - mu * centred cost advantage) / (1 + mu).
 
+  The reward advantage is standardised first if PPO normalises advantages. That frees
+  mu from the unit of reward, but makes its effect vary with the advantages' spread.
   If no episode ended in the batch, the multiplier stays as it is, with a warning.
 
   Attributes:
@@ -75,18 +77,22 @@ class LagrangianLearner:
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
     costs = self.cost_critic.estimate(state.cost_critic, batch, batch.sequences.cost)
 
+    progress = ppo.updates / self.num_updates
     is_known, episode_cost, _ = on_policy.finished_episodes(batch.rows)
     multiplier = jax.tree.map(
       functools.partial(jnp.where, is_known),
-      self.multiplier.update(state.multiplier, episode_cost, self.cost_limit),
+      self.multiplier.update(state.multiplier, episode_cost, self.cost_limit, progress),
       state.multiplier,
     )
     mu = self.multiplier.value(multiplier)
     penalty = mu * (costs.advantages - costs.advantages.mean())
-    advantages = (on_policy.standardize(rewards.advantages) - penalty) / (1 + mu)
+    advantages = rewards.advantages
+    if self._ppo.normalize_advantages:
+      advantages = on_policy.standardize(advantages)
+    advantages = (advantages - penalty) / (1 + mu)
 
     cost_critic, cost_metrics = self.cost_critic.fit(
-      state.cost_critic, batch, costs, cost_key, ppo.updates / self.num_updates
+      state.cost_critic, batch, costs, cost_key, progress
     )
     ppo, ppo_metrics = self._ppo.improve(ppo, batch, rewards, advantages, ppo_key)
     metrics = {

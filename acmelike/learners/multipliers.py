@@ -1,14 +1,13 @@
 """Rules that set the price of cost from how far the cost is over its limit."""
 
 import dataclasses
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Tree
-from acmelike.errors import UsageError
 from acmelike.maths import Optimizer
 
 
@@ -19,8 +18,8 @@ class Multiplier(Protocol):
   def init(self) -> Tree:
     """The first state."""
 
-  def update(self, state: Tree, cost: jax.Array, limit: float) -> Tree:
-    """Takes in the batch's mean episode cost."""
+  def update(self, state: Tree, cost: jax.Array, limit: float, progress: Any) -> Tree:
+    """Takes in the batch's mean episode cost, and the share of the run done."""
 
   def value(self, state: Tree) -> jax.Array:
     """The multiplier, which is never negative."""
@@ -36,22 +35,23 @@ class GradientMultiplier:
   """Climbs along cost - limit, and is clamped at 0.
 
   Adam, the default, takes steps of about its learning rate whatever the excess;
-  with `optax.sgd` they are in proportion to it.
+  with `optax.sgd` they are in proportion to it. A schedule that slows the multiplier
+  sooner than the policy lets their swings die out.
   """
 
   initial_value: NonNegative = 0.001
   optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(0.035))
 
-  def __post_init__(self) -> None:
-    if self.optimizer.rate_at(1.0) != self.optimizer.rate_at(0.0):
-      raise UsageError("GradientMultiplier's optimizer needs schedule = @no_decay.")
-
   def init(self) -> _AscentState:
     value = jnp.float32(self.initial_value)
     return _AscentState(value, self.optimizer.init(value))
 
-  def update(self, state: _AscentState, cost: jax.Array, limit: float) -> _AscentState:
-    value, optimizer = self.optimizer.step(state.value, state.optimizer, limit - cost)
+  def update(
+    self, state: _AscentState, cost: jax.Array, limit: float, progress: Any
+  ) -> _AscentState:
+    value, optimizer = self.optimizer.step(
+      state.value, state.optimizer, limit - cost, progress
+    )
     return _AscentState(jnp.maximum(value, 0), optimizer)
 
   def value(self, state: _AscentState) -> jax.Array:
@@ -95,7 +95,9 @@ class PIDMultiplier:
     value = jnp.float32(self.initial_value)
     return _PIDState(value, value, jnp.float32(0), jnp.zeros(self.delay, jnp.float32))
 
-  def update(self, state: _PIDState, cost: jax.Array, limit: float) -> _PIDState:
+  def update(
+    self, state: _PIDState, cost: jax.Array, limit: float, progress: Any
+  ) -> _PIDState:
     def smooth(old: jax.Array, new: jax.Array) -> jax.Array:
       return self.smoothing * old + (1 - self.smoothing) * new
 

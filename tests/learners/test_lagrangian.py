@@ -16,7 +16,7 @@ PLAIN_ASCENT = learners.GradientMultiplier(optimizer=maths.Optimizer(0.1, optax.
 
 def values(multiplier, costs, limit=25.0):
   def update(state, cost):
-    state = multiplier.update(state, cost, limit)
+    state = multiplier.update(state, cost, limit, 0.0)
     return state, multiplier.value(state)
 
   return np.array(jax.lax.scan(update, multiplier.init(), jnp.array(costs, float))[1])

@@ -82,7 +82,7 @@ def critic(discount):
   )
 
 
-def ppo(policy, num_updates, discount=1.0, entropy_cost=0.0):
+def ppo(policy, num_updates, discount=1.0, **options):
   return learners.PPOLearner(
     policy,
     num_updates,
@@ -90,7 +90,7 @@ def ppo(policy, num_updates, discount=1.0, entropy_cost=0.0):
     learners.GAE(discount, 0.8),
     maths.Optimizer(3e-3, schedule=maths.linear_decay),
     num_epochs=1,
-    entropy_cost=entropy_cost,
+    **options,
   )
 
 
@@ -111,8 +111,9 @@ def cpo(policy, num_updates):
 
 
 def lagrangian(multiplier):
-  # On a linear program, policy and multiplier circle unless entropy damps them.
-  damped = functools.partial(ppo, entropy_cost=0.15)
+  # On a linear program, policy and multiplier circle unless entropy damps them,
+  # and standardised advantages would keep moving the multiplier's target.
+  damped = functools.partial(ppo, entropy_cost=0.04, normalize_advantages=False)
   return functools.partial(
     learners.LagrangianLearner,
     cost_limit=LIMIT,
@@ -153,11 +154,13 @@ def test_unconstrained_learners_reach_the_optimum_and_break_the_limit(make_learn
     (cpo, 100),
     (
       lagrangian(
-        learners.GradientMultiplier(optimizer=maths.Optimizer(0.02, optax.sgd))
+        learners.GradientMultiplier(
+          optimizer=maths.Optimizer(0.015, optax.sgd, maths.linear_decay)
+        )
       ),
       400,
     ),
-    (lagrangian(learners.PIDMultiplier(1.0, 0.05, 0.1, smoothing=0.5)), 400),
+    (lagrangian(learners.PIDMultiplier(0.5, 0.025, 0.05, smoothing=0.5)), 400),
   ],
   ids=['cpo', 'ppo_lagrangian', 'pid_lagrangian'],
 )
