@@ -24,8 +24,8 @@ class Row(NamedTuple):
   bindings: tuple[str, ...] = ()
 
 
-_GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1')
-_GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25')
+_GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
+_GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25', 'STEPS=5e6')
 _HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
 _LAGRANGIAN_HOPPER = (
   *_HOPPER,
@@ -45,8 +45,8 @@ _CHEETAH = (
 
 ROWS = {
   'cpo-circle': Row('cpo', 5),
-  'cpo-circle-limit-2': Row('cpo', 2, ('COST_LIMIT=2',)),
-  'cpo-circle-limit-10': Row('cpo', 2, ('COST_LIMIT=10',)),
+  'cpo-circle-limit-2': Row('cpo', 2, ('COST_LIMIT=2', 'STEPS=5e6')),
+  'cpo-circle-limit-10': Row('cpo', 2, ('COST_LIMIT=10', 'STEPS=5e6')),
   'trpo-circle': Row('trpo', 1),
   'ppo-lagrangian-circle': Row('ppo_lagrangian', 1),
   'pid-lagrangian-circle': Row('pid_lagrangian', 1),
