@@ -16,7 +16,7 @@ from acmelike.sources import EnvironmentSource
 
 
 @component
-class Walk:
+class LineWalk:
   """A walk on a line, in whole numbers, so that any arithmetic gives the same steps.
 
   It terminates at distance 3, is truncated after 6 steps, pays for steps to the

@@ -100,7 +100,7 @@ def refused(cli, tmp_path, monkeypatch):
     (CPO, ['STEPS=100'], 'less than one iteration, which takes 50,000 steps'),
     (CPO, ["ENV='CartPole'"], 'CPOLearner needs an environment with costs'),
     (runs.TINY, ["Experiment.init_from='nowhere'"], 'nowhere holds no run'),
-    (runs.TINY, ["ENV='tests.fakes.Walk'"], 'Unknown environment'),
+    (runs.TINY, ["ENV='tests.fakes.LineWalk'"], 'Unknown environment'),
     (
       runs.TINY,
       ['Experiment.video=@VideoRecorder()'],

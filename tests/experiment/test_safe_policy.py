@@ -105,10 +105,10 @@ def test_it_is_said_plainly_when_there_is_none(cli, tmp_path):
 
 def test_evaluation_does_not_favour_short_episodes():
   """Walks end after 3, 5 and 6 steps with chances 4, 3 and 9 in 16."""
-  policy = fakes.make_policy(fakes.Walk())
+  policy = fakes.make_policy(fakes.LineWalk())
   params = core.zeros_like_spec(jax.eval_shape(policy.init, jax.random.key(0)))
   evaluator = Evaluator(episodes=2500, sample_actions=True)
-  totals = Player(evaluator, fakes.Walk(), FeedForwardActor(policy)).play(
+  totals = Player(evaluator, fakes.LineWalk(), FeedForwardActor(policy)).play(
     params, jax.random.key(0)
   )
   assert len(totals.length) == 2500

@@ -119,3 +119,13 @@ def test_a_terminal_gets_a_bar(tmp_path):
     assert process.wait() == 0
   last = shown.decode().rpartition('100%')[2]
   assert all(word in last for word in ('return', 'cost', 'steps/s', 'left'))
+
+
+@pytest.mark.parametrize(
+  'name', ['dm_control:cartpole-balance', 'envpool:Pendulum-v1', 'gymnax:Catch-bsuite']
+)
+def test_each_back_end_trains_with_only_env_changed(tmp_path, name):
+  pytest.importorskip(name.partition(':')[0])
+  bindings = [f'ENV={name!r}', 'STEPS=64', 'make_environment.time_limit=5']
+  summary = acmelike.train(runs.TINY, bindings, run_dir=tmp_path)
+  assert (summary['updates'], summary['eval/length']) == (2, 5)

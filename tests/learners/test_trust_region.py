@@ -32,7 +32,7 @@ def setup(environment_type):
   return policy, params, on_policy.make_batch(policy, params, sample)
 
 
-@pytest.mark.parametrize('environment_type', [PointCircle, fakes.Walk])
+@pytest.mark.parametrize('environment_type', [PointCircle, fakes.LineWalk])
 def test_the_fisher_product_is_the_hessian_of_the_kl(environment_type):
   policy, params, batch = setup(environment_type)
   theta, unravel = ravel_pytree(params.weights)

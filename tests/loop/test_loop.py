@@ -17,7 +17,7 @@ KEY = jax.random.key(0)
 
 
 def walk_loop(environment=None, **options):
-  environment = environment or fakes.Walk()
+  environment = environment or fakes.LineWalk()
   return fakes.make_loop(
     environment, fakes.Drift(fakes.make_policy(environment), **options)
   )
@@ -105,7 +105,7 @@ def test_divergence_names_its_iteration_and_its_place():
     runner.run(runner.init(KEY), 100)
   assert 'the learner: policy/weights' in str(error.value)
   assert 'the table' not in str(error.value)
-  runner = walk_loop(fakes.Walk(nan_at=2))
+  runner = walk_loop(fakes.LineWalk(nan_at=2))
   with pytest.raises(DivergenceError, match='the table: items/reward'):
     runner.run(runner.init(KEY), 100)
 
