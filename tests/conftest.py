@@ -55,3 +55,12 @@ def _finished(tmp_path_factory):
 def finished(_finished, tmp_path):
   """A copy of a finished run of tiny.gin, at a path with a space and an accent."""
   return pathlib.Path(shutil.copytree(_finished, tmp_path / 'my café run'))
+
+
+@pytest.fixture(scope='session')
+def real_data():
+  """The folder of third-party datasets, which are read in place."""
+  folder = os.environ.get('ACMELIKE_TEST_DATA')
+  if not folder:
+    pytest.skip('ACMELIKE_TEST_DATA is not set')
+  return pathlib.Path(folder)

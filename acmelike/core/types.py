@@ -69,7 +69,11 @@ class EpisodeTotals(NamedTuple):
 
 
 class Step(NamedTuple):
-  """One real transition, as a source hands it to an adder. Never a reset."""
+  """One real transition, as a source hands it to an adder. Never a reset.
+
+  A step of zeros, whose `episode.length` is therefore 0, is padding: no valid item
+  holds it.
+  """
 
   observation: Tree
   action: Tree  # As the environment received it.
@@ -80,6 +84,17 @@ class Step(NamedTuple):
   next_observation: Tree  # The true successor, also when `last` is set.
   episode: EpisodeTotals  # Up to and including this step.
   extras: Tree  # The actor's.
+
+
+class Transition(NamedTuple):
+  """One or more steps of an episode, whose value is `reward + discount * V(next)`."""
+
+  observation: Tree
+  action: Tree  # The first step's, as the environment received it.
+  reward: Any  # The discounted sum over the steps.
+  cost: Any  # Likewise.
+  discount: Any  # All that multiplies the next value: 0 after a termination.
+  next_observation: Tree
 
 
 class Items(NamedTuple):

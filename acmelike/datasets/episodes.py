@@ -1,0 +1,66 @@
+"""The one form in which every reader gives its data."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def _step_number(step: int) -> str:
+  return f'step {step:,}'
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Episodes:
+  """Whole episodes, one after another, in NumPy arrays. S steps in E episodes.
+
+  An episode of T steps has T + 1 observations, so step `s` of episode `e` sees
+  `observations[s + e]` and leads to `observations[s + e + 1]`.
+
+  Attributes:
+    observations: [S + E, ...], or such arrays nested in dictionaries and tuples.
+      Real numbers are float32.
+    actions: [S, ...]: int32 if discrete, else float32 with at least one more axis.
+    rewards: [S], float64.
+    lengths: [E], int64, each at least 1.
+    terminated: [E], bool: the episode ended by termination, not by truncation.
+    has_final_observation: [E], bool. Where it is False, the file does not say where
+      the last step led, and the last observation repeats the one before it.
+    costs: [S], float64, or None.
+    environment: the value of ENV that the file names, if any.
+    action_bounds: the lowest and highest action, if the file states them.
+    origin: the path or id, as the user gave it.
+    format: the layout that was recognised, in words.
+    guesses: what the reader decided by itself, a sentence each.
+    dropped: how many rows were left out, by reason.
+    action_columns: the file's name for each element of an action, or one for all.
+    locate: from a step's number to its place, such as 'logs/a.csv, row 17'.
+  """
+
+  observations: Any
+  actions: np.ndarray
+  rewards: np.ndarray
+  lengths: np.ndarray
+  terminated: np.ndarray
+  has_final_observation: np.ndarray
+  costs: np.ndarray | None = None
+  environment: str | None = None
+  action_bounds: tuple[np.ndarray, np.ndarray] | None = None
+  origin: str = 'the dataset'
+  format: str = 'arrays'
+  guesses: tuple[str, ...] = ()
+  dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+  action_columns: tuple[str, ...] = ('actions',)
+  locate: Callable[[int], str] = _step_number
+
+  @functools.cached_property
+  def starts(self) -> np.ndarray:
+    """The number of each episode's first step, [E]."""
+    return np.cumsum(self.lengths) - self.lengths
+
+  @functools.cached_property
+  def returns(self) -> np.ndarray:
+    """Each episode's undiscounted sum of rewards, [E]."""
+    return np.add.reduceat(self.rewards, self.starts)
