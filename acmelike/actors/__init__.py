@@ -1,5 +1,7 @@
 """Actors: from parameters and a time step to an action."""
 
+from acmelike.actors.d4rl import D4RLActor
 from acmelike.actors.feed_forward import FeedForwardActor
+from acmelike.actors.random import RandomActor
 
-__all__ = ['FeedForwardActor']
+__all__ = ['D4RLActor', 'FeedForwardActor', 'RandomActor']
