@@ -119,3 +119,4 @@ STABLE_BASELINES3 = Peer(
     'mujoco==4.2.0',
   ),
 )
+D3RLPY = Peer('d3rlpy', ('d3rlpy==2.8.1', 'torch==2.13.0'))

@@ -1,0 +1,61 @@
+"""The environment that a file names. No name from a file may cause an import."""
+
+import json
+import pathlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+# No colon and no dot, so neither `module:Id` nor the path of a file.
+_PLAIN = re.compile(
+  r'(gymnasium|gymnax|brax|d4rl|acmelike):[\w-]+(/[\w-]+)?', flags=re.ASCII
+)
+_D4RL_TASKS = {
+  r'ant-?maze-u-?maze': 'antmaze-umaze',
+  r'ant-?maze-(medium|big-maze)': 'antmaze-medium',
+  r'ant-?maze-(large|hardest-maze)': 'antmaze-large',
+  r'half-?cheetah': 'halfcheetah',
+  r'ant(?!-maze)': 'ant',
+  **{
+    task: task for task in ('hopper', 'walker2d', 'door', 'pen', 'hammer', 'relocate')
+  },
+}
+# What follows the task in D4RL's names, so that door_sensor.h5 names no task.
+_D4RL_DATA = (
+  r'(-(v\d|random|medium|expert|mixed|full-replay|human|cloned|demos|binary|diverse|'
+  r'play|noisy)|$)'
+)
+
+
+def from_d4rl_name(file_name: str) -> str | None:
+  """'d4rl:hopper' for hopper_medium-v2.hdf5."""
+  stem = pathlib.PurePath(file_name).name.split('.')[0].lower().replace('_', '-')
+  for pattern, task in _D4RL_TASKS.items():
+    if re.match(pattern + _D4RL_DATA, stem):
+      return f'd4rl:{task}'
+  return None
+
+
+def from_minari(metadata: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+  """The value of ENV, and what the user should know about it."""
+  notes = []
+  name = metadata.get('acmelike_environment')
+  if name is None and metadata.get('env_spec'):
+    spec = metadata['env_spec']
+    spec = json.loads(spec) if isinstance(spec, str) else spec
+    name = f'gymnasium:{spec.get("id")}'
+    options = dict(spec.get('kwargs') or {})
+    options.pop('render_mode', None)
+    wrappers = [str(w.get('name')) for w in spec.get('additional_wrappers') or ()]
+    for kind, used in (('options', options), ('wrappers', wrappers)):
+      if used:
+        notes.append(
+          f'The data was recorded with the {kind} {str(used)[:200]}, but the '
+          'environment that it names is made with its defaults.'
+        )
+  if name is None or _PLAIN.fullmatch(str(name)):
+    return name, notes
+  return None, [
+    f'The file names the environment {str(name)[:100]!r}, which is not a plain id '
+    'and is not used. To use it, bind ENV.'
+  ]

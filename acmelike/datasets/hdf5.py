@@ -1,0 +1,84 @@
+"""Opens HDF5 files so that they can reach no other file, plug-in or endless data."""
+
+import math
+from typing import IO, Any
+
+from acmelike.datasets import limits
+from acmelike.errors import UsageError
+
+_COMPRESSORS = {1, 4, 32000}  # gzip, szip and LZF, which h5py has built in.
+_OTHER_FILTERS = {2, 3, 5, 6}  # Shuffle, checksum, n-bit and scale-offset.
+
+
+class Hdf5:
+  """A file's arrays, by their paths."""
+
+  def __init__(self, source: str | IO[bytes], name: str, allowance: limits.Allowance):
+    import h5py
+
+    self._h5py = h5py
+    self._file = h5py.File(source, 'r', locking=False)
+    self._allowance = allowance
+    self.name = name
+
+  def close(self) -> None:
+    self._file.close()
+
+  def children(self, path: str = '') -> list[str]:
+    return list(self._h5py.Group(self._open(path)))
+
+  def arrays(self, path: str = '', depth: int = 3) -> list[str]:
+    """The paths of the arrays up to `depth` groups down."""
+    found = []
+    for child in self.children(path):
+      member = f'{path}/{child}'.lstrip('/')
+      if isinstance(self._open(member), self._h5py.h5d.DatasetID):
+        found.append(member)
+      elif depth and member != 'metadata':  # D4RL's is not about steps.
+        self._allowance.spend(4096)  # Groups can hold each other without end.
+        found += self.arrays(member, depth - 1)
+    return found
+
+  def shape(self, path: str) -> tuple[int, ...]:
+    return self._open(path).shape or ()
+
+  def get(self, path: str) -> Any:
+    """The array at `path`, unread, or None if there is none."""
+    member = self._open(path)
+    if not isinstance(member, self._h5py.h5d.DatasetID):
+      return None
+    properties = member.get_create_plist()
+    layout = properties.get_layout()
+    if properties.get_external_count() or layout == self._h5py.h5d.VIRTUAL:
+      raise self._outside(path)
+    filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
+    packing = [code for code in filters if code not in _OTHER_FILTERS]
+    if len(packing) > 1 or not _COMPRESSORS.issuperset(packing):
+      raise UsageError(
+        f'{self.name}: {path!r} is packed with HDF5 filters {packing}. Store it '
+        'with one of gzip, LZF and szip, or uncompressed.'
+      )
+    array = self._h5py.Dataset(member, readonly=True)
+    elements = math.prod(array.shape or ())
+    if layout == self._h5py.h5d.CHUNKED:
+      elements = max(elements, math.prod(properties.get_chunk()))
+    self._allowance.spend(elements * array.dtype.itemsize)
+    return array
+
+  def _open(self, path: str) -> Any:
+    """Follows ordinary links only: a soft one may lead to an external one."""
+    member = self._h5py.h5g.open(self._file.id, b'/')
+    for part in filter(None, path.encode().split(b'/')):
+      is_group = isinstance(member, self._h5py.h5g.GroupID)
+      if not is_group or not member.links.exists(part):
+        return None
+      if member.links.get_info(part).type != self._h5py.h5l.TYPE_HARD:
+        raise self._outside(path)
+      member = self._h5py.h5o.open(member, part)
+    return member
+
+  def _outside(self, path: str) -> UsageError:
+    return UsageError(
+      f'{self.name}: {path!r} is a link, a virtual dataset or stored externally, and '
+      'so may read other files. Copy the data itself into the file.'
+    )

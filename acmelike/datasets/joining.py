@@ -1,0 +1,133 @@
+"""Joins episodes that a file stores one by one, as Minari and d3rlpy do."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from acmelike.datasets.buffers import Buffer, narrow
+from acmelike.datasets.episodes import Episodes
+from acmelike.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredEpisode:
+  """T steps, with T + 1 observations if `has_final_observation`, or else T.
+
+  Attributes:
+    place: the file and the episode, for messages.
+    observations: the leaves of the observation, by their names in the file.
+  """
+
+  place: str
+  observations: Mapping[str, np.ndarray]
+  actions: np.ndarray
+  rewards: np.ndarray
+  terminated: bool
+  discrete: bool
+  costs: np.ndarray | None = None
+  has_final_observation: bool = True
+
+
+def join(
+  stored: Iterable[StoredEpisode],
+  origin: str,
+  nest: Callable[[dict[str, np.ndarray]], Any],
+  expected_steps: int = 0,
+) -> Episodes:
+  """Checks and joins episodes. `nest` arranges the leaves of the observations."""
+  buffers: dict[str, Buffer] = {}
+  places, ends, kind, empty = [], [], None, 0
+  for episode in stored:
+    arrays = _checked(episode)
+    if not len(arrays['rewards']):
+      empty += 1
+      continue
+    if kind is None:
+      kind = _kind(arrays, episode.discrete)
+      buffers = {name: Buffer(origin, expected_steps) for name in arrays}
+    elif (other := _kind(arrays, episode.discrete)) != kind:
+      raise UsageError(f'{episode.place} holds {other}, but {places[0]} holds {kind}.')
+    for name, array in arrays.items():
+      buffers[name].append(array)
+    places.append(episode.place)
+    ends.append(
+      (len(arrays['rewards']), episode.terminated, episode.has_final_observation)
+    )
+  if not places:
+    raise UsageError(f'{origin} holds no steps.')
+  arrays = {name: buffer.finish() for name, buffer in buffers.items()}
+  lengths, terminated, has_final = np.array(ends, np.int64).T.copy()
+  starts = np.cumsum(lengths) - lengths
+
+  def locate(step: int) -> str:
+    index = np.searchsorted(starts, step, side='right') - 1
+    return f'{places[index]}, row {step - starts[index]}'
+
+  return Episodes(
+    actions=arrays.pop('actions'),
+    rewards=arrays.pop('rewards'),
+    costs=arrays.pop('costs', None),
+    observations=nest(arrays),
+    lengths=lengths,
+    terminated=terminated.astype(bool),
+    has_final_observation=has_final.astype(bool),
+    origin=origin,
+    guesses=(f'Episodes without steps are not counted: {empty:,}.',) if empty else (),
+    locate=locate,
+  )
+
+
+def _kind(arrays: Mapping[str, np.ndarray], discrete: bool) -> str:
+  shapes = [f'{name} {list(array.shape[1:])}' for name, array in arrays.items()]
+  return ', '.join(shapes) + (' (discrete actions)' if discrete else '')
+
+
+def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
+  arrays = {'rewards': episode.rewards, 'actions': episode.actions}
+  if episode.costs is not None:
+    arrays['costs'] = episode.costs
+  arrays.update(episode.observations)
+  steps = len(np.atleast_1d(episode.rewards))
+  for name, stored in arrays.items():
+    where = f'{episode.place}, {name!r}'
+    if stored.dtype.kind not in 'biuf' or not stored.ndim:
+      raise UsageError(f'{where} is not an array of numbers.')
+    is_observation = name in episode.observations
+    rows = steps + (is_observation and episode.has_final_observation)
+    if len(stored) != rows:
+      raise UsageError(
+        f'{where} has {len(stored):,} rows, but {steps:,} rewards call for {rows:,}.'
+      )
+    if is_observation:
+      array = narrow(stored)
+    elif name == 'actions':
+      array = _actions(stored, episode.discrete, where)
+    elif stored.size == steps:
+      array = stored.reshape(steps).astype(np.float64)
+    else:
+      raise UsageError(f'{where} has shape {stored.shape}, not one number a step.')
+    if not np.isfinite(array).all():
+      index = int(np.argmin(np.isfinite(array)))
+      raise UsageError(
+        f'{where}, row {index // array[0].size}: {stored.flat[index]} is not a '
+        'finite 32-bit number.'
+      )
+    if is_observation and not episode.has_final_observation:
+      array = np.concatenate([array, array[-1:]])
+    arrays[name] = array
+  return arrays
+
+
+def _actions(stored: np.ndarray, discrete: bool, where: str) -> np.ndarray:
+  with np.errstate(over='ignore', invalid='ignore'):
+    actions = stored.astype(np.int32 if discrete else np.float32)
+  if not discrete:
+    return actions[:, None] if actions.ndim == 1 else actions
+  if (wrong := np.argwhere(actions != stored)).size:
+    raise UsageError(
+      f'{where}, row {wrong[0, 0]}: {stored[tuple(wrong[0])]} is not a whole number, '
+      'but the actions are discrete.'
+    )
+  return actions[:, 0] if actions.shape[1:] == (1,) else actions

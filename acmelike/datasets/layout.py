@@ -1,0 +1,48 @@
+"""`Layout`: what to make of a file's columns, where their names do not say."""
+
+from collections.abc import Callable, Sequence
+
+from acmelike.components import Count, Positive, component
+
+Names = str | Sequence[str] | None
+
+
+@component
+class Layout:
+  """How to read a table of steps, or flat arrays. By default all is recognised.
+
+  A name may be a pattern, such as 'sensor_*'. Letter case, spaces and punctuation
+  matter only where they tell two columns apart. An empty list means no column.
+
+  Attributes:
+    observation: the columns that make up an observation, in order.
+    action: likewise for the action.
+    next_observation: likewise for the observation that a step led to.
+    reward: a column; or arithmetic on columns, such as '-abs(level - 2.5)'; or a
+      function from the columns, by name, to a number for each row.
+    cost: likewise.
+    terminated: a flag on the last step of an episode that reached a final state.
+    truncated: a flag on the last step of an episode that was merely stopped.
+    episode: a column whose value tells episodes apart.
+    time: a column of numbers or timestamps. Episodes are cut where it goes back.
+    max_time_gap: also cut where it advances by more: in seconds, for timestamps.
+    episode_length: also cut after this many steps.
+    cut_at_file_ends: by default they cut, unless the next file is seen to go on.
+    discrete_actions: by default, if an action is one whole number.
+    drop_bad_rows: leave out rows with missing or unusable values, and cut there.
+  """
+
+  observation: Names = None
+  action: Names = None
+  next_observation: Names = None
+  reward: str | Callable | None = None
+  cost: Names | Callable = None
+  terminated: Names = None
+  truncated: Names = None
+  episode: Names = None
+  time: str | None = None
+  max_time_gap: Positive | None = None
+  episode_length: Count | None = None
+  cut_at_file_ends: bool | None = None
+  discrete_actions: bool | None = None
+  drop_bad_rows: bool = False

@@ -1,0 +1,83 @@
+"""Guards that every reader shares: memory, unpacking, and damaged files."""
+
+import contextlib
+import os
+import pathlib
+from collections.abc import Iterator
+
+from acmelike.errors import AcmelikeError, UsageError
+
+BLOCK_BYTES = 2**20  # Readers handle about this much at a time.
+MAX_LINE_BYTES = 2**26
+MAX_DEPTH = 16
+_ALWAYS_UNPACKED_BYTES = 2**26
+_MAX_UNPACKING_RATIO = 250  # Logs reach 10, frames of games 100, and zeros 1,000.
+_GROUP_LIMITS = ('memory.max', 'memory/memory.limit_in_bytes')
+
+
+def in_words(size: float) -> str:
+  """A number of bytes, such as '1.5 GB'."""
+  return f'{size / 1e9:,.1f} GB' if size >= 1e9 else f'{size / 1e6:,.2f} MB'
+
+
+def available_memory() -> int | None:
+  """The least of the bounds that this system states, in bytes."""
+  bounds = []
+  with contextlib.suppress(AttributeError, ValueError, OSError):
+    bounds.append(os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE'))
+  with contextlib.suppress(OSError, ValueError, IndexError):
+    after = pathlib.Path('/proc/meminfo').read_text().split('MemAvailable:')[1]
+    bounds.append(int(after.split()[0]) * 1024)
+  for name in _GROUP_LIMITS:  # A container's limit.
+    with contextlib.suppress(OSError, ValueError):
+      bounds.append(int(pathlib.Path('/sys/fs/cgroup', name).read_text()))
+  return min(bounds, default=None)
+
+
+def require_memory(size: float, name: str) -> None:
+  """Refuses data of `size` bytes unless there is room to work on it."""
+  available = available_memory()
+  if available is not None and 2 * size > available:
+    raise UsageError(
+      f'{name} does not fit in memory: it holds {in_words(size)} or more, reading '
+      f'may take twice that, and {in_words(available)} is available. Use a part of it.'
+    )
+
+
+class Allowance:
+  """How far one file may unpack, counted over everything that is read from it."""
+
+  def __init__(self, name: str, stored_bytes: int):
+    self._name = name
+    self._stored = stored_bytes
+    self._spent = 0
+    self.limit = max(_ALWAYS_UNPACKED_BYTES, _MAX_UNPACKING_RATIO * stored_bytes)
+
+  def check(self, size: int) -> None:
+    """Raises if `size` more bytes would be too many."""
+    if self._spent + size > self.limit:
+      raise UsageError(
+        f'{self._name} is {in_words(self._stored)} but unpacks to '
+        f'{in_words(self._spent + size)} or more, over {_MAX_UNPACKING_RATIO} times '
+        'its size. If that is as it should be, store it uncompressed.'
+      )
+
+  def spend(self, size: int) -> None:
+    self.check(size)
+    self._spent += size
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+  """Turns whatever a parser raises into a UsageError about the file."""
+  try:
+    yield
+  except AcmelikeError:
+    raise
+  except MemoryError:
+    raise UsageError(f'{name} does not fit in memory. Use a part of it.') from None
+  except PermissionError:
+    raise UsageError(f'{name} cannot be read: permission denied.') from None
+  except Exception as error:  # Parsers raise every kind, and list none.
+    reason = ' '.join(str(error).split())[:300] or type(error).__name__
+    raise UsageError(f'{name} is damaged or cut off: {reason}') from error
