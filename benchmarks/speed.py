@@ -142,7 +142,7 @@ def ppo_hopper(contest: Contest) -> Iterator[Row]:
 
 
 def collecting(contest: Contest) -> Iterator[Row]:
-  recipe, calls = 'gin/ppo_mujoco.gin', contest.size(5, 2)
+  recipe, turns = 'gin/ppo_mujoco.gin', contest.size(10, 2) * contest.rounds
   settings = _describe(recipe, {})
   count = min(launch.CORES, settings['num_envs'])
   back_ends = {
@@ -151,36 +151,34 @@ def collecting(contest: Contest) -> Iterator[Row]:
     f'EnvPool on {count} threads': ('envpool', count),
   }
 
-  def measure(workload: str, cases: Sequence[Any], **more: Any) -> list[Json]:
-    return launch.workload(workload, cases=cases, calls=calls, **more).result['cases']
+  def measure(cases: Sequence[Json], **more: Any) -> Json:
+    texts = list(map(launch.as_gin, cases))
+    return launch.workload('collect', recipe=recipe, cases=texts, **more).result
 
-  def ours(*cases: tuple[str, int], **bindings: Any) -> list[Json]:
-    every = [bindings | {'ENV': x, 'make_environment.num_workers': n} for x, n in cases]
-    return measure('collect', list(map(launch.as_gin, every)), recipe=recipe)
-
-  sides = contest.take_turns(
-    lambda: ours(*((f'{name}:Hopper-v5', n) for name, n in back_ends.values())),
-    lambda: measure('bare_stepping', list(back_ends.values()), settings=settings),
-  )
-  for i, title in enumerate(back_ends):
-    resets = [side[0][i]['resets'] for side in sides]
-    if not math.isclose(*resets, rel_tol=0.25):
-      raise launch.Failed(f'{title}: the resets a step differ: {resets}.')
-    rates = [[cases[i]['rate'] for cases in side] for side in sides]
-    yield Row(f'Collecting on Hopper, {title}: steps/s', *rates, 'its bare stepping')
+  for title, (name, n) in back_ends.items():
+    result = measure(
+      [{'ENV': f'{name}:Hopper-v5', 'make_environment.num_workers': n}],
+      turns=turns,
+      bare={'back_end': name, 'workers': n, 'settings': settings},
+    )
+    if not math.isclose(*result['resets'], rel_tol=0.1):
+      raise launch.Failed(f'{title}: the resets a step differ: {result["resets"]}.')
+    bare, ours = result['rates']
+    title = f'Collecting on Hopper, {title}: steps/s'
+    yield Row(title, ours, bare, 'its bare stepping', paired=True)
 
   counts, milliseconds = (1, 2, 4), 2
   slow = {
+    'ENV': 'gymnasium:workloads.sleeper:Sleeper-v0',
     'NUM_ENVS': 8,
     'SequenceAdder.sequence_length': 16,
     'make_environment.kwargs': {'seconds': milliseconds / 1000},
   }
-  name = 'gymnasium:workloads.sleeper:Sleeper-v0'
-  (rounds,) = contest.take_turns(lambda: ours(*((name, n) for n in counts), **slow))
-  one, *more = ([cases[i]['rate'] for cases in rounds] for i in range(len(counts)))
+  cases = [slow | {'make_environment.num_workers': n} for n in counts]
+  one, *more = measure(cases, turns=turns // 2)['rates']
   for n, rates in zip(counts[1:], more, strict=True):
     title = f'Collecting, {milliseconds} ms of sleep a step, {n} workers: steps/s'
-    yield Row(title, rates, one, 'ours with 1 worker')
+    yield Row(title, rates, one, 'ours with 1 worker', paired=True)
 
 
 def _describe(recipe: str, bindings: Json) -> Json:

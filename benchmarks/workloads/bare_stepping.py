@@ -18,30 +18,24 @@ _ACTION_SIZE = 3
 Step = Callable[[np.ndarray], tuple[int, int]]
 
 
-def step_all(
-  settings: protocol.Json, cases: list[tuple[str, int]], calls: int
-) -> protocol.Json:
-  """Each case is a back end, and its number of processes or threads."""
-  results = []
-  for back_end, workers in cases:
-    start = _pool if back_end == 'envpool' else _in_workers if workers else _in_line
-    with start(range(settings['num_envs']), workers) as step:
-      results.append(_time(step, settings, calls))
-  return {'cases': results}
+@contextlib.contextmanager
+def batches(
+  back_end: str, workers: int, settings: protocol.Json
+) -> Iterator[Callable[[], tuple[int, int]]]:
+  """Gives a function that takes a batch of steps, and counts as `Step` does."""
+  start = _pool if back_end == 'envpool' else _in_workers if workers else _in_line
+  num_envs, random = settings['num_envs'], np.random.default_rng(0)
+  shape = (settings['batch'] // num_envs, num_envs, _ACTION_SIZE)
 
+  def batch() -> tuple[int, int]:
+    # An untrained policy's actions, so that episodes end as often as they do for it.
+    noise = random.normal(scale=np.exp(settings['initial_log_std']), size=shape)
+    steps, episodes = zip(*map(step, np.clip(noise, -1, 1)), strict=True)
+    return sum(steps), sum(episodes)
 
-def _time(step: Step, settings: protocol.Json, calls: int) -> protocol.Json:
-  shape = (calls, settings['batch'] // settings['num_envs'], -1, _ACTION_SIZE)
-  # An untrained policy's actions, so that episodes end as often as they do for it.
-  noise = np.random.default_rng(0).normal(size=calls * settings['batch'] * _ACTION_SIZE)
-  actions = np.clip(np.exp(settings['initial_log_std']) * noise, -1, 1)
-  stopwatch, steps, episodes = protocol.Stopwatch(), 0, 0
-  for batch in actions.reshape(shape):
-    for action in batch:
-      taken, ended = step(action)
-      steps, episodes = steps + taken, episodes + ended
-    stopwatch.mark(steps)
-  return {'rate': stopwatch.steady_rate(), 'resets': episodes / steps}
+  with start(range(num_envs), workers) as step:
+    batch()  # Waits for the simulators to start.
+    yield batch
 
 
 @contextlib.contextmanager
@@ -106,7 +100,3 @@ def _pool(seeds: Sequence[int], workers: int) -> Iterator[Step]:
 
   yield step
   pool.close()
-
-
-if __name__ == '__main__':
-  protocol.serve(step_all)

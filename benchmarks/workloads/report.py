@@ -9,31 +9,27 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from workloads import launch
 
 _LIBRARIES = ('acmelike', 'jax', 'gymnasium', 'mujoco', 'envpool')
 
 
 class Row(NamedTuple):
-  """`ours` and `other` hold a figure for each round."""
+  """`ours` and `other` hold a figure for each round, or for each of a pair's turns."""
 
   measure: str
   ours: Sequence[float]
   other: Sequence[float]
   against: str
+  paired: bool = False
 
 
 def table(rows: Iterable[Row]) -> str:
   lines = ['| measure | ours | other | ours / other | the other |', '|-|-:|-:|-:|-|']
   for row in rows:
-    ratio = statistics.median(row.ours) / statistics.median(row.other)
-    cells = (
-      row.measure,
-      _cell(row.ours),
-      _cell(row.other),
-      f'{ratio:.2f}',
-      row.against,
-    )
+    cells = (row.measure, _cell(row.ours), _cell(row.other), _ratio(row), row.against)
     lines.append(f'| {" | ".join(cells)} |')
   return '\n'.join(lines)
 
@@ -53,6 +49,14 @@ def versions() -> str:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
       found.append(f'{name} {importlib.metadata.version(name)}')
   return ', '.join(found)
+
+
+def _ratio(row: Row) -> str:
+  if not row.paired:
+    return f'{statistics.median(row.ours) / statistics.median(row.other):.2f}'
+  ratios = [a / b for a, b in zip(row.ours, row.other, strict=True)]
+  low, median, high = np.percentile(ratios, (25, 50, 75))
+  return f'{median:.2f} (quartiles of {len(ratios)} pairs: {low:.2f}, {high:.2f})'
 
 
 def _cell(values: Sequence[float]) -> str:
