@@ -86,6 +86,21 @@ def make_environment(
   return environment
 
 
+def gymnasium_spec(
+  name: Any = None,
+  kwargs: Mapping[str, Any] | None = None,
+  time_limit: int | None = None,
+  action_repeat: int = 1,
+  **_: Any,
+) -> str | None:
+  """What `make_environment` builds, as the JSON of a Gymnasium `EnvSpec`, or None."""
+  if not (isinstance(name, str) and _runs_on_host(name)) or action_repeat > 1:
+    return None
+  from acmelike.environments.host import names
+
+  return names.gymnasium_spec(name, kwargs or {}, time_limit)
+
+
 def _runs_on_host(name: Any) -> bool:
   if isinstance(name, str):
     return name.startswith(_HOST_PREFIXES)

@@ -1,7 +1,9 @@
 """Gymnasium environments, with five-value steps or Safety-Gymnasium's six."""
 
+import contextlib
 import dataclasses
 import importlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,9 @@ import numpy as np
 from acmelike.environments.host import failures, spaces
 from acmelike.environments.host.task import Info
 from acmelike.errors import UsageError, import_extra, suggest
+
+# How the ids of Gymnasium-Robotics begin. It registers them when it is imported.
+_ROBOTICS = ('Adroit', 'AntMaze', 'PointMaze', 'Fetch', 'Franka', 'HandM', 'HandR')
 
 
 class GymnasiumSimulator:
@@ -63,6 +68,7 @@ class RegisteredMaker:
     spec = _find_spec(self._module, identifier)
     self._kwargs = dict(kwargs)
     self.time_limit = self._kwargs.pop('max_episode_steps', spec.max_episode_steps)
+    self._registered = spec
     self._spec = dataclasses.replace(
       spec,
       entry_point=_load_entry_point(spec),
@@ -70,6 +76,17 @@ class RegisteredMaker:
       order_enforce=False,
       disable_env_checker=True,
     )
+
+  def to_json(self, time_limit: int | None) -> str | None:
+    """The `EnvSpec` from which Gymnasium builds the same, if JSON can hold it."""
+    kwargs = {**self._registered.kwargs, **self._kwargs}
+    spec = dataclasses.replace(
+      self._registered, kwargs=kwargs, max_episode_steps=time_limit
+    )
+    try:
+      return spec.to_json()
+    except (TypeError, ValueError):
+      return None
 
   def __call__(self, seed: int, render: bool) -> GymnasiumSimulator:
     import gymnasium
@@ -119,6 +136,9 @@ def _find_spec(module: str, identifier: str) -> Any:
         f'The module {module!r}, which should register {identifier!r}, cannot be '
         f'imported.{hint}\n{failures.describe(error)}'
       ) from None
+  elif identifier not in registry and identifier.startswith(_ROBOTICS):
+    with contextlib.redirect_stdout(sys.stderr):  # It may print a notice.
+      import_extra('gymnasium_robotics', 'robotics')
   if identifier not in registry:
     raise UsageError(
       f'Gymnasium has no environment {identifier!r}.{suggest(identifier, registry)} '

@@ -51,3 +51,16 @@ def resolve(
     f'The name of a host environment starts with one of {", ".join(_PREFIXES)} and a '
     f"colon, as in 'gymnasium:Hopper-v5', but is {name!r}.{suggest(prefix, _PREFIXES)}"
   )
+
+
+def gymnasium_spec(
+  name: str, kwargs: Mapping[str, Any], time_limit: int | None
+) -> str | None:
+  """The JSON from which Gymnasium builds this simulator by itself, if it can."""
+  if name.startswith('envpool:') and not kwargs:
+    name = name.replace('envpool', 'gymnasium', 1)  # Its twin, where it has one.
+  try:
+    make, time_limit, _ = resolve(name, kwargs, time_limit)
+  except UsageError:
+    return None
+  return make.to_json(time_limit) if isinstance(make, RegisteredMaker) else None

@@ -1,0 +1,239 @@
+"""Recording a policy's episodes as a Minari dataset."""
+
+import contextlib
+import dataclasses
+import os
+import pathlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gin
+import jax
+import numpy as np
+
+from acmelike import interrupts
+from acmelike.actors import D4RLActor, RandomActor
+from acmelike.components import Index, check
+from acmelike.core import Actor, EnvironmentSpec, Tree, make_environment_spec
+from acmelike.datasets import minari_writer
+from acmelike.datasets.d4rl_policy import read_d4rl_policy
+from acmelike.datasets.episodes import Episodes
+from acmelike.environments.registry import gymnasium_spec, make_environment
+from acmelike.errors import SimulatorError, UsageError
+from acmelike.experiment import evaluation, spec_files
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.progress import Progress, say
+from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment.saved_runs import read_params
+from acmelike.experiment.settings import configured_experiment
+from acmelike.sources.recording import check_amount, record_episodes
+
+_DEFAULT_EPISODES = 100
+
+
+class _Player(NamedTuple):
+  """A policy in an environment."""
+
+  description: str
+  environment: Any
+  settings: dict[str, Any]  # Those that `make_environment` was given.
+  actor: Actor
+  params: Tree
+  samples_by_default: bool = True
+
+
+def collect(
+  policy: str | os.PathLike[str],
+  output: str | os.PathLike[str],
+  *,
+  steps: int | None = None,
+  episodes: int | None = None,
+  env: str | None = None,
+  seed: int = 0,
+  sample_actions: bool | None = None,
+  safe: bool = False,
+) -> dict[str, Any]:
+  """Records a policy's episodes as a dataset that Minari opens.
+
+  Args:
+    policy: a run directory, 'random', or a D4RL file that holds a behaviour policy.
+    output: the dataset's folder, which must not exist.
+    steps: exactly how many to record. The last episode is cut to fit.
+    episodes: how many to record, in place of `steps`. With neither, 100.
+    env: a value of ENV. By default the run's, or the task in the D4RL file's name.
+    seed: of the actions and of the environment.
+    sample_actions: draw actions, or take the mode. By default a run's policy acts
+      as in its evaluations, and the others draw.
+    safe: a run's best policy that was shown to hold the cost limit, not its last.
+
+  Returns:
+    'path', 'dataset_id', 'environment', 'steps', 'episodes', 'terminated' (how many
+    episodes), and the episodes' mean 'return', 'return_std' and mean 'length'; also
+    their mean 'cost', where the environment has costs.
+  """
+  if steps is None and episodes is None:
+    episodes = _DEFAULT_EPISODES
+  steps, episodes = check_amount(steps, episodes)
+  env, seed = check('env', env, str | None), check('seed', seed, Index)
+  sample_actions = check('sample_actions', sample_actions, bool | None)
+  if policy == 'random' and sample_actions is False:
+    raise UsageError('The random policy always samples its actions.')
+  minari_writer.check_destination(output)
+
+  with _open(policy, env, safe) as player, interrupts.stop_on_signals():
+    explore = player.samples_by_default if sample_actions is None else sample_actions
+    name = player.settings.get('name')
+    metadata = {
+      'algorithm_name': player.description,
+      'description': f'Recorded by acmelike from {player.description}, with seed '
+      f'{seed} and {"sampled" if explore else "modal"} actions.',
+    }
+    if env_spec := gymnasium_spec(**player.settings):
+      metadata['env_spec'] = env_spec
+    with _progress(steps, episodes) as show:
+      recorded = record_episodes(
+        player.environment,
+        player.actor,
+        player.params,
+        evaluation.stream(seed % 2**32, evaluation.ACTING),
+        steps=steps,
+        episodes=episodes,
+        explore=explore,
+        on_progress=show,
+      )
+    _check_finite(recorded)
+    if isinstance(name, str):
+      recorded = dataclasses.replace(recorded, environment=name)
+    spec = make_environment_spec(player.environment)
+    dataset_id = minari_writer.write_minari(
+      recorded, output, spec.observations, spec.actions, metadata
+    )
+  return {'path': str(output), 'dataset_id': dataset_id, **_summarize(recorded)}
+
+
+@contextlib.contextmanager
+def _open(
+  policy: str | os.PathLike[str], env: str | None, safe: bool
+) -> Iterator[_Player]:
+  """Within this, gin holds the run's bindings, or none."""
+  if policy != 'random' and not os.path.exists(policy):
+    raise UsageError(
+      f"{policy} does not exist. The policy is a run directory, 'random', or a D4RL "
+      'HDF5 file.'
+    )
+  if policy != 'random' and os.path.isdir(policy):
+    with _open_run(RunDirectory(policy), env, safe) as player:
+      yield player
+    return
+  if safe:
+    raise UsageError(f'Only a run has a safe policy, and {policy} is not a run.')
+  with configured([]):
+    yield _random(env) if policy == 'random' else _behaviour(pathlib.Path(policy), env)
+
+
+@contextlib.contextmanager
+def _open_run(run: RunDirectory, env: str | None, safe: bool) -> Iterator[_Player]:
+  record = run.require_record()
+  with configured([run.config], import_paths=record.import_paths):
+    experiment, spec = configured_experiment(), spec_files.decode(record.spec)
+    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
+    params = read_params(run, learner, safe)
+    environment, settings = _runs_environment(experiment.phase.environment, env)
+    _check_fit(spec, make_environment_spec(environment))
+    description = f'the {"safe " * safe}policy of the run {run.path.resolve().name}'
+    sample = experiment.evaluator.sample_actions
+    yield _Player(description, environment, settings, actor, params, sample)
+
+
+def _runs_environment(
+  constructor: Callable[..., Any], env: str | None
+) -> tuple[Any, dict[str, Any]]:
+  """As if ENV were `env`: the run's time limit, cost function and so on still hold."""
+  if env is None and constructor is not make_environment:
+    return constructor(), {}
+  settings = gin.get_bindings(make_environment) | ({'name': env} if env else {})
+  if settings.get('name') is None:
+    raise UsageError('This run has no environment. Name one to play in, with --env.')
+  return make_environment(**settings), settings
+
+
+def _random(env: str | None) -> _Player:
+  if env is None:
+    raise UsageError('The random policy needs an environment, as in --env=Pendulum.')
+  environment = make_environment(env)
+  actor = RandomActor(make_environment_spec(environment))
+  return _Player('a uniformly random policy', environment, {'name': env}, actor, ())
+
+
+def _behaviour(path: pathlib.Path, env: str | None) -> _Player:
+  stored = read_d4rl_policy(path)
+  env = env or 'd4rl:' + re.split('[-_.]', path.name)[0]
+  environment = make_environment(env)
+  spec = make_environment_spec(environment)
+  sizes = (stored.observation_size,), (stored.action_size,)
+  if (_shapes(spec.observations), _shapes(spec.actions)) != sizes or (
+    spec.actions.dtype.kind != 'f'
+  ):
+    raise UsageError(
+      f'The policy in {path} takes {stored.observation_size} numbers and gives '
+      f'{stored.action_size} real ones, but {env!r} has observations of shape '
+      f'{_shapes(spec.observations)} and {spec.actions.dtype} actions of shape '
+      f'{spec.actions.shape}.'
+    )
+  actor = D4RLActor(spec, stored.nonlinearity, stored.distribution)
+  description = f'the behaviour policy in {path.name}'
+  return _Player(description, environment, {'name': env}, actor, stored.params)
+
+
+def _shapes(spec: Tree) -> Tree:
+  return jax.tree.map(lambda leaf: leaf.shape, spec)
+
+
+def _check_fit(trained: EnvironmentSpec, given: EnvironmentSpec) -> None:
+  if _shapes(trained.observations) != _shapes(given.observations):
+    raise UsageError(
+      f'The policy takes observations of shape {_shapes(trained.observations)}, but '
+      f"the environment's have shape {_shapes(given.observations)}."
+    )
+  ours, theirs = trained.actions, given.actions
+  if (ours.shape, ours.dtype.kind == 'f') != (
+    theirs.shape,
+    theirs.dtype.kind == 'f',
+  ) or (
+    np.any(getattr(ours, 'minimum', -np.inf) < getattr(theirs, 'minimum', -np.inf))
+    or np.any(getattr(ours, 'maximum', np.inf) > getattr(theirs, 'maximum', np.inf))
+  ):
+    raise UsageError(
+      f"The policy's actions are {ours}, but the environment takes {theirs}."
+    )
+
+
+def _check_finite(recorded: Episodes) -> None:
+  for name in ('observations', 'actions', 'rewards', 'costs'):
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(getattr(recorded, name))):
+      raise SimulatorError(f'The {name} held NaN or infinity, so nothing was written.')
+
+
+@contextlib.contextmanager
+def _progress(
+  steps: int | None, episodes: int | None
+) -> Iterator[Callable[[int], None]]:
+  say(f'Recording {steps or episodes:,} {"steps" if steps else "episodes"}.')
+  with contextlib.closing(Progress(0, steps or episodes or 0)) as progress:
+    yield progress.show
+
+
+def _summarize(recorded: Episodes) -> dict[str, Any]:
+  summary = {
+    'environment': recorded.environment,
+    'steps': len(recorded.rewards),
+    'episodes': len(recorded.lengths),
+    'terminated': int(recorded.terminated.sum()),
+    'return': float(recorded.returns.mean()),
+    'return_std': float(recorded.returns.std()),
+    'length': float(recorded.lengths.mean()),
+  }
+  if recorded.costs is not None:
+    summary['cost'] = float(recorded.costs.sum() / len(recorded.lengths))
+  return summary
