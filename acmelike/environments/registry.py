@@ -27,7 +27,7 @@ BUILT_IN: dict[str, type] = {
   for task in (PointCircle, PointGather, PointGoal, CartPole, Pendulum, Acrobot)
 }
 
-_HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:')
+_HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:', 'd4rl:')
 _PREFIXES = ('gymnax:', *_HOST_PREFIXES)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from acmelike.environments.host import velocity
+from acmelike.environments.host import d4rl, velocity
 from acmelike.environments.host.from_dm_env import SuiteMaker
 from acmelike.environments.host.from_envpool import EnvPoolMaker
 from acmelike.environments.host.from_factory import FactoryMaker
@@ -11,7 +11,7 @@ from acmelike.environments.host.from_gymnasium import RegisteredMaker
 from acmelike.environments.host.task import CostFn, Maker
 from acmelike.errors import UsageError, import_extra, suggest
 
-_PREFIXES = ('gymnasium', 'velocity', 'dm_control', 'envpool')
+_PREFIXES = ('gymnasium', 'velocity', 'dm_control', 'envpool', 'd4rl')
 
 
 class Resolved(NamedTuple):
@@ -31,6 +31,9 @@ def resolve(
   prefix, _, rest = name.partition(':')
   if prefix == 'gymnasium':
     registered = RegisteredMaker(rest, kwargs)
+    return Resolved(registered, time_limit or registered.time_limit)
+  if prefix == 'd4rl':
+    registered = d4rl.make_maker(rest, kwargs)
     return Resolved(registered, time_limit or registered.time_limit)
   if prefix == 'envpool':
     pooled = EnvPoolMaker(rest, kwargs, time_limit)
