@@ -1,15 +1,17 @@
 """The weights of the behaviour policy that a D4RL file holds beside its data."""
 
-import itertools
+import contextlib
 import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from acmelike.datasets import limits
+from acmelike.datasets.hdf5 import Hdf5
 from acmelike.errors import UsageError
 
 _GROUP = 'metadata/policy'
-_MOST_BYTES = 64 * 2**20  # Of all the weights. D4RL's own take under 1 MB.
+_MOST_BYTES = 2**24  # Of one array. D4RL's largest takes a quarter of a megabyte.
 _MOST_LAYERS = 16
 _NONLINEARITIES = ('relu', 'tanh')
 _DISTRIBUTIONS = ('tanh_gaussian', 'gaussian', 'deterministic')
@@ -35,29 +37,27 @@ class StoredPolicy(NamedTuple):
 
 def read_d4rl_policy(path: str | os.PathLike[str]) -> StoredPolicy:
   """Reads `metadata/policy`. It follows no links, and reads a bounded amount."""
-  import h5py
-
-  try:
-    with h5py.File(path, 'r') as file:
-      return _Reader(file, str(path)).policy()
-  except (OSError, KeyError, RuntimeError) as error:
-    raise UsageError(f'{path} cannot be read as a D4RL HDF5 file: {error}') from None
+  name = os.fspath(path)
+  with limits.blaming(name):
+    allowance = limits.Allowance(name, os.path.getsize(name))
+    with contextlib.closing(Hdf5(name, name, allowance)) as file:
+      return _Reader(file).policy()
 
 
 class _Reader:
-  def __init__(self, file: Any, origin: str):
-    self._file, self._origin, self._bytes_left = file, origin, _MOST_BYTES
+  def __init__(self, file: Hdf5):
+    self._file = file
 
   def policy(self) -> StoredPolicy:
-    if self._find('fc0/weight') is None:
+    hidden = [f'fc{i}' for i in range(_MOST_LAYERS + 1)]
+    hidden = [name for name in hidden if self._find(f'{name}/weight') is not None]
+    if 'fc0' not in hidden:
       raise UsageError(
-        f'{self._origin} holds no behaviour policy: it has no {_GROUP}/fc0/weight. '
+        f'{self._file.name} holds no behaviour policy: it has no {_GROUP}/fc0/weight. '
         "Of D4RL's files, the medium, expert and cloned ones have one."
       )
     nonlinearity = self._word('nonlinearity', _NONLINEARITIES)
     distribution = self._word('output_distribution', _DISTRIBUTIONS)
-    numbered = (f'fc{i}' for i in range(_MOST_LAYERS + 1))
-    hidden = list(itertools.takewhile(lambda x: self._find(x) is not None, numbered))
     if len(hidden) > _MOST_LAYERS:
       raise self._error('fc*', f'are more than {_MOST_LAYERS} layers')
     heads = {'mean': 'last_fc'}
@@ -98,32 +98,17 @@ class _Reader:
     return word
 
   def _dataset(self, name: str) -> Any:
-    import h5py
-
     stored = self._find(name)
-    if not isinstance(stored, h5py.Dataset) or not stored.size:
+    if stored is None or not stored.size:
       raise self._error(name, 'is missing or empty')
-    if stored.is_virtual or stored.external:
-      raise self._error(name, 'is kept in another file, which is not opened')
-    # A whole chunk is unpacked at once, however little of it the array uses.
-    chunk = np.prod(stored.chunks or 0, dtype=float)
-    self._bytes_left -= max(stored.size, chunk) * stored.dtype.itemsize
-    if self._bytes_left < 0:
-      raise self._error(name, f'takes the policy over {_MOST_BYTES // 2**20} MB')
+    if stored.nbytes > _MOST_BYTES:
+      raise self._error(
+        name, f'takes {limits.in_words(stored.nbytes)}, which is too much'
+      )
     return stored
 
   def _find(self, name: str) -> Any:
-    import h5py
-
-    node = self._file
-    for part in f'{_GROUP}/{name}'.split('/'):
-      link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
-      if link is None:
-        return None
-      if not isinstance(link, h5py.HardLink):
-        raise self._error(name, 'is reached by a link, which is not followed')
-      node = node[part]
-    return node
+    return self._file.get(f'{_GROUP}/{name}')
 
   def _error(self, name: str, problem: str) -> UsageError:
-    return UsageError(f'In {self._origin}, {_GROUP}/{name} {problem}.')
+    return UsageError(f'In {self._file.name}, {_GROUP}/{name} {problem}.')

@@ -35,6 +35,11 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     raise UsageError(f'Cannot write {path} in {folder}: {error.strerror}.') from None
 
 
+def check_spec(spec: Any) -> None:
+  """Raises a UsageError unless Minari can store values of this nest of specs."""
+  _space(spec)
+
+
 def write_minari(
   episodes: Episodes,
   path: str | os.PathLike[str],
@@ -131,7 +136,7 @@ def _space(spec: Any) -> dict[str, Any]:
 def _columns(name: str, values: Any, space: Mapping[str, Any]) -> dict[str, Any]:
   """Each array of a nest, under its path in an episode's group."""
   if 'subspaces' not in space:
-    shape = space.get('shape', np.shape(space.get('start')))
+    shape = space['shape'] if space['type'] == 'Box' else np.shape(space['start'])
     return {name: np.asarray(values, space['dtype']).reshape(len(values), *shape)}
   children, is_tuple = space['subspaces'], space['type'] == 'Tuple'
   columns: dict[str, Any] = {}

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import pathlib
-import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from acmelike import interrupts
 from acmelike.actors import D4RLActor, RandomActor
 from acmelike.components import Index, check
 from acmelike.core import Actor, EnvironmentSpec, Tree, make_environment_spec
-from acmelike.datasets import minari_writer
+from acmelike.datasets import environment_names, minari_writer
 from acmelike.datasets.d4rl_policy import read_d4rl_policy
 from acmelike.datasets.episodes import Episodes
 from acmelike.environments.registry import gymnasium_spec, make_environment
@@ -30,6 +30,7 @@ from acmelike.experiment.settings import configured_experiment
 from acmelike.sources.recording import check_amount, record_episodes
 
 _DEFAULT_EPISODES = 100
+_SECONDS_BETWEEN_LINES = 5
 
 
 class _Player(NamedTuple):
@@ -82,6 +83,8 @@ def collect(
   minari_writer.check_destination(output)
 
   with _open(policy, env, safe) as player, interrupts.stop_on_signals():
+    spec = make_environment_spec(player.environment)
+    minari_writer.check_spec(spec.observations)
     explore = player.samples_by_default if sample_actions is None else sample_actions
     name = player.settings.get('name')
     metadata = {
@@ -105,7 +108,6 @@ def collect(
     _check_finite(recorded)
     if isinstance(name, str):
       recorded = dataclasses.replace(recorded, environment=name)
-    spec = make_environment_spec(player.environment)
     dataset_id = minari_writer.write_minari(
       recorded, output, spec.observations, spec.actions, metadata
     )
@@ -168,13 +170,17 @@ def _random(env: str | None) -> _Player:
 
 def _behaviour(path: pathlib.Path, env: str | None) -> _Player:
   stored = read_d4rl_policy(path)
-  env = env or 'd4rl:' + re.split('[-_.]', path.name)[0]
+  env = env or environment_names.from_d4rl_name(path.name)
+  if env is None:
+    raise UsageError(
+      f'The name {path.name} does not say which task its policy is for. Name the '
+      'environment, as in --env=d4rl:hopper.'
+    )
   environment = make_environment(env)
   spec = make_environment_spec(environment)
-  sizes = (stored.observation_size,), (stored.action_size,)
-  if (_shapes(spec.observations), _shapes(spec.actions)) != sizes or (
-    spec.actions.dtype.kind != 'f'
-  ):
+  shapes = _shapes(spec.observations), spec.actions.shape
+  fits = shapes == ((stored.observation_size,), (stored.action_size,))
+  if not fits or spec.actions.dtype.kind != 'f':
     raise UsageError(
       f'The policy in {path} takes {stored.observation_size} numbers and gives '
       f'{stored.action_size} real ones, but {env!r} has observations of shape '
@@ -197,12 +203,11 @@ def _check_fit(trained: EnvironmentSpec, given: EnvironmentSpec) -> None:
       f"the environment's have shape {_shapes(given.observations)}."
     )
   ours, theirs = trained.actions, given.actions
-  if (ours.shape, ours.dtype.kind == 'f') != (
-    theirs.shape,
-    theirs.dtype.kind == 'f',
-  ) or (
-    np.any(getattr(ours, 'minimum', -np.inf) < getattr(theirs, 'minimum', -np.inf))
-    or np.any(getattr(ours, 'maximum', np.inf) > getattr(theirs, 'maximum', np.inf))
+  is_alike = ours.shape == theirs.shape and ours.dtype.kind == theirs.dtype.kind
+  # Bounds that were taken from a dataset lie inside the environment's.
+  if not is_alike or np.any(
+    (getattr(ours, 'minimum', -np.inf) < getattr(theirs, 'minimum', -np.inf))
+    | (getattr(ours, 'maximum', np.inf) > getattr(theirs, 'maximum', np.inf))
   ):
     raise UsageError(
       f"The policy's actions are {ours}, but the environment takes {theirs}."
@@ -220,8 +225,19 @@ def _progress(
   steps: int | None, episodes: int | None
 ) -> Iterator[Callable[[int], None]]:
   say(f'Recording {steps or episodes:,} {"steps" if steps else "episodes"}.')
-  with contextlib.closing(Progress(0, steps or episodes or 0)) as progress:
-    yield progress.show
+  if steps:
+    with contextlib.closing(Progress(0, steps)) as progress:
+      yield progress.show
+    return
+  due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+  def show(done: int) -> None:
+    nonlocal due
+    if done == episodes or time.monotonic() >= due:
+      due = time.monotonic() + _SECONDS_BETWEEN_LINES
+      say(f'{done:,}/{episodes:,} episodes')
+
+  yield show
 
 
 def _summarize(recorded: Episodes) -> dict[str, Any]:

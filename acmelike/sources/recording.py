@@ -1,7 +1,7 @@
 """An actor's episodes, kept as a dataset."""
 
-import functools
 import itertools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from acmelike import interrupts
 from acmelike.components import Count, check
 from acmelike.core import Actor, HostEnvironment, Key, Step, Tree
 from acmelike.core.compiling import compiler_options
+from acmelike.datasets import limits
 from acmelike.datasets.episodes import Episodes
 from acmelike.errors import UsageError
 from acmelike.sources.rollout import make_rollout
@@ -22,6 +23,7 @@ _UNROLL_LENGTH = 100
 # for each, that waste is small. The count must not depend on the machine.
 _STEPS_PER_COPY = 4000
 _MOST_HOST_COPIES, _MOST_PURE_COPIES = 16, 64
+_BOOKKEEPING_BYTES = 40  # For each step: its reward, its cost, and where it belongs.
 
 
 def record_episodes(
@@ -56,8 +58,9 @@ def record_episodes(
   """
   steps, episodes = check_amount(steps, episodes)
   max_episode_steps = check('max_episode_steps', max_episode_steps, Count)
+  _check_memory(environment, steps or episodes or 0)
   on_host = isinstance(environment, HostEnvironment)
-  useful = episodes or -(-(steps or 0) // _STEPS_PER_COPY)
+  useful = episodes or math.ceil((steps or 0) / _STEPS_PER_COPY)
   num_envs = min(useful, _MOST_HOST_COPIES if on_host else _MOST_PURE_COPIES)
   rollout = make_rollout(environment, actor, num_envs, explore)
 
@@ -70,8 +73,8 @@ def record_episodes(
     return state, taken._replace(extras=())
 
   if not on_host:  # Compiled whole, which drops all that only training needs.
-    jit = functools.partial(jax.jit, compiler_options=compiler_options())
-    start, advance = jit(start), jit(advance)
+    start = jax.jit(start, compiler_options=compiler_options(runs_once=True))
+    advance = jax.jit(advance, compiler_options=compiler_options())
 
   tape = _Tape(num_envs, steps, episodes, max_episode_steps)
   params, state = jax.device_put(params), start(key)
@@ -94,6 +97,13 @@ def check_amount(steps: Any, episodes: Any) -> tuple[int | None, int | None]:
   if (steps is None) == (episodes is None):
     raise UsageError('Give either a number of steps or a number of episodes.')
   return check('steps', steps, Count | None), check('episodes', episodes, Count | None)
+
+
+def _check_memory(environment: Any, least_steps: int) -> None:
+  leaves = jax.tree.leaves((environment.observation_spec(), environment.action_spec()))
+  step_bytes = sum(math.prod(x.shape) * min(x.dtype.itemsize, 4) for x in leaves)
+  size = least_steps * (step_bytes + _BOOKKEEPING_BYTES)
+  limits.require_memory(size, f'A recording of {least_steps:,} steps')
 
 
 class _Rows(NamedTuple):

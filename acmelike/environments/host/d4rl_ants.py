@@ -5,6 +5,7 @@ import tempfile
 from typing import Any
 from xml.etree import ElementTree
 
+import mujoco
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.mujoco import ant_v4, mujoco_env
@@ -55,9 +56,10 @@ class _AntMaze(mujoco_env.MujocoEnv):
         render_mode=render_mode,
         camera_name='above',
       )
+    _weigh_as_before(self.model, self.data)
     self.metadata['render_fps'] = round(1 / self.dt)
 
-  def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+  def step(self, action: Any) -> tuple[Any, ...]:
     self.do_simulation(action, self.frame_skip)
     reached = bool(np.linalg.norm(self.data.qpos[:2] - self.goal) <= _GOAL_RADIUS)
     return self.state_vector(), float(reached), reached, False, {'success': reached}
@@ -86,6 +88,8 @@ class _AntMaze(mujoco_env.MujocoEnv):
     tree.find('default/geom').set('solimp', '0.8 0.8 0.01')
     for motor in tree.iter('motor'):
       motor.set('gear', '30')
+    # MuJoCo once took the larger of two margins, and now adds them.
+    tree.find('worldbody/geom').set('margin', '0')
 
     def add(tag: str, position: Any, **attributes: Any) -> None:
       place = ' '.join(map(str, position))
@@ -93,11 +97,26 @@ class _AntMaze(mujoco_env.MujocoEnv):
 
     walls, size = self._centres('#'), f'{_CELL / 2} {_CELL / 2} {_WALL_HEIGHT / 2}'
     for x, y in walls:
-      add('geom', (x, y, _WALL_HEIGHT / 2), type='box', size=size, conaffinity='1')
+      place = x, y, _WALL_HEIGHT / 2
+      add('geom', place, type='box', size=size, conaffinity='1', margin='0')
     add('site', (*self.goal, 0), name='goal', size=str(_GOAL_RADIUS), rgba='1 0 0 1')
     middle = (walls.min(axis=0) + walls.max(axis=0)) / 2
     add('camera', (*middle, 1.3 * (np.ptp(walls) + _CELL)), name='above')
     return tree
+
+
+def _weigh_as_before(model: Any, data: Any) -> None:
+  """D4RL's MuJoCo weighed a capsule as a cylinder that is one radius longer."""
+  for body in np.flatnonzero(model.body_geomnum == 1):
+    geom = model.geom(model.body_geomadr[body])
+    if geom.type[0] == mujoco.mjtGeom.mjGEOM_CAPSULE.value:
+      radius, length = geom.size[0], 2 * geom.size[1] + geom.size[0]
+      model.body_mass[body] *= length / (length + radius / 3)
+      mass, inertia = model.body_mass[body], model.body_inertia[body]
+      axis = inertia.argmin()
+      inertia[:] = mass * (3 * radius**2 + length**2) / 12
+      inertia[axis] = mass * radius**2 / 2
+  mujoco.mj_setConst(model, data)
 
 
 class UMaze(_AntMaze):

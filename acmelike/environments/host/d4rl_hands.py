@@ -14,8 +14,6 @@ from gymnasium_robotics.envs.adroit_hand import (
   adroit_relocate,
 )
 
-_Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
-
 
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
   return float(np.linalg.norm(a - b))
@@ -27,7 +25,7 @@ class _OwnReward:
   def __init__(self, render_mode: str | None = None):
     super().__init__(render_mode=render_mode)  # type: ignore[call-arg]
 
-  def step(self, action: Any) -> _Outcome:
+  def step(self, action: Any) -> tuple[Any, ...]:
     observation, _, *rest = super().step(action)  # type: ignore[misc]
     return observation, float(self._reward()), *rest
 
@@ -75,7 +73,7 @@ class Pen(adroit_pen.AdroitHandPenEnv):
   def __init__(self, render_mode: str | None = None):
     super().__init__(render_mode=render_mode)
 
-  def step(self, action: Any) -> _Outcome:
+  def step(self, action: Any) -> tuple[Any, ...]:
     observation, reward, _, truncated, info = super().step(action)
     is_dropped = bool(self.data.body('Object').xpos[2] < 0.075)
     return observation, reward, is_dropped, truncated, info

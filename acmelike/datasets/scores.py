@@ -1,0 +1,47 @@
+"""D4RL's scale of returns: 0 for random play, and 100 for an expert's."""
+
+import re
+from typing import NamedTuple
+
+from acmelike.datasets.environment_names import from_d4rl_name
+
+
+class Reference(NamedTuple):
+  """The returns that D4RL published for a task. Its simulators were older than ours."""
+
+  random: float
+  expert: float
+
+  def score(self, episode_return: float) -> float:
+    """The normalised score. It is not clipped, so it can pass 100 or fall below 0."""
+    return 100 * (episode_return - self.random) / (self.expert - self.random)
+
+
+# From D4RL's infos.py (Fu et al. 2020).
+_REFERENCES = {
+  'halfcheetah': Reference(-280.178953, 12135.0),
+  'hopper': Reference(-20.272305, 3234.3),
+  'walker2d': Reference(1.629008, 4592.3),
+  'ant': Reference(-325.6, 3879.7),
+  'door': Reference(-56.512833, 2880.569309),
+  'hammer': Reference(-274.856578, 12794.134825),
+  'pen': Reference(96.262799, 3076.833102),
+  'relocate': Reference(-6.425911, 4233.877798),
+  'antmaze': Reference(0.0, 1.0),
+}
+
+# Gymnasium-Robotics' other tasks are on other scales: its sparse ones; its Pen, which
+# lasts twice as long; and its AntMaze, which pays for every step spent at the goal.
+_SAME_SCALE = re.compile(
+  r'(?:gymnasium|envpool):(?:[\w.]+:)?(?:'
+  r'(HalfCheetah|Hopper|Walker2d|Ant)-v[2-5]|AdroitHand(Door|Hammer|Relocate)-v[12])'
+)
+
+
+def reference_returns(name: str) -> Reference | None:
+  """The reference for a value of ENV, or None where D4RL has none that fits."""
+  if name.startswith('d4rl:'):
+    task = (from_d4rl_name(name.removeprefix('d4rl:')) or '').removeprefix('d4rl:')
+    return _REFERENCES.get(task.partition('-')[0])
+  found = _SAME_SCALE.fullmatch(name)
+  return _REFERENCES[(found[1] or found[2]).lower()] if found else None
