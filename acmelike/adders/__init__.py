@@ -1,5 +1,7 @@
-"""Adders: from a stream of steps to a table's items."""
+"""Adders: from a stream of steps to the items that tables hold."""
 
+from acmelike.adders.n_step import NStepAdder
+from acmelike.adders.scaled_rewards import ScaledRewards
 from acmelike.adders.sequence import SequenceAdder
 
-__all__ = ['SequenceAdder']
+__all__ = ['NStepAdder', 'ScaledRewards', 'SequenceAdder']

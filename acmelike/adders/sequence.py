@@ -1,7 +1,5 @@
 """Items that are runs of consecutive steps."""
 
-from typing import NamedTuple
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,11 +8,6 @@ import numpy as np
 from acmelike.components import Count, component
 from acmelike.core import Items, Step, zeros_like_spec
 from acmelike.errors import UsageError
-
-
-class _State(NamedTuple):
-  recent: Step  # The `overlap` latest steps.
-  num_real: jax.Array  # How many of those have really happened.
 
 
 @component
@@ -42,13 +35,14 @@ class SequenceAdder:
   def period(self) -> int:
     return self.sequence_length - self.overlap
 
-  def init(self, step_spec: Step) -> _State:
-    return _State(zeros_like_spec(step_spec, (self.overlap,)), jnp.int32(0))
+  def init(self, step_spec: Step) -> Step:
+    """The state is the `overlap` latest steps, at first padding."""
+    return zeros_like_spec(step_spec, (self.overlap,))
 
-  def add(self, state: _State, steps: Step) -> tuple[_State, Items]:
+  def add(self, state: Step, steps: Step) -> tuple[Step, Items]:
     length = len(steps.reward)
     chex.assert_is_divisible(length, self.period)
-    stream = jax.tree.map(lambda *x: jnp.concatenate(x), state.recent, steps)
+    stream = jax.tree.map(lambda *x: jnp.concatenate(x), state, steps)
     starts = np.arange(0, length, self.period)
 
     def cut(x: jax.Array) -> jax.Array:
@@ -56,6 +50,6 @@ class SequenceAdder:
         return x[starts[:, None] + np.arange(self.sequence_length)]
       return x.reshape(len(starts), self.sequence_length, *x.shape[1:])  # No gather.
 
-    items = Items(jax.tree.map(cut, stream), starts >= self.overlap - state.num_real)
-    recent = jax.tree.map(lambda x: x[length:], stream)
-    return _State(recent, jnp.minimum(state.num_real + length, self.overlap)), items
+    sequences = jax.tree.map(cut, stream)
+    items = Items(sequences, valid=(sequences.episode.length > 0).all(axis=1))
+    return jax.tree.map(lambda x: x[length:], stream), items

@@ -136,11 +136,13 @@ class Table(Protocol):
   """Stores items, whatever they mean, and hands out batches.
 
   One that limits the learner's rate also has `most_batches(item_spec, inserts)`, so
-  that schedules can end with the run.
+  that schedules can end with the run. One that holds arrays which never change has
+  them as `dataset`, and `with_dataset(dataset)` gives a copy that holds others. The
+  loop passes them in that way, so they are neither compiled in nor checkpointed.
   """
 
   def init(self, item_spec: Items) -> Tree:
-    """The empty table, given the shapes and dtypes of one insert."""
+    """The empty table, given the shapes and dtypes of one insert; None if none come."""
 
   def insert(self, state: Tree, items: Items) -> Tree:
     """Adds the valid items."""
@@ -161,8 +163,10 @@ class Table(Protocol):
 class Learner(Protocol):
   """Improves parameters from batches, wherever those come from.
 
-  It may also have `cost_limit`, which reports and plots then show, and
-  `learning_rate_at(updates)`, the rate after that many steps, which is logged.
+  It may also have `cost_limit`, which reports and plots then show;
+  `learning_rate_at(updates)`, the rate after that many steps, which is logged;
+  `losses(state, items, key)`, the metrics of held-out items; and
+  `with_params(state, params)`, if starting from a policy takes more than a swap.
   """
 
   def init(self, key: Key) -> Tree:

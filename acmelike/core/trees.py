@@ -18,6 +18,19 @@ def by_path(tree: Tree) -> dict[str, Any]:
   }
 
 
+def first_difference(old: Tree, new: Tree) -> str | None:
+  """Where two trees first differ in their paths, shapes or dtypes, in words."""
+  before, after = (
+    {path: f'{x.dtype}{list(x.shape)}' for path, x in by_path(tree).items()}
+    for tree in (old, new)
+  )
+  for path in before | after:
+    forms = before.get(path, 'nothing'), after.get(path, 'nothing')
+    if forms[0] != forms[1]:
+      return f'{path or "it"} goes from {forms[0]} to {forms[1]}'
+  return None
+
+
 def select_rows(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
   """Row by row, one of two trees. `condition`: [N]; leaves: [N, ...]."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from acmelike.components import Count, check
 from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree
 from acmelike.core.compiling import compiler_options
-from acmelike.core.trees import by_path, is_key, paths_where
+from acmelike.core.trees import first_difference, is_key, paths_where
 from acmelike.errors import DivergenceError, Interrupted, UsageError
 from acmelike.loop import tallies
 
@@ -66,6 +66,7 @@ class Loop:
     self.updates_per_iteration = check(
       'updates_per_iteration', updates_per_iteration, Count
     )
+    self._dataset = jax.device_put(getattr(table, 'dataset', None))
     self.on_host: bool = getattr(source, 'on_host', False)
     # Jitted, so that finding their shapes and compiling them share one trace.
     self._init_learner = jax.jit(lambda key: _strong(self.learner.init(key)))
@@ -93,10 +94,10 @@ class Loop:
       DivergenceError: a metric or the parameters are no longer finite.
     """
     if not self.on_host:
-      return self._checked(self._compiled_run(state, iterations))
+      return self._checked(self._compiled_run(state, self._dataset, iterations))
     with contextlib.suppress(Interrupted):
       for _ in range(iterations):
-        state = self._checked(self._iterate(state, learn=self._compiled_learn))
+        state = self._checked(self._iterate(state, self._dataset, self._compiled_learn))
     return state
 
   def report(self, state: LoopState) -> tuple[LoopState, dict[str, float]]:
@@ -115,8 +116,9 @@ class Loop:
   def lower(self, state: LoopState) -> jax.stages.Lowered:
     """What `run` compiles at its first call, to compile it sooner or to read it."""
     if self.on_host:
-      return self._compiled_learn.lower(state._replace(source=()), *self._produced)
-    return self._compiled_run.lower(state, 1)
+      state = state._replace(source=())
+      return self._compiled_learn.lower(state, self._dataset, *self._produced)
+    return self._compiled_run.lower(state, self._dataset, 1)
 
   def most_updates(self, iterations: int) -> int:
     """The learner steps that so many iterations allow."""
@@ -130,51 +132,58 @@ class Loop:
     if self.on_host:
       self.source.close()
 
-  def _iterate(self, state: LoopState, learn: Callable[..., LoopState]) -> LoopState:
+  def _iterate(
+    self, state: LoopState, dataset: Tree, learn: Callable[..., LoopState]
+  ) -> LoopState:
     key, source_key = jax.random.split(state.key)
     source, items, metrics = state.source, None, {}
     if self.source:
       params = self.params(state)
       source, items, metrics = self.source.produce(source, params, source_key)
-    state = learn(state._replace(key=key, source=()), items, metrics)
+    state = learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
 
   def _learn(
-    self, state: LoopState, items: Items | None, metrics: Metrics
+    self, state: LoopState, dataset: Tree, items: Items | None, metrics: Metrics
   ) -> LoopState:
+    table = self._table_with(dataset)
     state = state._replace(
-      table=state.table if items is None else self.table.insert(state.table, items),
+      table=state.table if items is None else table.insert(state.table, items),
       iterations=tallies.increment(state.iterations),
       metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
     )
     return _repeat(
-      self._update,
+      functools.partial(self._update, table),
       state,
       times=self.updates_per_iteration,
-      while_=lambda state: self.table.can_sample(state.table),
+      while_=lambda state: table.can_sample(state.table),
     )
 
-  def _update(self, state: LoopState) -> LoopState:
+  def _update(self, table: Table, state: LoopState) -> LoopState:
     key, sample_key, learner_key = jax.random.split(state.key, 3)
-    table, sample = self.table.sample(state.table, sample_key)
+    stored, sample = table.sample(state.table, sample_key)
     learner, metrics, priorities = self._learner_step(
       state.learner, sample, learner_key
     )
     if priorities is not None:
-      table = self.table.update_priorities(table, sample.keys, priorities)
+      stored = table.update_priorities(stored, sample.keys, priorities)
     return state._replace(
       key=key,
-      table=table,
+      table=stored,
       learner=learner,
       updates=tallies.increment(state.updates),
       metrics=state.metrics.add(tallies.with_prefix('learner', metrics)),
     )
 
-  def _run_fused(self, state: LoopState, iterations: Any) -> LoopState:
+  def _table_with(self, dataset: Tree) -> Table:
+    table: Any = self.table
+    return table if dataset is None else table.with_dataset(dataset)
+
+  def _run_fused(self, state: LoopState, dataset: Tree, iterations: Any) -> LoopState:
     # The count is an argument, so chunks of any length share one program. Watching
     # the metrics costs next to nothing, and stops at the iteration that diverged.
     return _repeat(
-      functools.partial(self._iterate, learn=self._learn),
+      functools.partial(self._iterate, dataset=dataset, learn=self._learn),
       state,
       times=iterations,
       while_=lambda state: jnp.isfinite(state.metrics.sums).all(),
@@ -213,7 +222,10 @@ class Loop:
       _strong(self.table.init(item_spec)),
       self._init_learner(learner_key),
     )
-    _, sample = jax.eval_shape(self.table.sample, table, key)
+    _, sample = jax.eval_shape(
+      lambda dataset: self._table_with(dataset).sample(table, key),
+      jax.eval_shape(lambda x: x, self._dataset),
+    )
     result = jax.eval_shape(self._learner_step, learner, sample, key)
     _check_step(learner, result, type(self.learner).__name__)
     metrics = {
@@ -255,14 +267,9 @@ def _check_step(before: Tree, result: Any, learner: str) -> None:
       f'{learner}.step must return three things: the new state, a dictionary of '
       'metrics, and priorities or None.'
     )
-  old, new = (
-    {path: f'{x.dtype}{list(x.shape)}' for path, x in by_path(tree).items()}
-    for tree in (before, result[0])
-  )
-  for path in (path for path in old | new if old.get(path) != new.get(path)):
+  if difference := first_difference(before, result[0]):
     raise UsageError(
-      f'{learner}.step must return a state like the one it takes, but {path or "it"} '
-      f'goes from {old.get(path, "nothing")} to {new.get(path, "nothing")}.'
+      f'{learner}.step must return a state like the one it takes, but {difference}.'
     )
 
 

@@ -11,6 +11,7 @@ from acmelike.errors import UsageError
 from acmelike.networks.distributions import Categorical, Gaussian
 
 _IMPOSSIBLE = -1e9  # Finite, so that 0 * log(0) is 0.
+_LOG_STD_RANGE = (-5.0, 2.0)
 
 
 def _output_layer(size: int) -> hk.Linear:
@@ -57,11 +58,17 @@ class CategoricalHead:
     action = (sample + self._low).astype(jnp.int32)
     return action.reshape(sample.shape[:-1] + self._spec.shape)
 
+  def to_samples(self, actions: jax.Array) -> jax.Array:
+    return (actions.reshape(len(actions), -1) - self._low).astype(jnp.int32)
+
+  def as_input(self, samples: jax.Array) -> jax.Array:
+    return jax.nn.one_hot(samples, self._exists.shape[1]).reshape(len(samples), -1)
+
 
 class GaussianHead:
   """For real actions. Samples of -1 and 1 are the bounds, where both are finite."""
 
-  def __init__(self, spec: specs.Array, initial_log_std: float):
+  def __init__(self, spec: specs.Array, initial_log_std: float, bounded_mean: bool):
     self._spec = spec
     self._initial_log_std = initial_log_std
     self._low, self._high = _flat_bounds(spec)
@@ -70,13 +77,18 @@ class GaussianHead:
     low = np.where(has_low, self._low, np.where(has_high, self._high - 2.0, -1.0))
     high = np.where(has_high, self._high, low + 2.0)
     self._centre, self._radius = (high + low) / 2, (high - low) / 2
+    self._squashed = has_low & has_high & bounded_mean
 
   def distribution(self, hidden: jax.Array, mask: jax.Array | None) -> Gaussian:
     if mask is not None:
       raise UsageError(f'An {ACTION_MASK!r} needs discrete actions.')
     start = hk.initializers.Constant(self._initial_log_std)
     log_std = hk.get_parameter('log_std', (1, len(self._low)), init=start)
-    return Gaussian(_output_layer(len(self._low))(hidden), log_std)
+    mean = _output_layer(len(self._low))(hidden)
+    if not self._squashed.any():
+      return Gaussian(mean, log_std)
+    mean = jnp.where(self._squashed, jnp.tanh(mean), mean)
+    return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     return jax.random.normal(key, (*batch_shape, len(self._low)))
@@ -85,12 +97,20 @@ class GaussianHead:
     action = jnp.clip(self._centre + self._radius * sample, self._low, self._high)
     return action.astype(jnp.float32).reshape(sample.shape[:-1] + self._spec.shape)
 
+  def to_samples(self, actions: jax.Array) -> jax.Array:
+    radius = np.where(self._radius > 0, self._radius, 1)
+    samples = (actions.reshape(len(actions), -1) - self._centre) / radius
+    return samples.astype(jnp.float32)
+
+  def as_input(self, samples: jax.Array) -> jax.Array:
+    return samples
+
 
 def make_head(
-  spec: specs.BoundedArray, initial_log_std: float
+  spec: specs.BoundedArray, initial_log_std: float, bounded_mean: bool
 ) -> CategoricalHead | GaussianHead:
   if isinstance(spec, specs.Array) and np.issubdtype(spec.dtype, np.floating):
-    return GaussianHead(spec, initial_log_std)
+    return GaussianHead(spec, initial_log_std, bounded_mean)
   if isinstance(spec, specs.BoundedArray) and np.issubdtype(spec.dtype, np.integer):
     return CategoricalHead(spec)
   raise UsageError(

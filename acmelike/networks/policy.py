@@ -35,20 +35,29 @@ class PolicyNetwork:
     torso: constructs the haiku module between the inputs and the output layer.
     image_torso: constructs the module that each image passes through first.
     initial_log_std: for continuous actions, whose bounds are at -1 and 1.
-    normalize_observations: standardise real-valued observations by running moments.
-    observation_clip: the largest magnitude of a standardised observation.
+    bounded_mean: keep the mean within the bounds, by tanh, and the log std from -5
+      to 2. This suits learning from logged actions.
+    normalize_observations: standardise real-valued observations.
+    observation_statistics: by these moments at first. Learners that act update them.
+    observation_clip: the largest magnitude of a standardised observation, if any.
   """
 
   spec: EnvironmentSpec
   torso: Torso = MLPTorso
   image_torso: Torso = ConvTorso
   initial_log_std: float = 0.0
+  bounded_mean: bool = False
   normalize_observations: bool = False
-  observation_clip: Positive = 10.0
+  observation_statistics: Moments | None = None
+  observation_clip: Positive | None = 10.0
+
+  @property
+  def is_discrete(self) -> bool:
+    return isinstance(self._head, heads.CategoricalHead)
 
   @functools.cached_property
   def _head(self) -> heads.CategoricalHead | heads.GaussianHead:
-    return heads.make_head(self.spec.actions, self.initial_log_std)
+    return heads.make_head(self.spec.actions, self.initial_log_std, self.bounded_mean)
 
   def _forward(self, features: Features) -> Distribution:
     hidden = apply_torsos(self.torso, self.image_torso, features)
@@ -61,7 +70,9 @@ class PolicyNetwork:
 
   def init(self, key: Key) -> PolicyParams:
     blank = self.blank_features()
-    statistics = Moments.empty(blank.quantities.shape[1:])
+    statistics = self.observation_statistics or Moments.empty(
+      blank.quantities.shape[1:]
+    )
     return PolicyParams(
       weights=hk.transform(self._forward).init(key, blank),
       statistics=statistics if self.normalize_observations else None,
@@ -73,8 +84,9 @@ class PolicyNetwork:
     if params.statistics is None:
       return features
     scores = (features.quantities - params.statistics.mean) / params.statistics.std
-    clip = self.observation_clip
-    return features._replace(quantities=jnp.clip(scores, -clip, clip))
+    if clip := self.observation_clip:
+      scores = jnp.clip(scores, -clip, clip)
+    return features._replace(quantities=scores)
 
   def apply(self, weights: hk.Params, features: Features) -> Distribution:
     return hk.transform(self._forward).apply(weights, None, features)
@@ -96,3 +108,12 @@ class PolicyNetwork:
 
   def to_action(self, sample: jax.Array) -> jax.Array:
     return self._head.to_action(sample)
+
+  def to_samples(self, actions: jax.Array) -> jax.Array:
+    """The samples [B, D] that give these actions [B, ...]."""
+    return self._head.to_samples(actions)
+
+  def with_samples(self, features: Features, samples: jax.Array) -> Features:
+    """What a critic of actions takes: the features, and samples [B, D] beside them."""
+    both = [features.quantities, self._head.as_input(samples)]
+    return features._replace(quantities=jnp.concatenate(both, axis=1))

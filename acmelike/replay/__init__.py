@@ -1,5 +1,7 @@
-"""Tables: where items wait between a source and a learner."""
+"""Tables: they hold items and hand out batches."""
 
+from acmelike.replay.mixed import MixedTable, mix_with_dataset
 from acmelike.replay.queue import Queue
+from acmelike.replay.uniform import DatasetTable, UniformTable
 
-__all__ = ['Queue']
+__all__ = ['DatasetTable', 'MixedTable', 'Queue', 'UniformTable', 'mix_with_dataset']

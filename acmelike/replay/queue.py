@@ -1,19 +1,12 @@
 """The table of on-policy agents."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, component
-from acmelike.core import Items, Key, Sample, Tree
+from acmelike.core import Items, Key, Sample
 from acmelike.errors import UsageError
-
-
-class _State(NamedTuple):
-  items: Tree  # A ring, [max_size, ...].
-  cursor: jax.Array  # The slot to write next.
-  size: jax.Array
+from acmelike.replay.ring import Ring
 
 
 @component
@@ -29,7 +22,7 @@ class Queue:
 
   max_size: Count | None = None
 
-  def init(self, item_spec: Items) -> _State:
+  def init(self, item_spec: Items) -> Ring:
     (inserted,) = item_spec.valid.shape
     max_size = self.max_size or inserted
     if max_size % inserted:
@@ -37,42 +30,28 @@ class Queue:
         f'Queue.max_size = {max_size} would lose items: make it a multiple of the '
         f'{inserted} that the source produces at once, or None.'
       )
-    items = jax.tree.map(
-      lambda x: jnp.zeros((max_size, *x.shape[1:]), x.dtype), item_spec.data
-    )
-    return _State(items, cursor=jnp.int32(0), size=jnp.int32(0))
+    return Ring.empty(item_spec, max_size)
 
   def most_batches(self, item_spec: Items, inserts: int) -> int:
     (inserted,) = item_spec.valid.shape
     return inserts * inserted // (self.max_size or inserted)
 
-  def insert(self, state: _State, items: Items) -> _State:
-    max_size = _capacity(state)
-    rank = jnp.cumsum(items.valid, dtype=jnp.int32)
-    slots = jnp.where(items.valid, (state.cursor + rank - 1) % max_size, max_size)
-    ring = jax.tree.map(
-      lambda old, new: old.at[slots].set(new, mode='drop'), state.items, items.data
-    )
-    cursor = (state.cursor + rank[-1]) % max_size
-    return _State(ring, cursor, size=jnp.minimum(state.size + rank[-1], max_size))
+  def insert(self, state: Ring, items: Items) -> Ring:
+    return state.insert(items)
 
-  def can_sample(self, state: _State) -> jax.Array:
-    return state.size == _capacity(state)
+  def can_sample(self, state: Ring) -> jax.Array:
+    return state.size == state.capacity
 
-  def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
+  def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
     del key
-    max_size = _capacity(state)
+    max_size = state.capacity
     slots = (state.cursor + jnp.arange(max_size)) % max_size
     data = jax.tree.map(lambda x: x[slots], state.items)
     sample = Sample(data, keys=slots, probabilities=jnp.ones(max_size))
     return state._replace(size=jnp.int32(0)), sample
 
   def update_priorities(
-    self, state: _State, keys: jax.Array, priorities: jax.Array
-  ) -> _State:
+    self, state: Ring, keys: jax.Array, priorities: jax.Array
+  ) -> Ring:
     del keys, priorities
     return state
-
-
-def _capacity(state: _State) -> int:
-  return len(jax.tree.leaves(state.items)[0])

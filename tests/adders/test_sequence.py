@@ -10,7 +10,7 @@ from acmelike.errors import UsageError
 def make_steps(times):
   """Step t has reward t. Every third ends an episode, by turns of each kind."""
   t = np.asarray(times, np.float32)
-  totals = core.EpisodeTotals(t, t, t)
+  totals = core.EpisodeTotals(t, t, t % 3 + 1)
   observation = {'x': np.stack([t, -t], axis=-1)}
   return core.Step(
     observation, t, t, t, 1.0 * (t % 6 != 2), t % 3 == 2, observation, totals, ()

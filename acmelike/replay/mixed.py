@@ -1,0 +1,114 @@
+"""A table that mixes others in exact shares."""
+
+import dataclasses
+import itertools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, Fraction, check, component
+from acmelike.core import Items, Key, Sample, Table, Tree
+from acmelike.core.trees import first_difference
+from acmelike.errors import UsageError
+from acmelike.replay.uniform import DatasetTable, UniformTable
+
+
+@component
+class MixedTable:
+  """A batch is one batch of each table, in order, so their sizes are the shares.
+
+  Every table gets every insert, and a batch is ready when all of theirs are.
+
+  Attributes:
+    tables: each with a `batch_size`, and all with items of one form.
+  """
+
+  tables: Sequence[Table]
+
+  def __post_init__(self) -> None:
+    if not self.tables or not all(hasattr(t, 'batch_size') for t in self.tables):
+      raise UsageError('MixedTable.tables must be tables that have a batch_size.')
+
+  @property
+  def _sizes(self) -> list[int]:
+    return [table.batch_size for table in self.tables]  # type: ignore[attr-defined]
+
+  @property
+  def batch_size(self) -> int:
+    return sum(self._sizes)
+
+  @property
+  def dataset(self) -> Tree:
+    return tuple(getattr(table, 'dataset', None) for table in self.tables)
+
+  def with_dataset(self, dataset: Tree) -> 'MixedTable':
+    tables: Any = zip(self.tables, dataset, strict=True)
+    return dataclasses.replace(
+      self, tables=[t if own is None else t.with_dataset(own) for t, own in tables]
+    )
+
+  def init(self, item_spec: Items | None) -> Tree:
+    return tuple(table.init(item_spec) for table in self.tables)
+
+  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
+    limits = [t.most_batches for t in self.tables if hasattr(t, 'most_batches')]
+    return min((limit(item_spec, inserts) for limit in limits), default=sys.maxsize)
+
+  def insert(self, state: Tree, items: Items) -> Tree:
+    return tuple(t.insert(s, items) for t, s in zip(self.tables, state, strict=True))
+
+  def can_sample(self, state: Tree) -> jax.Array:
+    ready = [t.can_sample(s) for t, s in zip(self.tables, state, strict=True)]
+    return jnp.stack(ready).all()
+
+  def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
+    keys = jax.random.split(key, len(self.tables))
+    drawn = [t.sample(s, k) for t, s, k in zip(self.tables, state, keys, strict=True)]
+    samples = [
+      sample._replace(probabilities=sample.probabilities * size / self.batch_size)
+      for (_, sample), size in zip(drawn, self._sizes, strict=True)
+    ]
+    forms = [jax.tree.map(lambda x: x[0], sample.data) for sample in samples]
+    for form in forms[1:]:
+      if difference := first_difference(forms[0], form):
+        raise UsageError(f"A MixedTable's tables hold different items: {difference}.")
+    mixed = jax.tree.map(lambda *x: jnp.concatenate(x), *samples)
+    return tuple(state for state, _ in drawn), mixed
+
+  def update_priorities(
+    self, state: Tree, keys: jax.Array, priorities: jax.Array
+  ) -> Tree:
+    """Takes a whole batch in its order, which says whose each key is."""
+    bounds = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
+    return tuple(
+      table.update_priorities(own, keys[start:end], priorities[start:end])
+      for table, own, (start, end) in zip(self.tables, state, bounds, strict=True)
+    )
+
+
+@gin.configurable
+def mix_with_dataset(
+  dataset: Tree,
+  table: Callable[..., Table] = UniformTable,
+  batch_size: int = 256,
+  dataset_share: float = 0.5,
+) -> MixedTable:
+  """Batches of which `dataset_share` is from the dataset, and the rest from `table`."""
+  batch_size = check('mix_with_dataset.batch_size', batch_size, Count)
+  exact = batch_size * check('mix_with_dataset.dataset_share', dataset_share, Fraction)
+  rows = round(exact)
+  if not math.isclose(rows, exact, abs_tol=1e-6):
+    raise UsageError(
+      f'mix_with_dataset.dataset_share = {dataset_share} of a batch of {batch_size} is '
+      f'{exact:g} items. The nearest share that gives a whole number is '
+      f'{rows / batch_size}.'
+    )
+  tables: list[Table] = [DatasetTable(dataset, rows)] if rows else []
+  if rows < batch_size:
+    tables.append(table(batch_size=batch_size - rows))
+  return MixedTable(tables)

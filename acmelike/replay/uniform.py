@@ -1,0 +1,109 @@
+"""Tables that draw every item with the same chance, with replacement."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, component
+from acmelike.core import Items, Key, Sample, Tree
+from acmelike.errors import UsageError
+from acmelike.replay.ring import Ring
+
+
+def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
+  """A batch from the first `size` items."""
+  slots = jax.random.randint(key, (batch_size,), 0, size)
+  data = jax.tree.map(lambda x: jnp.asarray(x)[slots], items)
+  return Sample(data, keys=slots, probabilities=jnp.full(batch_size, 1 / size))
+
+
+@component
+class UniformTable:
+  """Holds the newest items that a source has produced.
+
+  Attributes:
+    batch_size: the items in a batch.
+    max_size: past this many items, the oldest go.
+    min_size: the warm-up: there is no batch until the table has this many.
+  """
+
+  batch_size: Count = 256
+  max_size: Count = 1_000_000
+  min_size: Count = 1000
+
+  def __post_init__(self) -> None:
+    if self.min_size > self.max_size:
+      raise UsageError(
+        f'UniformTable.min_size = {self.min_size:,} is more than its max_size, '
+        f'{self.max_size:,}, so it would never give a batch.'
+      )
+
+  def init(self, item_spec: Items | None) -> Ring:
+    if item_spec is None:
+      raise UsageError('A UniformTable needs a source to fill it.')
+    if (inserted := item_spec.valid.shape[0]) > self.max_size:
+      raise UsageError(
+        f'UniformTable.max_size = {self.max_size:,} is less than the {inserted:,} '
+        'items that the source produces at once.'
+      )
+    return Ring.empty(item_spec, self.max_size)
+
+  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
+    is_too_few = item_spec and inserts * item_spec.valid.shape[0] < self.min_size
+    return 0 if is_too_few else sys.maxsize
+
+  def insert(self, state: Ring, items: Items) -> Ring:
+    return state.insert(items)
+
+  def can_sample(self, state: Ring) -> jax.Array:
+    return state.size >= self.min_size
+
+  def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
+    return state, _draw(state.items, state.size, self.batch_size, key)
+
+  def update_priorities(
+    self, state: Ring, keys: jax.Array, priorities: jax.Array
+  ) -> Ring:
+    del keys, priorities
+    return state
+
+
+@component
+class DatasetTable:
+  """Holds a dataset, which never changes: inserts pass it by, and it has no state.
+
+  Attributes:
+    dataset: items whose leaves are [size, ...].
+    batch_size: the items in a batch.
+  """
+
+  dataset: Tree = dataclasses.field(repr=False)
+  batch_size: Count = 256
+
+  def with_dataset(self, dataset: Tree) -> 'DatasetTable':
+    return dataclasses.replace(self, dataset=dataset)
+
+  def init(self, item_spec: Items | None) -> Tree:
+    del item_spec
+    return ()
+
+  def insert(self, state: Tree, items: Items) -> Tree:
+    del items
+    return state
+
+  def can_sample(self, state: Tree) -> jax.Array:
+    del state
+    return jnp.bool(True)
+
+  def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
+    size = len(jax.tree.leaves(self.dataset)[0])
+    return state, _draw(self.dataset, size, self.batch_size, key)
+
+  def update_priorities(
+    self, state: Tree, keys: jax.Array, priorities: jax.Array
+  ) -> Tree:
+    del keys, priorities
+    return state
