@@ -6,12 +6,13 @@ from acmelike._lazy import lazy_getattr
 
 if TYPE_CHECKING:
   from acmelike.components import component
-  from acmelike.experiment import evaluate, load_policy, train
+  from acmelike.experiment import collect, evaluate, load_policy, train
 
 __version__ = '0.1.0'
-__all__ = ['component', 'evaluate', 'load_policy', 'train']
+__all__ = ['collect', 'component', 'evaluate', 'load_policy', 'train']
 
 _HOMES = {
+  'collect': 'experiment',
   'component': 'components',
   'evaluate': 'experiment',
   'load_policy': 'experiment',

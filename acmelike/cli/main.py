@@ -1,4 +1,4 @@
-"""Flags, and the exit status of each way to end. Nothing here imports JAX."""
+"""Parsing, and the exit status of each way to end. Nothing here imports JAX."""
 
 import argparse
 import errno
@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from absl.flags import FlagValues, argparse_flags
 
 import acmelike
-from acmelike.cli import verbs
+from acmelike.cli import flags, verbs
 from acmelike.errors import AcmelikeError, Interrupted, UsageError, suggest
 
 FAILED = 1
@@ -80,43 +80,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     command.set_defaults(verb=function)
     return command.add_argument
 
-  add = verb('train', verbs.train)
-  add(
-    '--gin_files',
-    action='append',
-    default=[],
-    metavar='FILE',
-    help='a gin file or a shipped recipe, such as gin/cpo.gin; repeatable, later wins',
-  )
-  add(
-    '--gin_bindings',
-    action='append',
-    default=[],
-    metavar='BINDING',
-    help='such as "STEPS=1e6"; repeatable, and wins over the files',
-  )
-  add('--seed', type=int, help='default: 0')
-  add('--run_dir', help='default: a new folder under runs/. An existing run resumes')
-  add('--debug', action='store_true', help='run without jit')
-  add(
-    '--debug_nans', action='store_true', help='stop at the first NaN, with a traceback'
-  )
-
-  add = verb('evaluate', verbs.evaluate)
-  add('run_dir', metavar='RUN_DIR')
-  add('--episodes', type=int, metavar='N', help="default: the run's own")
-  add('--seed', type=int, help="default: the run's own")
-  add('--safe', action='store_true', help='the policy that was shown to hold the limit')
-  add(
-    '--sample_actions',
-    action=argparse.BooleanOptionalAction,
-    help='draw actions, or take the mode; default: as the run does',
-  )
-  add(
-    '--video', action='store_true', help="also record an episode in the run's videos/"
-  )
-  add('--json', action='store_true', dest='as_json', help='print the results as JSON')
-
+  flags.add_train(verb('train', verbs.train))
+  flags.add_evaluate(verb('evaluate', verbs.evaluate))
+  flags.add_collect(verb('collect', verbs.collect))
+  flags.add_inspect(verb('inspect', verbs.inspect))
   verb('list', verbs.list_contents)
 
   if arguments and arguments[0][:1] != '-' and arguments[0] not in commands.choices:
@@ -125,11 +92,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
   options, unknown = parser.parse_known_args(arguments)
   if unknown:
     name = unknown[0].partition('=')[0]
-    flags = re.findall(
+    known = re.findall(
       r'--[\w-]+', commands.choices.get(arguments[0], parser).format_usage()
     )
     hint = (
-      suggest(name, flags) if name.startswith('-') else ' Each value needs its flag.'
+      suggest(name, known) if name.startswith('-') else ' Each value needs its flag.'
     )
     raise UsageError(f'Unexpected argument {unknown[0]!r}.{hint}')
   return options

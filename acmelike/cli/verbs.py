@@ -14,12 +14,15 @@ def train(**options: Any) -> None:
   """Train an agent, or resume a run."""
   with contextlib.redirect_stdout(sys.stderr):
     summary = acmelike.train(**options)
-  lines = {'run': summary['run_dir'], 'steps': f'{summary["steps"]:,}'}
+  lines = {'run': summary['run_dir'], **_describe_counts(summary)}
   lines |= _describe_evaluation(summary)
   if 'train/total_cost' in summary:
     lines['cost paid'] = f'{summary["train/total_cost"]:,.0f} in all of training'
   if 'safe_policy' in summary:
     lines['safe policy'] = _describe_safe_policy(summary['safe_policy'])
+  if best := dict(summary.get('best_validation_policy') or {}):
+    update, (name, loss) = best.pop('updates'), best.popitem()
+    lines['best validation'] = f'at update {update:,}: {name} {loss:.4g}'
   _print_table(lines)
 
 
@@ -27,11 +30,39 @@ def evaluate(as_json: bool, **options: Any) -> None:
   """Evaluate a run's policy."""
   with contextlib.redirect_stdout(sys.stderr):  # Some simulators print.
     results = acmelike.evaluate(**options)
-  if as_json:
-    print(json.dumps(results, allow_nan=False))
+  video = {'video': results['video']} if 'video' in results else {}
+  _print_results(results, _describe_evaluation(results) | video, as_json)
+
+
+def collect(as_json: bool, **options: Any) -> None:
+  """Record a policy's episodes as a Minari dataset."""
+  with contextlib.redirect_stdout(sys.stderr):
+    results = acmelike.collect(**options)
+  lines = {
+    'dataset': results['path'],
+    'steps': f'{results["steps"]:,} in {results["episodes"]:,} episodes',
+    'return': f'{results["return"]:.5g} (standard deviation '
+    f'{results["return_std"]:.3g})',
+    **({'cost': f'{results["cost"]:.4g}'} if 'cost' in results else {}),
+  }
+  _print_results(results, lines, as_json)
+
+
+def inspect(
+  path: str, gin_files: list[str], gin_bindings: list[str], as_json: bool
+) -> None:
+  """Show what is read from a dataset, what is guessed, and what is dropped."""
+  from acmelike.datasets import description, read_episodes
+
+  if gin_files or gin_bindings:
+    from acmelike.experiment.inspection import read_as_configured
+
+    with contextlib.redirect_stdout(sys.stderr):
+      episodes = read_as_configured(path, gin_files, gin_bindings)
   else:
-    video = {'video': results['video']} if 'video' in results else {}
-    _print_table(_describe_evaluation(results) | video)
+    episodes = read_episodes(path)
+  results = description.describe(episodes)
+  _print_results(results, description.describe_in_words(results), as_json)
 
 
 def list_contents() -> None:
@@ -51,6 +82,7 @@ def list_contents() -> None:
       **{name: (cls.__doc__ or '').splitlines()[0] for name, cls in BUILT_IN.items()},
       'gymnasium:Hopper-v5': 'Any Gymnasium id, or gymnasium:my_module:MyEnv-v0.',
       'velocity:Hopper-v5': 'One of six MuJoCo robots, with a cost for speeding.',
+      'd4rl:antmaze-umaze': "A D4RL task, with D4RL's observations and rewards.",
       'dm_control:cheetah-run': 'Any task of the DeepMind Control Suite.',
       'envpool:Hopper-v5': 'Any EnvPool task.',
       'gymnax:Breakout-MinAtar': 'Any gymnax task.',
@@ -61,12 +93,30 @@ def list_contents() -> None:
     _print_table(lines, indent='  ')
 
 
+def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
+  lines = {'steps': f'{summary["steps"]:,}'} if summary['steps'] else {}
+  if data := summary.get('dataset'):
+    lines['updates'] = f'{summary["updates"]:,}'
+    lines['data'] = (
+      f'{data["transitions"]:,} steps in {data["episodes"]:,} episodes, of mean return '
+      f'{data["return"]:.5g}'
+    )
+  return lines
+
+
 def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
+  if 'eval/return' not in results:
+    return {}
   lines = {
     'return': f'{results["eval/return"]:.5g} (standard deviation '
     f'{results["eval/return_std"]:.3g}, {results["eval/episodes"]:,} episodes)',
     'length': f'{results["eval/length"]:.5g}',
   }
+  if 'eval/score' in results:
+    lines['score'] = (
+      f'{results["eval/score"]:.1f} (approximate: D4RL set its scale on an older '
+      'simulator)'
+    )
   if 'eval/cost' in results:
     lines['cost'] = f'{results["eval/cost"]:.4g}'
   if 'eval/cost_high' in results:
@@ -90,7 +140,15 @@ def _describe_safe_policy(found: Mapping[str, Any] | None) -> str:
   )
 
 
+def _print_results(results: Any, lines: Mapping[str, str], as_json: bool) -> None:
+  if as_json:
+    print(json.dumps(results, allow_nan=False))
+  else:
+    _print_table(lines)
+
+
 def _print_table(lines: Mapping[str, str], indent: str = '') -> None:
   width = max(map(len, lines), default=0)
   for name, text in lines.items():
+    text = text.replace('\n', f'\n{indent}{"":<{width}}  ')
     print(f'{indent}{name:<{width}}  {text}')

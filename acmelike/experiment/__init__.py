@@ -1,5 +1,6 @@
 """Everything around the loop: configuration, run directory, evaluation, reports."""
 
+from acmelike.experiment.collection import collect
 from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.phase import Phase
@@ -7,6 +8,7 @@ from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
 from acmelike.experiment.settings import Experiment
 from acmelike.experiment.training import train
+from acmelike.experiment.validation import Validator
 from acmelike.experiment.video import VideoRecorder
 
 __all__ = [
@@ -17,7 +19,9 @@ __all__ = [
   'Policy',
   'SafePolicySelector',
   'TensorBoardLogger',
+  'Validator',
   'VideoRecorder',
+  'collect',
   'evaluate',
   'load_policy',
   'train',

@@ -12,11 +12,12 @@ from acmelike import interrupts
 from acmelike.components import Count, Index, component
 from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree
 from acmelike.core.compiling import compiler_options
+from acmelike.datasets.scores import Reference
 from acmelike.experiment import intervals
 from acmelike.sources.rollout import make_rollout
 
 # Keys of different purposes come from different streams of the seed.
-TRAINING, EVALUATION, CONFIRMATION, VIDEO, ACTING = range(5)
+TRAINING, EVALUATION, CONFIRMATION, VIDEO, ACTING, DATA, VALIDATION = range(7)
 
 RESET = 2**31 - 1  # Folded into a key, as the number of each later unroll is.
 _UNROLL_LENGTH = 50  # Steps between looks at whether every episode has ended.
@@ -32,7 +33,7 @@ class Evaluator:
 
   Attributes:
     episodes: by default 1,000 for a pure environment, and 16 for a host one.
-    every: steps between evaluations. By default, a tenth of the run.
+    every: steps between evaluations; updates, offline. By default, a tenth of a phase.
     seed: by default the run's. Every evaluation plays the episodes of this seed.
     sample_actions: draw actions as in training, rather than take the mode.
     max_episode_steps: each copy of the environment gets this many steps for each of
@@ -52,10 +53,17 @@ class Evaluator:
 class Player:
   """Plays an evaluator's episodes in one environment, with one actor."""
 
-  def __init__(self, evaluator: Evaluator, environment: Any, actor: Actor):
+  def __init__(
+    self,
+    evaluator: Evaluator,
+    environment: Any,
+    actor: Actor,
+    reference: Reference | None = None,
+  ):
     on_host = isinstance(environment, HostEnvironment)
     self.episodes = evaluator.episodes or (16 if on_host else 1000)
     self._has_costs = environment.cost_spec() is not None
+    self._reference = reference
     self._max_steps = evaluator.max_episode_steps
     num_envs = min(self.episodes, 16 if on_host else 1000)
     rollout = make_rollout(environment, actor, num_envs, evaluator.sample_actions)
@@ -118,6 +126,8 @@ class Player:
       'return_std': totals.reward.std(),
       'length': totals.length.mean(),
     }
+    if self._reference:
+      values['score'] = self._reference.score(values['return'])
     if self._has_costs:
       values['cost'] = totals.cost.mean()
       if len(totals.cost) > 1:

@@ -9,8 +9,8 @@ from acmelike.components import component
 
 
 class LogWriter(Protocol):
-  def write(self, row: Mapping[str, float]) -> None:
-    """Takes a row of metrics.jsonl."""
+  def write(self, step: int, row: Mapping[str, float]) -> None:
+    """Takes a row of metrics.jsonl. `step` is the budget spent, over all phases."""
 
   def close(self) -> None:
     """Flushes what is left."""
@@ -24,7 +24,7 @@ class Logger(Protocol):
 
 @component
 class TensorBoardLogger:
-  """Writes TensorBoard events, against steps, to the run's tensorboard/ folder."""
+  """Writes TensorBoard events to the run's tensorboard/ folder."""
 
   def open(self, run_dir: pathlib.Path, first_step: int) -> LogWriter:
     return _TensorBoardWriter(run_dir / 'tensorboard', first_step)
@@ -48,9 +48,9 @@ class _TensorBoardWriter:
     # A restart makes TensorBoard drop what it has read from this step on.
     self._append(step=first_step, session_log={'status': 'START'})
 
-  def write(self, row: Mapping[str, float]) -> None:
+  def write(self, step: int, row: Mapping[str, float]) -> None:
     values = [{'tag': name, 'simple_value': value} for name, value in row.items()]
-    self._append(step=int(row['steps']), summary={'value': values})
+    self._append(step=step, summary={'value': values})
 
   def close(self) -> None:
     self._file.close()

@@ -1,12 +1,16 @@
 """Puts the parts that gin names together into a loop."""
 
+import dataclasses
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import gin
+
 from acmelike import actors, adders, learners, networks, replay, sources
-from acmelike.components import Count, check, component
+from acmelike.components import Count, Positive, check, component
 from acmelike.core import (
   Actor,
   Adder,
@@ -20,7 +24,8 @@ from acmelike.core import (
 )
 from acmelike.environments.registry import make_environment
 from acmelike.errors import UsageError
-from acmelike.loop import Loop
+from acmelike.experiment.offline import OfflineData
+from acmelike.loop import Counts, Loop, LoopState
 
 del learners  # Imported so that gin knows their names.
 
@@ -35,23 +40,47 @@ _PROTOCOLS: dict[str, Any] = {
 
 
 class Parts(NamedTuple):
-  """A phase, built."""
+  """A phase, built. Its budget is in its `unit`."""
 
-  environment: Any
+  environment: Any  # None if the run has only a dataset.
   spec: EnvironmentSpec
   actor: Actor
+  adder: Adder
   loop: Loop
   iterations: int
-  steps_per_iteration: int
-  num_updates: int  # The schedules' horizon.
+  per_iteration: int  # Of the budget.
+  horizon: int  # Of schedules, in the budget's unit.
+  num_updates: int  # The same, in updates since the start of the run.
+  steps_before: int  # The environment steps of earlier phases.
+  budget_before: int  # Their budgets, whatever their units.
 
   @property
-  def steps(self) -> int:
-    return self.iterations * self.steps_per_iteration
+  def unit(self) -> str:
+    return 'step' if self.loop.source else 'update'
 
-  def iterations_in(self, steps: int) -> int:
+  @property
+  def budget(self) -> int:
+    return self.iterations * self.per_iteration
+
+  @property
+  def steps_at_end(self) -> int:
+    return self.steps_before + (self.budget if self.loop.source else 0)
+
+  def iterations_in(self, amount: int) -> int:
     """The nearest whole number of iterations, and at least one."""
-    return max(1, round(steps / self.steps_per_iteration))
+    return max(1, round(amount / self.per_iteration))
+
+  def counts(self, state: LoopState) -> Counts:
+    """This phase's iterations, and the whole run's steps and updates."""
+    counts = self.loop.counts(state)
+    return counts._replace(steps=self.steps_before + counts.steps)
+
+  def position(self, iterations: int) -> int:
+    """How much of all phases' budgets is spent: a number that only grows."""
+    return self.budget_before + iterations * self.per_iteration
+
+  def in_words(self, counts: Counts) -> str:
+    return f'{self.unit} {counts.steps if self.loop.source else counts.updates:,}'
 
 
 @component
@@ -64,10 +93,15 @@ class Phase:
 
       environment, spec, policy, actor, adder, source, num_updates, table, learner
 
+  In a run with a dataset they may also name `observation_statistics` and, after the
+  adder, `dataset`: the items that the adder makes of the training episodes.
+
   Attributes:
-    steps: the budget, in environment steps. It is rounded down to whole iterations.
+    steps: the budget: environment steps, or learner updates if `source` is None. It
+      is rounded down to whole iterations.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
+    updates_per_step: sets that from the environment steps in a batch instead.
   """
 
   steps: Count
@@ -76,21 +110,31 @@ class Phase:
   policy: Callable[..., Any] = networks.PolicyNetwork
   actor: Callable[..., Actor] = actors.FeedForwardActor
   adder: Callable[..., Adder] = adders.SequenceAdder
-  source: Callable[..., Source] = sources.EnvironmentSource
+  source: Callable[..., Source] | None = sources.EnvironmentSource
   table: Callable[..., Table] = replay.Queue
   updates_per_iteration: Count = 1
+  updates_per_step: Positive | None = None
   schedule_steps: Count | None = None
+  # Parts are made later, but in the scope in which gin made the phase.
+  scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
+
+  def __post_init__(self) -> None:
+    if self.updates_per_step and self.source and self.updates_per_iteration > 1:
+      raise UsageError(
+        'Give Phase.updates_per_step or Phase.updates_per_iteration, not both.'
+      )
 
   @property
   def horizon(self) -> int:
     return self.schedule_steps or self.steps
 
-  def build(self) -> Parts:
-    made: dict[str, Any] = {}
-    spec = made['spec'] = make_environment_spec(self._make('environment', made))
-    for role in ('policy', 'actor', 'adder', 'source'):
-      self._make(role, made)
-    per_iteration = made['source'].steps_per_call
+  def build(self, data: OfflineData | None = None, after: Parts | None = None) -> Parts:
+    """`after` is the phase before this one, whose learner's state it goes on with."""
+    made = self._make_parts_before_table(data)
+    source, updates = made['source'], self.updates_per_iteration
+    if source and self.updates_per_step:
+      updates = max(1, round(self.updates_per_step * source.steps_per_call))
+    per_iteration = source.steps_per_call if source else updates
     if self.steps < per_iteration:
       raise UsageError(
         f'STEPS = {self.steps:,} is less than one iteration, which takes '
@@ -98,25 +142,36 @@ class Phase:
         "the adder's sequences."
       )
     iterations, horizon = self.steps // per_iteration, self.horizon // per_iteration
-    made['num_updates'] = max(1, horizon * self.updates_per_iteration)
-    loop = self._make_loop(made)
+
+    def make_loop(most_updates: int) -> Loop:
+      made['num_updates'] = max(1, most_updates) + (after.num_updates if after else 0)
+      table, learner = self._make('table', made), self._make('learner', made)
+      return Loop(source, table, learner, updates)
+
+    loop = make_loop(horizon * updates)
     if not loop.most_updates(iterations):
-      raise UsageError(
+      too_short = (
         f'STEPS = {self.steps:,} ends before the table has its first batch. Raise '
         'STEPS, or make the table smaller.'
       )
+      if not after:
+        raise UsageError(too_short)
+      warnings.warn(f'{too_short} Only the earlier phases will learn.', stacklevel=1)
     # Only a whole loop can tell whether its table holds the learner back.
-    if (num_updates := max(1, loop.most_updates(horizon))) != made['num_updates']:
-      made['num_updates'] = num_updates
-      loop = self._make_loop(made)
+    if loop.most_updates(horizon) != horizon * updates:
+      loop = make_loop(loop.most_updates(horizon))
     return Parts(
       environment=made['environment'],
-      spec=spec,
+      spec=made['spec'],
       actor=made['actor'],
+      adder=made['adder'],
       loop=loop,
       iterations=iterations,
-      steps_per_iteration=per_iteration,
-      num_updates=num_updates,
+      per_iteration=per_iteration,
+      horizon=self.horizon,
+      num_updates=made['num_updates'],
+      steps_before=after.steps_at_end if after else 0,
+      budget_before=after.position(after.iterations) if after else 0,
     )
 
   def build_agent(
@@ -127,15 +182,38 @@ class Phase:
     self._make('policy', made)
     return self._make('actor', made), self._make('learner', made)
 
-  def _make_loop(self, made: dict[str, Any]) -> Loop:
-    table, learner = self._make('table', made), self._make('learner', made)
-    return Loop(made['source'], table, learner, self.updates_per_iteration)
+  def build_environment(self, **arguments: Any) -> Any:
+    """The environment alone. Its constructor gets those arguments that it names."""
+    return self._make('environment', arguments)
+
+  def _make_parts_before_table(self, data: OfflineData | None) -> dict[str, Any]:
+    made: dict[str, Any] = {'source': None}
+    if data:
+      made |= {'environment': data.environment, 'spec': data.spec}
+      made['observation_statistics'] = data.observation_statistics
+    elif self.source:
+      made['spec'] = make_environment_spec(self._make('environment', made))
+    else:
+      raise UsageError('A phase with no source needs Experiment.dataset = @Dataset().')
+    for role in ('policy', 'actor', 'adder'):
+      self._make(role, made)
+    if data:
+      made['adder'] = data.treating_rewards(made['adder'])
+      made['dataset'] = data.training_items(made['adder'])
+    if self.source and made['environment'] is None:
+      raise UsageError(
+        'A phase of this run acts, but its dataset names no environment. Bind ENV.'
+      )
+    if self.source:
+      self._make('source', made)
+    return made
 
   def _make(self, role: str, made: dict[str, Any]) -> Any:
     constructor = getattr(self, role)
-    names = _parameter_names(constructor)
+    names = parameter_names(constructor)
     try:
-      part = constructor(**{name: made[name] for name in names if name in made})
+      with gin.config_scope(self.scope):
+        part = constructor(**{name: made[name] for name in names if name in made})
     except TypeError as error:
       if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
         raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None
@@ -145,7 +223,7 @@ class Phase:
     return part
 
 
-def _parameter_names(constructor: Any) -> list[str]:
+def parameter_names(constructor: Any) -> list[str]:
   # For a class, gin's scoped references hide the signature behind a metaclass.
   function = constructor.__init__ if inspect.isclass(constructor) else constructor
   return list(inspect.signature(function).parameters)

@@ -7,6 +7,11 @@ from collections.abc import Mapping
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10
+_FIGURES = {
+  'train/return': 'return',
+  'train/cost': 'cost',
+  'validation/imitation_loss': 'validation loss',
+}
 
 
 def say(message: str) -> None:
@@ -18,16 +23,16 @@ def say(message: str) -> None:
 class Progress:
   """A bar in a terminal, and otherwise a plain line now and then."""
 
-  def __init__(self, start: int, total: int):
+  def __init__(self, start: int, total: int, unit: str = 'steps'):
     self._start = self._printed_steps = start
-    self._total = total
+    self._total, self._unit = total, unit
     self._began = self._printed = time.monotonic()
     self._figures: dict[str, float] = {}
     self._bar = tqdm(
       initial=start,
       total=total,
       disable=not sys.stderr.isatty(),
-      unit=' steps',
+      unit=f' {unit}',
       unit_scale=True,
       dynamic_ncols=True,
       smoothing=0,
@@ -36,9 +41,7 @@ class Progress:
     )
 
   def note(self, row: Mapping[str, float]) -> None:
-    for name in ('return', 'cost'):
-      if f'train/{name}' in row:
-        self._figures[name] = row[f'train/{name}']
+    self._figures |= {label: row[k] for k, label in _FIGURES.items() if k in row}
 
   def show(self, steps: int) -> None:
     figures = [f'{name} {value:.4g}' for name, value in self._figures.items()]
@@ -52,8 +55,8 @@ class Progress:
       self._printed, self._printed_steps = now, steps
       rate = (steps - self._start) / (now - self._began)
       left = tqdm.format_interval((self._total - steps) / rate)
-      done = f'{steps:,}/{self._total:,} steps'
-      say(', '.join([done, *figures, f'{rate:,.0f} steps/s', f'{left} left']))
+      done = f'{steps:,}/{self._total:,} {self._unit}'
+      say(', '.join([done, *figures, f'{rate:,.0f} {self._unit}/s', f'{left} left']))
 
   def close(self) -> None:
     self._bar.close()

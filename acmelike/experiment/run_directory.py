@@ -15,6 +15,9 @@ import filelock
 from acmelike.errors import UsageError, suggest
 from acmelike.experiment import files
 
+# Policies that a run may keep besides its last, each in a file of that name.
+SAFE_POLICY, BEST_VALIDATION_POLICY = KEPT = 'safe_policy', 'best_validation_policy'
+
 
 @dataclasses.dataclass(frozen=True)
 class Record:
@@ -25,6 +28,8 @@ class Record:
   num_updates: int
   spec: dict[str, Any]
   import_paths: list[str]
+  dataset_fingerprint: str | None
+  dataset_environment: str | None  # The value of ENV that the dataset names.
 
 
 class RunDirectory:
@@ -37,7 +42,7 @@ class RunDirectory:
     self.checkpoints = self.path / 'checkpoints'
     self.videos = self.path / 'videos'
     self.policy = self.path / 'policy.npz'
-    self.safe_policy = self.path / 'safe_policy.npz'
+    self.kept = {name: self.path / f'{name}.npz' for name in KEPT}
     self._record = self.path / 'run.json'
 
   @classmethod
@@ -96,7 +101,7 @@ class RunDirectory:
   def check_is_free(self) -> None:
     """A new run may share a folder with other files, but never overwrite one."""
     ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
-    taken = [p for p in (*ours, self.policy, self.safe_policy) if p.exists()]
+    taken = [p for p in (*ours, self.policy, *self.kept.values()) if p.exists()]
     if not taken and self._record.exists():
       files.read_json(self._record)  # Ours, from a start that was cut off, or an error.
     if taken:

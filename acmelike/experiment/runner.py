@@ -6,13 +6,14 @@ import dataclasses
 import importlib.metadata
 import platform
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 import acmelike
 from acmelike import interrupts
-from acmelike.core import Tree
+from acmelike.core import Key, Tree
+from acmelike.core.trees import first_difference
 from acmelike.errors import (
   AcmelikeError,
   DivergenceError,
@@ -22,15 +23,26 @@ from acmelike.errors import (
 )
 from acmelike.experiment import arrays, curves, evaluation, files
 from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
+from acmelike.experiment.history import History
+from acmelike.experiment.phase import Parts, Phase
 from acmelike.experiment.progress import say
-from acmelike.experiment.reports import History, Reporter
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment.reports import Reporter
+from acmelike.experiment.run_directory import KEPT, RunDirectory
 from acmelike.experiment.saved_runs import read_params
 from acmelike.experiment.settings import Experiment
-from acmelike.loop import Counts, LoopState
+from acmelike.loop import Counts, Loop, LoopState
 
 _CHUNK_SECONDS = 1.0  # How long a signal or a due checkpoint may have to wait.
 _LIBRARIES = ('jax', 'jaxlib', 'dm-haiku', 'optax', 'rlax', 'numpy')
+
+
+class _Stage(NamedTuple):
+  """A phase, ready to run."""
+
+  parts: Parts
+  reporter: Reporter
+  key: Key
+  shapes: LoopState
 
 
 class Runner:
@@ -45,20 +57,29 @@ class Runner:
   def __init__(self, experiment: Experiment):
     self._began = time.monotonic()
     self._experiment = experiment
-    self.parts = experiment.phase.build()
-    self._loop = self.parts.loop
-    self._key = evaluation.stream(experiment.seed, evaluation.TRAINING)
-    self._shapes = jax.eval_shape(self._loop.init, self._key)
-    self._reporter = Reporter(experiment, self.parts)
+    self.data = experiment.load_data()
+    self._stages: list[_Stage] = []
+    for phase in (*experiment.earlier_phases, experiment.phase):
+      self._stages.append(self._prepare(phase))
+    self.last_parts = self._stages[-1].parts
     self._history = History()
     self._background = concurrent.futures.ThreadPoolExecutor(1)
     self._saving: concurrent.futures.Future[None] | None = None
-    self._saved = (-1, -1)
+    self._saved: tuple[int, int] | None = None  # The position, and the rows.
+    self._saved_words = ''
     self._compiling: concurrent.futures.Future[Any] | None = None
     self._chunk = 1  # In iterations.
 
+  @property
+  def _stage(self) -> _Stage:
+    return self._stages[self._history.phase]
+
+  @property
+  def _loop(self) -> Loop:
+    return self._stage.parts.loop
+
   def start(self) -> None:
-    self._state = self._loop.init(self._key)
+    self._state = self._loop.init(self._stage.key)
     if self._experiment.init_from:
       other = RunDirectory(self._experiment.init_from)
       other.require_record()
@@ -73,19 +94,21 @@ class Runner:
           'policy, start a new run with Experiment.init_from.'
         )
       return self.start()
+    kept = {name: _under(name, checkpoint.arrays) for name in KEPT}
+    self._history = History(
+      **checkpoint.notes, kept={name: x for name, x in kept.items() if x}
+    )
+    shapes = self._stage.shapes
     state = arrays.from_arrays(
       _under('loop', checkpoint.arrays),
-      self._shapes._replace(metrics=None),
+      shapes._replace(metrics=None),
       origin=f'The checkpoint in {run.path}',
     )
     # By name, so that a learner that has gained or lost a metric still resumes.
-    metrics = self._shapes.metrics.holding(_under('metrics', checkpoint.arrays))
+    metrics = shapes.metrics.holding(_under('metrics', checkpoint.arrays))
     self._state = state._replace(metrics=metrics)
-    self._history = History(
-      **checkpoint.notes, safe_params=_under('safe_policy', checkpoint.arrays)
-    )
     self._saved = self._position()
-    say(f'Resuming {run.path} at step {self.counts().steps:,}.')
+    say(f'Resuming {run.path} at {self._now()}.')
     if self._loop.on_host:
       say(
         "A simulator's inner state cannot be saved: its episodes begin again, with new "
@@ -93,7 +116,12 @@ class Runner:
       )
 
   def counts(self) -> Counts:
-    return self._loop.counts(self._state)
+    return self._stage.parts.counts(self._state)
+
+  def has_iterations_left(self) -> bool:
+    """In the last phase."""
+    is_last = self._stage is self._stages[-1]
+    return not is_last or self.counts().iterations < self.last_parts.iterations
 
   def run(self, run: RunDirectory) -> dict[str, Any]:
     """Trains to the end of the budget, and returns the summary."""
@@ -101,20 +129,26 @@ class Runner:
     try:
       with contextlib.suppress(Interrupted):
         self._train(run)
+        while self._stage is not self._stages[-1]:
+          self._begin_next_phase()
+          self._train(run)
       self._save(run)
     except (SimulatorError, DivergenceError) as error:
       if isinstance(error, SimulatorError):
         self._save(run)  # It failed between iterations, so the state is whole.
-      error.add_note(f'{run.path} is saved at step {self._saved[0]:,}.')
+      error.add_note(f'{run.path} is saved at {self._saved_words}.')
       raise
     finally:
       # While the checkpoint is being written.
-      curves.draw(run.rows(), self._reporter.cost_limit, run.curves)
+      against = 'steps' if all(s.parts.loop.source for s in self._stages) else 'updates'
+      cost_limit = self._stage.reporter.assessor.cost_limit
+      curves.draw(run.rows(), against, cost_limit, run.curves)
       self._wait_for_save()
-    if self._history.reported_at < self.parts.iterations:
+    if (
+      self.has_iterations_left() or self._history.reported_at < self.counts().iterations
+    ):
       raise Interrupted(
-        f'Stopped at step {self.counts().steps:,}, and saved. To go on, give '
-        f'--run_dir={run.path}'
+        f'Stopped at {self._now()}, and saved. To go on, give --run_dir={run.path}'
       )
     files.write_json(run.summary, self._summary())
     return files.read_json(run.summary)
@@ -123,21 +157,46 @@ class Runner:
     self._loop.close()
     self._background.shutdown()
 
+  def _prepare(self, phase: Phase) -> _Stage:
+    before = self._stages[-1] if self._stages else None
+    parts = phase.build(self.data, before.parts if before else None)
+    key = evaluation.stream(self._experiment.seed, evaluation.TRAINING)
+    key = jax.random.fold_in(key, len(self._stages)) if before else key
+    shapes = jax.eval_shape(parts.loop.init, key)
+    if before and (change := first_difference(before.shapes.learner, shapes.learner)):
+      raise UsageError(
+        "Each phase goes on with the learner's state of the one before, so their "
+        f'networks and optimisers must have one form, but {change}.'
+      )
+    return _Stage(parts, Reporter(self._experiment, parts, self.data), key, shapes)
+
+  def _begin_next_phase(self) -> None:
+    self._loop.close()
+    before, self._chunk, self._began = self._state, 1, time.monotonic()
+    self._history.phase, self._history.reported_at = self._history.phase + 1, 0
+    state = self._loop.init(self._stage.key)
+    self._state = state._replace(learner=before.learner, updates=before.updates)
+    say(f'Phase {self._history.phase + 1} of {len(self._stages)} begins.')
+
+  def _now(self) -> str:
+    return self._stage.parts.in_words(self.counts())
+
   def _train(self, run: RunDirectory) -> None:
     history, saved_at = self._history, time.monotonic()
+    parts, reporter = self._stage.parts, self._stage.reporter
     if not jax.config.values['jax_disable_jit']:
       # In the background, while the loggers open and the first policy is evaluated.
       self._compiling = self._background.submit(self._loop.lower(self._state).compile)
     self._save(run)
-    with self._reporter.writing(run, history, self.counts()) as progress:
-      while history.reported_at < self.parts.iterations:
+    with reporter.writing(run, history, self.counts().iterations) as progress:
+      while history.reported_at < parts.iterations:
         interrupts.raise_if_stop_requested()
-        due = self._reporter.next_report(history)
+        due = reporter.next_report(history)
         if due > self.counts().iterations:
           self._run_chunk(due - self.counts().iterations)
         if due <= self.counts().iterations:
-          self._state = self._reporter.report(self._state, history)
-        progress.show(self.counts().steps)
+          self._state = reporter.report(self._state, history)
+        progress.show(self.counts().iterations * parts.per_iteration)
         is_due = time.monotonic() - saved_at >= self._experiment.checkpoint_seconds
         if is_due and (self._saving is None or self._saving.done()):
           self._save(run)
@@ -162,14 +221,14 @@ class Runner:
     self._wait_for_save()
     # Another copy of the same checkpoint would push an older one out.
     is_new = self._saved != self._position()
-    self._saved = self._position()
+    self._saved, self._saved_words = self._position(), self._now()
     notes = dataclasses.asdict(self._history)
-    safe = notes.pop('safe_params')
+    kept = notes.pop('kept')
     content = arrays.to_arrays(
       {
         'loop': self._state._asdict() | {'metrics': None},
         'metrics': self._state.metrics.by_name(),
-        'safe_policy': safe,
+        **kept,
       }
     )
     policy = arrays.to_arrays(self._loop.params(self._state))
@@ -179,13 +238,13 @@ class Runner:
       if is_new:
         self._checkpoints(run).save(Checkpoint(content, notes))
       arrays.write_policy(run.policy, policy)
-      if safe:
-        arrays.write_policy(run.safe_policy, safe)
+      for name, params in kept.items():
+        arrays.write_policy(run.kept[name], params)
 
     self._saving = self._background.submit(write)
 
   def _position(self) -> tuple[int, int]:
-    return self.counts().steps, self._history.rows
+    return self._stage.parts.position(self.counts().iterations), self._history.rows
 
   def _wait_for_save(self) -> None:
     saving, self._saving = self._saving, None
@@ -202,6 +261,8 @@ class Runner:
 
   def _with_params(self, params: Tree) -> LoopState:
     """The state, with `params` in place of the leaves that the learner exposes."""
+    if own_way := getattr(self._loop.learner, 'with_params', None):
+      return self._state._replace(learner=own_way(self._state.learner, params))
     old = jax.tree.leaves(self._loop.params(self._state))
     new = dict(zip(map(id, old), jax.tree.leaves(params), strict=True))
     if not new.keys() <= set(map(id, jax.tree.leaves(self._state.learner))):
@@ -216,7 +277,7 @@ class Runner:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
       **self.counts()._asdict(),
-      **self._reporter.conclusions(history),
+      **self._stage.reporter.assessor.conclusions(history),
       'compile_seconds': history.compile_seconds,
       'train_seconds': history.train_seconds,
       'seconds': history.seconds,

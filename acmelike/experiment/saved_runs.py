@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pathlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +23,11 @@ from acmelike.core import (
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, evaluation, spec_files
 from acmelike.experiment.configuration import configured
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment.run_directory import (
+  BEST_VALIDATION_POLICY,
+  SAFE_POLICY,
+  RunDirectory,
+)
 from acmelike.experiment.settings import configured_experiment
 from acmelike.experiment.video import Camera, VideoRecorder
 
@@ -88,6 +91,7 @@ def load_policy(
   run_dir: str | os.PathLike[str],
   *,
   safe: bool = False,
+  best_validation: bool = False,
   sample_actions: bool | None = None,
   seed: int = 0,
 ) -> Policy:
@@ -96,6 +100,7 @@ def load_policy(
   Args:
     run_dir: a finished or unfinished run.
     safe: the best policy that was shown to hold the cost limit, not the last one.
+    best_validation: the policy with the lowest validation loss, not the last one.
     sample_actions: draw actions, or take the mode. By default, as the run evaluates.
     seed: of the actions drawn.
   """
@@ -108,7 +113,8 @@ def load_policy(
     if sample_actions is None:
       sample_actions = experiment.evaluator.sample_actions
     key = evaluation.stream(check('seed', seed, Index) % 2**32, evaluation.ACTING)
-    return Policy(actor, read_params(run, learner, safe), spec, sample_actions, key)
+    params = read_params(run, learner, safe, best_validation)
+    return Policy(actor, params, spec, sample_actions, key)
 
 
 def evaluate(
@@ -116,6 +122,7 @@ def evaluate(
   *,
   episodes: int | None = None,
   safe: bool = False,
+  best_validation: bool = False,
   sample_actions: bool | None = None,
   seed: int | None = None,
   video: bool = False,
@@ -127,7 +134,8 @@ def evaluate(
     and with `video`, the path of an episode's video.
   """
   run = RunDirectory(run_dir)
-  with configured([run.config], import_paths=run.require_record().import_paths):
+  record = run.require_record()
+  with configured([run.config], import_paths=record.import_paths):
     experiment = configured_experiment()
     given: dict[str, Any] = {
       'episodes': episodes,
@@ -137,33 +145,48 @@ def evaluate(
     evaluator = dataclasses.replace(
       experiment.evaluator, **{k: v for k, v in given.items() if v is not None}
     )
-    parts = experiment.phase.build()
-    params = read_params(run, parts.loop.learner, safe)
+    environment = experiment.build_environment(record.dataset_environment)
+    spec = spec_files.decode(record.spec)
+    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
+    params = read_params(run, learner, safe, best_validation)
     key = evaluator.key(experiment.seed)
     results: dict[str, Any] = {}
     if video:
       recorder = dataclasses.replace(
         experiment.video or VideoRecorder(), acting='evaluation'
       )
-      camera = Camera(
-        recorder, parts.environment, parts.actor, evaluator.sample_actions
-      )
-      path = run.videos / ('safe_policy.mp4' if safe else 'policy.mp4')
+      camera = Camera(recorder, environment, actor, evaluator.sample_actions)
+      path = run.videos / f'{_policy_name(safe, best_validation)}.mp4'
       camera.record(params, key, path)
       results['video'] = str(path)
-    limit = experiment.cost_limit_for(parts.loop.learner)
+    limit = experiment.cost_limit_for(learner)
     if limit is not None:
       results['cost_limit'] = limit
-    player = evaluation.Player(evaluator, parts.environment, parts.actor)
+    reference = experiment.reference_returns(record.dataset_environment)
+    player = evaluation.Player(evaluator, environment, actor, reference)
     return player.summarize(player.play(params, key), limit) | results
 
 
-def read_params(run: RunDirectory, learner: Learner, safe: bool = False) -> Tree:
-  path: pathlib.Path = run.safe_policy if safe else run.policy
+def _policy_name(safe: bool, best_validation: bool) -> str:
+  if safe and best_validation:
+    raise UsageError('Ask for the safe policy or the best-validation one, not both.')
+  return (
+    SAFE_POLICY if safe else BEST_VALIDATION_POLICY if best_validation else 'policy'
+  )
+
+
+def read_params(
+  run: RunDirectory, learner: Learner, safe: bool = False, best_validation: bool = False
+) -> Tree:
+  path = run.kept.get(_policy_name(safe, best_validation), run.policy)
   if safe and not path.exists():
     raise UsageError(
       f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
       'limit.'
+    )
+  if best_validation and not path.exists():
+    raise UsageError(
+      f'{run.path} has no best-validation policy: it has scored no held-out episodes.'
     )
   like = jax.eval_shape(
     lambda key: learner.params(learner.init(key)), jax.random.key(0)

@@ -7,25 +7,33 @@ from typing import Any
 import gin
 
 from acmelike.components import Count, Index, NonNegative, component
+from acmelike.datasets.dataset import FROM_FILE, Dataset
+from acmelike.datasets.scores import Reference, reference_returns
 from acmelike.errors import UsageError
 from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
-from acmelike.experiment.phase import Phase
+from acmelike.experiment.offline import OfflineData
+from acmelike.experiment.phase import Phase, parameter_names
 from acmelike.experiment.safe_policy import SafePolicySelector
+from acmelike.experiment.validation import Validator
 from acmelike.experiment.video import VideoRecorder
 
 
 @component
 class Experiment:
-  """A phase of training, and what is recorded of it.
+  """Phases of training, and what is recorded of them.
 
   Attributes:
     phase: the parts and the budget.
+    earlier_phases: run first, in order. Each hands its learner's state to the next.
+    dataset: logged episodes, for every phase. It also chooses their environment.
     seed: of training, and of evaluation unless the evaluator has its own.
     init_from: another run's directory, whose policy this run starts from.
     cost_limit: to report against, for a learner that has none of its own.
-    report_every: steps between rows of metrics. By default, a hundredth of the run.
+    report_every: steps between rows of metrics; updates, offline. By default, a
+      hundredth of a phase.
     evaluator: plays episodes apart from training.
+    validator: scores held-out episodes in a phase with no source.
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
     video: records an episode at each evaluation.
     loggers: where rows go, besides metrics.jsonl.
@@ -34,11 +42,14 @@ class Experiment:
   """
 
   phase: Phase = dataclasses.field(default_factory=Phase)  # type: ignore[arg-type]
+  earlier_phases: Sequence[Phase] = ()
+  dataset: Dataset | None = None
   seed: Index = 0
   init_from: str | None = None
   cost_limit: NonNegative | None = None
   report_every: Count | None = None
   evaluator: Evaluator = dataclasses.field(default_factory=Evaluator)
+  validator: Validator | None = dataclasses.field(default_factory=Validator)
   safe_policy: SafePolicySelector | None = dataclasses.field(
     default_factory=SafePolicySelector
   )
@@ -52,6 +63,26 @@ class Experiment:
   def __post_init__(self) -> None:
     if self.seed >= 2**32:
       raise UsageError(f'The seed must be less than 2 ** 32, but is {self.seed}.')
+
+  def load_data(self) -> OfflineData | None:
+    return self.dataset and OfflineData(self.dataset, self.build_environment, self.seed)
+
+  def environment_name(self, named_by_dataset: str | None) -> Any:
+    """ENV in a run with a dataset. None means that it has no environment."""
+    name = self.dataset and self.dataset.environment
+    return named_by_dataset if name == FROM_FILE else name
+
+  def build_environment(self, named_by_dataset: str | None) -> Any:
+    """The last phase's environment, or None."""
+    if not (self.dataset and 'name' in parameter_names(self.phase.environment)):
+      return self.phase.build_environment()
+    name = self.environment_name(named_by_dataset)
+    return None if name is None else self.phase.build_environment(name=name)
+
+  def reference_returns(self, named_by_dataset: str | None) -> Reference | None:
+    """What an offline run's score is relative to, if anything."""
+    name = self.environment_name(named_by_dataset)
+    return reference_returns(name) if isinstance(name, str) else None
 
   def cost_limit_for(self, learner: Any) -> float | None:
     own = getattr(learner, 'cost_limit', None)

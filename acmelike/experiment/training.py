@@ -23,6 +23,8 @@ _Path = str | os.PathLike[str]
 _BUDGET = {'STEPS', 'Phase.steps', 'Phase.schedule_steps'}
 # These cannot change a result, and a failure may call for changing them.
 _FREE_TO_CHANGE = {
+  'DATASET',  # Its content is compared instead.
+  'Dataset.path',
   'Experiment.checkpoint_seconds',
   'Experiment.checkpoints_kept',
   'make_environment.num_workers',
@@ -84,9 +86,11 @@ def train(
     record = Record(
       steps=experiment.phase.steps,
       schedule_steps=experiment.phase.horizon,
-      num_updates=runner.parts.num_updates,
-      spec=spec_files.encode(runner.parts.spec),
+      num_updates=runner.last_parts.num_updates,
+      spec=spec_files.encode(runner.last_parts.spec),
       import_paths=config.import_paths(),
+      dataset_fingerprint=runner.data and runner.data.fingerprint(),
+      dataset_environment=runner.data and runner.data.named_environment,
     )
 
     if run and stored:
@@ -120,6 +124,9 @@ def _keeping_first_horizon(stored: Record | None) -> Experiment:
   phase = experiment.phase
   if stored and not phase.schedule_steps and phase.steps > stored.schedule_steps:
     gin.bind_parameter('Phase.schedule_steps', stored.schedule_steps)
+    for earlier in experiment.earlier_phases:  # They would inherit that.
+      scope = '/'.join(earlier.scope)
+      gin.bind_parameter((scope, 'Phase', 'schedule_steps'), earlier.schedule_steps)
     return configured_experiment()
   return experiment
 
@@ -141,6 +148,8 @@ def _check_same_settings(
     for name, (before, now) in sorted(changes.items(), key=lambda x: ... in x[1])
     if _as_lists(before) != _as_lists(now)
   ]
+  if record.dataset_fingerprint != stored.dataset_fingerprint:
+    lines.append("  the dataset's content has changed")
   if not lines and record.spec != stored.spec:
     lines = ["  the environment's observations or actions have changed"]
   if lines:
@@ -161,16 +170,15 @@ def _show(value: Any) -> str:
 def _summary_if_finished(run: RunDirectory, runner: Runner) -> dict[str, Any] | None:
   with contextlib.suppress(files.DamagedFile):
     summary = files.read_json(run.summary)
-    if summary.get('iterations') == runner.parts.iterations:
+    if summary.get('iterations') == runner.last_parts.iterations:
       return summary
   return None
 
 
 def _check_can_go_on(runner: Runner, record: Record) -> None:
   horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
-  rate = getattr(runner.parts.loop.learner, 'learning_rate_at', lambda _: None)
-  counts = runner.counts()
-  if counts.iterations < runner.parts.iterations and rate(counts.updates) == 0:
+  rate = getattr(runner.last_parts.loop.learner, 'learning_rate_at', lambda _: None)
+  if runner.has_iterations_left() and rate(runner.counts().updates) == 0:
     raise UsageError(
       f'{horizon}, and the learning rate has reached 0, so more steps would learn '
       'nothing. Start a new run; Experiment.init_from can give it this policy.'

@@ -1,0 +1,159 @@
+"""`Dataset`: which logged episodes to learn from, and how they are prepared."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from acmelike.components import Count, Fraction, Positive, component
+from acmelike.datasets.episodes import Episodes
+from acmelike.datasets.layout import Layout
+from acmelike.errors import UsageError
+
+FROM_FILE = 'from_file'
+
+Bound = float | Sequence[float]
+
+
+class Preparation(NamedTuple):
+  """What a `Dataset` decides about some episodes, which it leaves as they are."""
+
+  training: np.ndarray  # The numbers of episodes, in order.
+  validation: np.ndarray
+  terminated: np.ndarray  # For every episode: whether no value follows its end.
+  reward_scale: float
+  reward_shift: float
+  notes: tuple[str, ...]  # What was done, a sentence each.
+
+
+@component
+class Dataset:
+  """Logged episodes, and their preparation, in the order of these attributes.
+
+  Attributes:
+    path: a file, folder, glob or Minari id. With None, uniformly random play in the
+      environment is recorded.
+    layout: what to make of the file's columns.
+    environment: a value of ENV; None for none; or 'from_file', for the one that the
+      file names, if any. With no file, that is Pendulum.
+    random_steps: how many steps to record when there is no path.
+    action_bounds: the lowest and highest action, each a number or a list, where there
+      is no environment. By default the file's own, or else the range of its actions.
+    clip_actions: bring actions that are out of bounds within them, rather than stop.
+    top_percent: keep this share of the episodes, those with the highest returns, and
+      any that tie with them.
+    min_return: or keep those with at least this return.
+    validation_share: hold this share of the episodes out of training.
+    ignore_terminations: treat every end as a truncation.
+    rewards: 'raw' leaves them; 'unit' divides them by their root mean square;
+      'return_range' scales them so that episode returns span 1,000; 'minus_one'
+      subtracts 1. The same applies to the rewards of a later, online phase.
+  """
+
+  path: str | None = None
+  layout: Layout = dataclasses.field(default_factory=Layout)
+  environment: Any = FROM_FILE
+  random_steps: Count = 100_000
+  action_bounds: Sequence[Bound] | None = None
+  clip_actions: bool = False
+  top_percent: Positive | None = None
+  min_return: float | None = None
+  validation_share: Fraction = 0.05
+  ignore_terminations: bool = False
+  rewards: Literal['raw', 'unit', 'return_range', 'minus_one'] = 'raw'
+
+  def __post_init__(self) -> None:
+    if self.top_percent is not None and self.min_return is not None:
+      raise UsageError('Give Dataset.top_percent or Dataset.min_return, not both.')
+    if (self.top_percent or 0) > 100:
+      raise UsageError(f'Dataset.top_percent is {self.top_percent:g}, over 100.')
+    if self.action_bounds is not None and len(self.action_bounds) != 2:
+      raise UsageError(
+        'Dataset.action_bounds must be (lowest, highest), each a number or a list, but '
+        f'is {self.action_bounds}.'
+      )
+
+  def prepare(self, episodes: Episodes, seed: int) -> Preparation:
+    notes: list[str] = []
+    terminated = episodes.terminated & (not self.ignore_terminations)
+    kept = self._filter(episodes, notes)
+    unknown = (~terminated & ~episodes.has_final_observation)[kept]
+    if unknown.any():
+      notes.append(
+        f'Left out the last step of {unknown.sum():,} truncated episodes: the file '
+        'does not say where it led.'
+      )
+    kept = kept[episodes.lengths[kept] > unknown]
+    if not len(kept):
+      raise UsageError(
+        f'{episodes.origin} has no step whose successor is known: every episode is '
+        'one row long. See `acmelike inspect`, and Layout.episode.'
+      )
+    training, validation = self._split(kept, seed, notes)
+    scale, shift = self._treat_rewards(episodes, training, notes)
+    if self.ignore_terminations:
+      notes.append('Terminations count as truncations.')
+    return Preparation(training, validation, terminated, scale, shift, tuple(notes))
+
+  def _filter(self, episodes: Episodes, notes: list[str]) -> np.ndarray:
+    returns, lowest = episodes.returns, self.min_return
+    if self.top_percent is not None:
+      lowest = np.percentile(returns, 100 - self.top_percent)
+    if lowest is None:
+      return np.arange(len(returns))
+    (kept,) = np.nonzero(returns >= lowest)
+    if not len(kept):
+      raise UsageError(
+        f'Dataset.min_return = {lowest:g} keeps no episode of {episodes.origin}, whose '
+        f'best return is {returns.max():.6g}.'
+      )
+    notes.append(
+      f'Kept the {len(kept):,} of {len(returns):,} episodes with a return of at least '
+      f'{lowest:.6g}.'
+    )
+    return kept
+
+  def _split(
+    self, kept: np.ndarray, seed: int, notes: list[str]
+  ) -> tuple[np.ndarray, np.ndarray]:
+    count = round(self.validation_share * len(kept))
+    if count == len(kept):
+      raise UsageError(
+        f'Dataset.validation_share = {self.validation_share:g} leaves none of the '
+        f'{len(kept):,} episodes to train on.'
+      )
+    if count:
+      notes.append(f'Held out {count:,} of {len(kept):,} episodes for validation.')
+    elif self.validation_share:
+      notes.append(
+        f'No validation: {self.validation_share:.0%} of {len(kept):,} is less than one '
+        'episode. Dataset.validation_share can hold out more.'
+      )
+    shuffled = np.random.default_rng(seed).permutation(kept)
+    return np.sort(shuffled[count:]), np.sort(shuffled[:count])
+
+  def _treat_rewards(
+    self, episodes: Episodes, training: np.ndarray, notes: list[str]
+  ) -> tuple[float, float]:
+    scale, shift, words = 1.0, 0.0, 'left as they are'
+    if self.rewards == 'minus_one':
+      shift, words = -1.0, 'lowered by 1'
+    elif self.rewards == 'return_range':
+      returns = episodes.returns[training]
+      if np.ptp(returns) <= 1e-9 * np.abs(returns).max():
+        raise UsageError(
+          f"Dataset.rewards = 'return_range' needs returns that differ, but those of "
+          f"{episodes.origin} are all {returns[0]:.6g}. Choose 'unit' or 'raw'."
+        )
+      scale = float(1000 / np.ptp(returns))
+      words = f'multiplied by {scale:.4g}, so that returns span 1,000'
+    elif self.rewards == 'unit':
+      squares = np.add.reduceat(episodes.rewards**2, episodes.starts)[training]
+      if squares.any():
+        scale = float(np.sqrt(episodes.lengths[training].sum() / squares.sum()))
+        words = f'multiplied by {scale:.4g}, for a root mean square of 1'
+      else:
+        words += ', since all are 0'
+    notes.append(f'Rewards ({self.rewards!r}) are {words}.')
+    return scale, shift

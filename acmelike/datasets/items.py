@@ -1,0 +1,128 @@
+"""Logged episodes through an adder, once, as if a source were playing them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelike.core import Adder, EpisodeTotals, Items, Step, Tree
+from acmelike.core.compiling import compiler_options
+from acmelike.datasets import limits
+from acmelike.datasets.episodes import Episodes
+
+_CHUNK_BYTES = 2**21
+_MOST_CHUNK_STEPS = 16_384
+_ALIGNMENT = 64  # XLA uses a NumPy array in place only at such an address.
+
+
+def step_chunks(
+  episodes: Episodes, chosen: np.ndarray, terminated: np.ndarray, period: int = 1
+) -> Iterator[Step]:
+  """The steps of the chosen episodes, in chunks of one size. Padding ends the last.
+
+  A truncated episode whose final observation is unknown ends a step early.
+
+  Args:
+    episodes: the data.
+    chosen: the numbers of the episodes to play.
+    terminated: for every episode, whether its last step has discount 0.
+    period: the size of a chunk is a multiple of this.
+  """
+  size = _chunk_size(episodes, period)
+  is_whole = (terminated | episodes.has_final_observation)[chosen]
+  lengths = episodes.lengths[chosen] - ~is_whole
+  ends = np.cumsum(lengths)
+  carried = np.zeros((2, 1))  # The totals so far of the episode that a chunk cuts.
+  for begin in range(0, ends[-1], size):
+    places = np.arange(begin, min(begin + size, ends[-1]))
+    rank = np.searchsorted(ends, places, side='right')
+    episode, time = chosen[rank], places - (ends - lengths)[rank]
+    rows, last = episodes.starts[episode] + time, time == lengths[rank] - 1
+    reward = episodes.rewards[rows]
+    cost = np.zeros(len(rows)) if episodes.costs is None else episodes.costs[rows]
+    totals = _running_totals(np.stack([reward, cost]), time, carried)
+    carried = totals[:, -1:]
+    steps = Step(
+      observation=_take(episodes.observations, rows + episode),
+      action=episodes.actions[rows],
+      reward=reward,
+      cost=cost,
+      discount=1.0 - (last & terminated[episode]),
+      last=last,
+      next_observation=_take(episodes.observations, rows + episode + 1),
+      episode=EpisodeTotals(totals[0], totals[1], time + 1),
+      extras=(),
+    )
+    yield jax.tree.map(functools.partial(_padded, size=size), steps)
+
+
+def make_items(
+  episodes: Episodes, chosen: np.ndarray, terminated: np.ndarray, adder: Adder
+) -> Tree:
+  """The adder's valid items, on the device. The arguments are `step_chunks`'s."""
+  add, state, stored, count = _compiled(adder), None, None, 0
+  size = _chunk_size(episodes, adder.period)
+  num_chunks = math.ceil(episodes.lengths[chosen].sum() / size) + 1
+  for steps in _then_padding(step_chunks(episodes, chosen, terminated, adder.period)):
+    if state is None:
+      state = jax.device_get(adder.init(jax.tree.map(lambda x: x[0], steps)))
+    state, items = add(state, steps)
+    data, valid = jax.device_get(items)
+    if stored is None:
+      needed = num_chunks * sum(x.nbytes for x in jax.tree.leaves(data))
+      limits.require_memory(needed, f'The table of {episodes.origin}')
+      stored = jax.tree.map(functools.partial(_aligned_like, times=num_chunks), data)
+    end = count + valid.sum()
+    for out, x in zip(jax.tree.leaves(stored), jax.tree.leaves(data), strict=True):
+      out[count:end] = x if valid.all() else x[valid]
+    count = end
+  return jax.device_put(jax.tree.map(lambda x: x[:count], stored), may_alias=True)
+
+
+@functools.lru_cache(maxsize=1)  # Training and validation share a compilation.
+def _compiled(adder: Adder) -> Callable[[Tree, Step], tuple[Tree, Items]]:
+  return jax.jit(adder.add, compiler_options=compiler_options())
+
+
+def _chunk_size(episodes: Episodes, period: int) -> int:
+  step_bytes = sum(x[:1].nbytes for x in jax.tree.leaves(episodes.observations))
+  steps = min(max(_CHUNK_BYTES // step_bytes, 256), _MOST_CHUNK_STEPS)
+  return math.ceil(steps / period) * period
+
+
+def _then_padding(chunks: Iterator[Step]) -> Iterator[Step]:
+  """One more chunk, of nothing, brings out the items that an adder still holds."""
+  for steps in chunks:
+    yield steps
+  yield jax.tree.map(np.zeros_like, steps)
+
+
+def _running_totals(
+  values: np.ndarray, time: np.ndarray, carried: np.ndarray
+) -> np.ndarray:
+  """Sums of `values` [2, T] that start again wherever `time` [T] is 0."""
+  sums = np.cumsum(values, axis=1)
+  first = np.arange(len(time)) - time  # Negative if the episode began before.
+  return sums - np.where(first < 0, -carried, (sums - values)[:, first.clip(0)])
+
+
+def _take(tree: Tree, rows: np.ndarray) -> Tree:
+  return jax.tree.map(lambda x: x[rows], tree)
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+  padded = np.zeros(
+    (size, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype)
+  )
+  padded[: len(array)] = array
+  return padded
+
+
+def _aligned_like(array: Any, times: int) -> np.ndarray:
+  raw = np.empty(times * array.nbytes + _ALIGNMENT, np.uint8)
+  start = -raw.ctypes.data % _ALIGNMENT
+  flat = raw[start : start + times * array.nbytes].view(array.dtype)
+  return flat.reshape(times * len(array), *array.shape[1:])

@@ -1,0 +1,141 @@
+"""Judges the policies of one phase, and keeps those that are worth keeping."""
+
+import math
+import pathlib
+from typing import Any
+
+from acmelike.core import EpisodeTotals, Tree
+from acmelike.errors import DivergenceError, UsageError
+from acmelike.experiment import arrays, evaluation
+from acmelike.experiment.history import History
+from acmelike.experiment.offline import OfflineData
+from acmelike.experiment.phase import Parts
+from acmelike.experiment.progress import say
+from acmelike.experiment.run_directory import BEST_VALIDATION_POLICY, SAFE_POLICY
+from acmelike.experiment.settings import Experiment
+from acmelike.experiment.validation import HeldOut
+from acmelike.experiment.video import Camera
+from acmelike.loop import Counts, LoopState
+
+
+class Assessor:
+  """By episodes where there is an environment, and by the data where there is any."""
+
+  def __init__(self, experiment: Experiment, parts: Parts, data: OfflineData | None):
+    self._experiment, self._parts, self._data = experiment, parts, data
+    evaluator, learner = experiment.evaluator, parts.loop.learner
+    self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
+    self._player = self._camera = self._held_out = self.cost_limit = None
+    if parts.environment is not None:
+      reference = experiment.reference_returns(data and data.named_environment)
+      self._player = evaluation.Player(
+        evaluator, parts.environment, parts.actor, reference
+      )
+      if parts.spec.costs is not None:
+        self.cost_limit = experiment.cost_limit_for(learner)
+    self._selector = experiment.safe_policy if self.cost_limit is not None else None
+    if experiment.video:
+      if parts.environment is None:
+        raise UsageError('A video needs an environment, and this run has none.')
+      self._camera = Camera(
+        experiment.video, parts.environment, parts.actor, evaluator.sample_actions
+      )
+    is_offline = parts.loop.source is None and hasattr(learner, 'losses')
+    if (
+      data and is_offline and experiment.validator and len(data.preparation.validation)
+    ):
+      items = data.items(parts.adder, data.preparation.validation)
+      key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
+      self._held_out = HeldOut(experiment.validator, learner, items, key)
+
+  def next_evaluation(self, after: int) -> int:
+    """The iteration of the next. A phase's last iteration has one."""
+    due = (after // self._evaluate_every + 1) * self._evaluate_every
+    return min(due, self._parts.iterations)
+
+  def assess(
+    self, state: LoopState, history: History, videos: pathlib.Path
+  ) -> dict[str, float]:
+    """The 'eval/...' and 'validation/...' values that are due in a row now."""
+    counts, params = self._parts.counts(state), self._parts.loop.params(state)
+    values: dict[str, float] = {}
+    if (
+      counts.iterations == self.next_evaluation(counts.iterations - 1) and self._player
+    ):
+      values |= self._evaluate(self._player, params, counts, history, videos)
+    if self._held_out:
+      values |= self._finite(self._held_out.losses(state.learner), counts)
+      name, best = self._held_out.criterion, history.best_validation_policy
+      if counts.updates and (best is None or values[name] < best[name]):
+        history.best_validation_policy = {'updates': counts.updates, name: values[name]}
+        history.kept[BEST_VALIDATION_POLICY] = arrays.to_arrays(params)
+    return values
+
+  def conclusions(self, history: History) -> dict[str, Any]:
+    """The summary's results, once the last row is written."""
+    results: dict[str, Any] = {
+      name: value
+      for name, value in history.last_row.items()
+      if name.startswith(('eval/', 'validation/')) or name == 'train/total_cost'
+    }
+    if self.cost_limit is not None:
+      results['cost_limit'] = self.cost_limit
+    if self._selector:
+      results[SAFE_POLICY] = history.safe_policy
+    if history.best_validation_policy:
+      results[BEST_VALIDATION_POLICY] = history.best_validation_policy
+    if self._data:
+      results['dataset'] = self._data.summary()
+    return results
+
+  def _evaluate(
+    self,
+    player: evaluation.Player,
+    params: Tree,
+    counts: Counts,
+    history: History,
+    videos: pathlib.Path,
+  ) -> dict[str, float]:
+    seed = self._experiment.seed
+    episodes = player.play(params, self._experiment.evaluator.key(seed))
+    values = self._finite(player.summarize(episodes, self.cost_limit), counts)
+    if self._camera:
+      path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
+      self._camera.record(params, evaluation.stream(seed, evaluation.VIDEO), path)
+    self._consider_as_safe_policy(player, params, episodes, counts, history)
+    labels = {'return': 'return', 'cost': 'cost', 'score': 'approximate D4RL score'}
+    figures = [
+      f'{label} {values[f"eval/{name}"]:.4g}'
+      for name, label in labels.items()
+      if f'eval/{name}' in values
+    ]
+    say(f'Evaluation at {self._parts.in_words(counts)}: {", ".join(figures)}')
+    return values
+
+  def _consider_as_safe_policy(
+    self,
+    player: evaluation.Player,
+    params: Tree,
+    episodes: EpisodeTotals,
+    counts: Counts,
+    history: History,
+  ) -> None:
+    selector, limit, best = self._selector, self.cost_limit, history.safe_policy
+    if (
+      not selector or limit is None or not selector.is_candidate(episodes, limit, best)
+    ):
+      return
+    key = evaluation.stream(self._experiment.seed, evaluation.CONFIRMATION)
+    found = selector.test(player, params, key, limit, history.safety_tests + 1)
+    history.safety_tests += 1
+    if found and (best is None or found['return'] > best['return']):
+      history.safe_policy = {'steps': counts.steps, 'updates': counts.updates, **found}
+      history.kept[SAFE_POLICY] = arrays.to_arrays(params)
+
+  def _finite(self, values: dict[str, float], counts: Counts) -> dict[str, float]:
+    if bad := [name for name, value in values.items() if not math.isfinite(value)]:
+      raise DivergenceError(
+        f'The evaluation at {self._parts.in_words(counts)} gave NaN or infinity in '
+        f'{bad[0]}.'
+      )
+    return values

@@ -1,0 +1,51 @@
+"""A learner's losses on the episodes that training never sees."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelike.components import Count, component
+from acmelike.core import Key, Tree
+from acmelike.core.compiling import compiler_options
+from acmelike.errors import UsageError, suggest
+
+
+@component
+class Validator:
+  """Scores the same held-out items, with the same noise, at every report.
+
+  Attributes:
+    keep_lowest: the loss whose minimum marks the best-validation policy. The default
+      measures how near the logged actions a policy is, not how good it is. A critic's
+      loss is no signal: it is lowest before the critic has learnt anything.
+    max_items: a random sample of this size stands for more.
+  """
+
+  keep_lowest: str = 'imitation_loss'
+  max_items: Count = 2048
+
+
+class HeldOut:
+  """A validator's items, and one learner's losses on them."""
+
+  def __init__(self, validator: Validator, learner: Any, items: Tree, key: Key):
+    size = len(jax.tree.leaves(items)[0])
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rows = rng.choice(size, min(size, validator.max_items), replace=False)
+    self._items, self._key = jax.tree.map(lambda x: np.asarray(x)[rows], items), key
+    self._losses = jax.jit(learner.losses, compiler_options=compiler_options())
+    state = jax.eval_shape(learner.init, key)
+    names = self._losses.eval_shape(state, self._items, key)
+    if validator.keep_lowest not in names:
+      hint = suggest(validator.keep_lowest, names) or f' It has: {", ".join(names)}.'
+      raise UsageError(
+        f'Validator.keep_lowest = {validator.keep_lowest!r} is not a loss of '
+        f'{type(learner).__name__}.{hint}'
+      )
+    self.criterion = f'validation/{validator.keep_lowest}'
+
+  def losses(self, learner_state: Tree) -> dict[str, float]:
+    """The 'validation/...' values of a row of metrics."""
+    values = self._losses(learner_state, self._items, self._key)
+    return {f'validation/{name}': float(value) for name, value in values.items()}
