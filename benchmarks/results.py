@@ -3,7 +3,8 @@
     python benchmarks/results.py [ROW ...] [--jobs N] [--folder runs/results]
 
 Each seed is an ordinary run directory, so an interrupted table resumes and a
-finished one only prints. With no ROW, it trains all of them.
+finished one only prints. With no ROW, it trains all of them. The rows on medium
+datasets first collect those, from the policies in the D4RL files under --d4rl.
 """
 
 import argparse
@@ -22,6 +23,7 @@ class Row(NamedTuple):
   recipe: str
   seeds: int
   bindings: tuple[str, ...] = ()
+  robot: str | None = None  # Whose medium dataset it learns from.
 
 
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
@@ -43,6 +45,16 @@ _CHEETAH = (
   'STEPS=3e6',
 )
 
+
+def _medium(recipe: str, seeds: int, robot: str) -> Row:
+  evaluation = ('Evaluator.every=5e4', 'Evaluator.episodes=32')
+  bindings = (f"ENV='gymnasium:{robot}-v5'", 'STEPS=1e5', *evaluation)
+  return Row(recipe, seeds, bindings, robot)
+
+
+# A tenth of the data, and a tenth of the updates.
+_WEAK = ('Dataset.random_steps=1e4', 'OFFLINE_STEPS=2000', 'STEPS=1.5e4')
+
 ROWS = {
   'cpo-circle': Row('cpo', 5),
   'cpo-circle-limit-2': Row('cpo', 2, ('COST_LIMIT=2', 'STEPS=5e6')),
@@ -63,7 +75,33 @@ ROWS = {
   'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
+  'iql-pendulum': Row('iql', 3),
+  'td3-bc-pendulum': Row('td3_bc', 1),
+  'bc-pendulum': Row('bc', 3),
+  'iql-cartpole': Row('iql', 1, ("ENV='CartPole'",)),
+  'iql-finetune-pendulum': Row('iql_finetune', 3, _WEAK),
+  'iql-hopper': _medium('iql_locomotion', 3, 'Hopper'),
+  'iql-halfcheetah': _medium('iql_locomotion', 3, 'HalfCheetah'),
+  'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),
+  'td3-bc-hopper': _medium('td3_bc', 1, 'Hopper'),
+  'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
+  'bc-hopper': _medium('bc', 1, 'Hopper'),
+  'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
 }
+
+
+def medium_dataset(robot: str, d4rl: pathlib.Path | None, folder: pathlib.Path) -> str:
+  """A million steps of D4RL's medium policy, collected at first use."""
+  output = folder / f'{robot.lower()}-medium'
+  if not output.exists():
+    if d4rl is None:
+      raise SystemExit(f'To collect {output}, give --d4rl.')
+    policy = d4rl / f'{robot.lower()}_medium-v2.hdf5'
+    command = [sys.executable, '-m', 'acmelike', 'collect', str(policy), str(output)]
+    command += ['--steps=1e6', f'--env=envpool:{robot}-v5']
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+      raise SystemExit(f'{output} could not be collected.')
+  return f'DATASET={str(output)!r}'
 
 
 def train(row: Row, seed: int, run_dir: pathlib.Path, cores: Any) -> dict[str, Any]:
@@ -91,9 +129,11 @@ def spread(values: list[float]) -> str:
 
 
 def table_line(name: str, runs: list[dict[str, Any]]) -> str:
-  cells = [name, str(len(runs)), f'{runs[0]["steps"]:,}']
+  cells = [name, str(len(runs)), *(f'{runs[0][k]:,}' for k in ('steps', 'updates'))]
+  cells.append(spread([r['dataset']['return'] for r in runs if 'dataset' in r]))
   cells += [
-    spread([r[k] for r in runs if k in r]) for k in ('eval/return', 'eval/cost')
+    spread([r[k] for r in runs if k in r])
+    for k in ('eval/return', 'eval/score', 'eval/cost')
   ]
   cells.append(f'{runs[0]["cost_limit"]:g}' if 'cost_limit' in runs[0] else '')
   safe = [r['safe_policy'] for r in runs if r.get('safe_policy')]
@@ -114,9 +154,16 @@ def main() -> None:
   parser.add_argument('rows', nargs='*', metavar='ROW', help=', '.join(ROWS))
   parser.add_argument('--jobs', type=int, default=len(cores))
   parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
+  parser.add_argument('--d4rl', type=pathlib.Path, help='holds *_medium-v2.hdf5')
   options = parser.parse_args()
   if unknown := set(options.rows) - set(ROWS):
     parser.error(f'unknown rows {sorted(unknown)}; there are {", ".join(ROWS)}')
+
+  rows = {name: ROWS[name] for name in options.rows or ROWS}
+  for name, row in rows.items():
+    if row.robot:
+      dataset = medium_dataset(row.robot, options.d4rl, options.folder)
+      rows[name] = row._replace(bindings=(*row.bindings, dataset))
 
   free: queue.Queue[int | None] = queue.Queue()
   for core in cores:
@@ -124,13 +171,15 @@ def main() -> None:
   with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
     runs = {
       name: [
-        pool.submit(train, ROWS[name], seed, options.folder / f'{name}-{seed}', free)
-        for seed in range(ROWS[name].seeds)
+        pool.submit(train, row, seed, options.folder / f'{name}-{seed}', free)
+        for seed in range(row.seeds)
       ]
-      for name in options.rows or ROWS
+      for name, row in rows.items()
     }
-    print('| row | seeds | steps | return | cost | limit | safe policies |')
-    print('|---|---|---|---|---|---|---|')
+    print(
+      '| row | seeds | steps | updates | data | return | score | cost | limit', end=''
+    )
+    print(' | safe policies |', '|---' * 10 + '|', sep='\n')
     try:
       for name, seeds in runs.items():
         print(table_line(name, [seed.result() for seed in seeds]), flush=True)
