@@ -5,12 +5,13 @@ from the same key, so one task written both ways gives the same steps.
 """
 
 import abc
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import StepType
 
 from acmelike import interrupts
 from acmelike.core import (
@@ -26,6 +27,9 @@ from acmelike.core import (
   zeros_like_spec,
 )
 from acmelike.core.trees import select_rows
+
+# In shorter unrolls, moving parameters to `_inline_device` costs more than it saves.
+_MIN_INLINE_LENGTH = 16
 
 
 class _Copies(NamedTuple):
@@ -171,11 +175,24 @@ class HostRollout(Rollout):
     self._simulators: Simulators | None = None
     self._compiled_start = jax.jit(self._start)
     self._compiled_draw = jax.jit(self._draw, static_argnames='length')
-    self._compiled_act = jax.jit(self._act)
+    self._compiled_act = jax.jit(self._restart_and_act)
 
   def _start(self, observations: Tree) -> RolloutState:
     copies = _Copies((), jax.vmap(restart)(observations), self._initial_memory())
     return RolloutState(copies, _no_totals((self.num_envs,)))
+
+  def _restart_and_act(
+    self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree
+  ) -> tuple[jax.Array, Tree, Tree]:
+    """A last time step holds the next episode's observation, and is made its first.
+
+    That is done here, where it costs nothing unless the actor reads the other fields.
+    """
+    rest = timestep._replace(observation=())
+    first = jax.vmap(restart, axis_size=self.num_envs)(())
+    rest = select_rows(rest.last(), first, rest)
+    timestep = rest._replace(observation=timestep.observation)
+    return self._act(params, memory, timestep, noise)
 
   def init(self, key: Key) -> RolloutState:
     del key
@@ -190,20 +207,23 @@ class HostRollout(Rollout):
       seed = int(np.asarray(jax.random.key_data(keys)).flat[-1]) >> 1
       self._simulators = self._environment.open(self.num_envs, seed, self._render)
       state = self._compiled_start(self._simulators.reset())
-    noises, noise_structure = jax.tree.flatten(jax.device_get(noise))
-    timestep, memory = jax.device_get(state.copies.timestep), state.copies.memory
+    noise, timestep = jax.device_get((noise, state.copies.timestep))
+    memory = state.copies.memory
+    if length >= _MIN_INLINE_LENGTH and (device := _inline_device()):
+      params, memory = jax.device_put(jax.device_get((params, memory)), device)
+    # Sliced ahead: between steps, with cold caches, Python is several times slower.
+    noises = [jax.tree.map(operator.itemgetter(t), noise) for t in range(length)]
     history = []
-    for t in range(length):
+    for noise in noises:
       interrupts.raise_if_stop_requested()
-      noise = jax.tree.unflatten(noise_structure, [x[t] for x in noises])
       action, extras, memory = self._compiled_act(params, memory, timestep, noise)
       action = np.asarray(action)
       after, observation = self._simulators.step(action)
       history.append(_Taken(timestep.observation, action, extras, after))
-      timestep = _to_act_on(after, observation)
+      timestep = after._replace(observation=observation)
     taken = jax.tree.map(lambda *x: np.stack(x), *history)
     episode, totals = _running_totals(state.episode, taken.after)
-    copies = _Copies((), timestep, memory)
+    copies = _Copies((), timestep, jax.device_get(memory))
     return RolloutState(copies, episode), _as_steps(taken, totals)
 
   def render(self, state: RolloutState) -> np.ndarray:
@@ -259,15 +279,19 @@ def _as_steps(taken: _Taken, totals: EpisodeTotals) -> Step:
   )
 
 
-def _to_act_on(after: TimeStep, observation: Tree) -> TimeStep:
-  """A NumPy time step, made the first of a new episode where one has ended."""
-  last = after.last()
-  if not last.any():
-    return after
-  return TimeStep(
-    step_type=np.where(last, np.int32(StepType.FIRST), after.step_type),
-    reward=np.where(last, 0, after.reward),
-    discount=np.where(last, 1, after.discount),
-    observation=observation,
-    cost=np.where(last, 0, after.cost),
-  )
+@functools.cache
+def _inline_device() -> Any:
+  """A CPU that runs programs in the calling thread, or None if there can be none.
+
+  JAX's own hands each call to another thread, which makes a small actor's half as
+  slow again. The switch for that is global, and only read as JAX starts, so this is
+  a second client. Arrays pass between the two as NumPy's.
+  """
+  if jax.default_backend() != 'cpu':
+    return None
+  try:
+    from jaxlib.xla_client import make_cpu_client
+
+    return make_cpu_client(asynchronous=False).devices()[0]
+  except (ImportError, TypeError):  # jaxlib does not promise to keep it.
+    return None
