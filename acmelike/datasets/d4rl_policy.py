@@ -11,6 +11,7 @@ from acmelike.datasets.hdf5 import Hdf5
 from acmelike.errors import UsageError
 
 _GROUP = 'metadata/policy'
+_LOGGED_LOG_STD = 'infos/action_log_std'
 _MOST_BYTES = 2**24  # Of one array. D4RL's largest takes a quarter of a megabyte.
 _MOST_LAYERS = 16
 _NONLINEARITIES = ('relu', 'tanh')
@@ -75,7 +76,23 @@ class _Reader:
       width = size if name in hidden else width
     params: dict[str, Any] = {key: layers[name] for key, name in heads.items()}
     params['hidden'] = tuple(layers[name] for name in hidden)
+    # In the Adroit experts' files, the log_std layer is a copy of the mean's.
+    if 'log_std' in params and np.array_equal(params['mean'][0], params['log_std'][0]):
+      weights, biases = params['mean']
+      params['log_std'] = np.zeros_like(weights), self._logged_log_std(len(biases))
     return StoredPolicy(nonlinearity, distribution, params)
+
+  def _logged_log_std(self, size: int) -> np.ndarray:
+    """That of the first step. Those policies have the same one in every state."""
+    logged = self._file.get(_LOGGED_LOG_STD)
+    if logged is not None and logged.shape[1:] == (size,) and len(logged):
+      log_std = logged[0].astype(np.float32)
+      if np.isfinite(log_std).all():
+        return log_std
+    raise self._error(
+      'last_fc_log_std',
+      f'repeats last_fc, and {_LOGGED_LOG_STD} cannot stand in for it',
+    )
 
   def _layer(self, name: str) -> Layer:
     return self._numbers(f'{name}/weight', 2), self._numbers(f'{name}/bias', 1)

@@ -42,6 +42,16 @@ def test_an_action_by_hand(tmp_path):
   np.testing.assert_allclose(action, [np.tanh(0.6 + 0.25 * 2)], rtol=1e-5)
 
 
+def test_a_log_std_layer_that_repeats_the_mean_gives_way_to_the_logged_one(tmp_path):
+  path = write_policy(tmp_path / 'p.hdf5', **{'last_fc_log_std/weight': [[0.5, 1.0]]})
+  with pytest.raises(UsageError, match='repeats last_fc'):
+    read_d4rl_policy(path)
+  with h5py.File(path, 'a') as file:
+    file['infos/action_log_std'] = np.log([[0.1], [0.1]])
+  action = act(path, np.ones(3), np.array([2.0]))
+  np.testing.assert_allclose(action, [np.tanh(0.6 + 0.1 * 2)], rtol=1e-5)
+
+
 @pytest.mark.parametrize(
   ('name', 'value', 'message'),
   [

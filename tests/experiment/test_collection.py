@@ -75,5 +75,7 @@ def test_a_real_behaviour_policy(real_data, tmp_path):
   path = real_data / 'd4rl' / 'hopper_medium-v2.hdf5'
   summary = collect(path, tmp_path / 'hopper', episodes=3)
   assert summary['environment'] == 'd4rl:hopper' and summary['return'] > 800
+  door = collect(path.with_name('door-expert-v1.hdf5'), tmp_path / 'door', episodes=2)
+  assert door['return'] > 1400
   with pytest.raises(UsageError, match='takes 11 numbers'):
     collect(path, tmp_path / 'other', env='Pendulum')
