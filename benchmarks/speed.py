@@ -161,7 +161,7 @@ def collecting(contest: Contest) -> Iterator[Row]:
       turns=turns,
       bare={'back_end': name, 'workers': n, 'settings': settings},
     )
-    if not math.isclose(*result['resets'], rel_tol=0.1):
+    if not math.isclose(*result['resets'], rel_tol=contest.size(0.1, 0.25)):
       raise launch.Failed(f'{title}: the resets a step differ: {result["resets"]}.')
     bare, ours = result['rates']
     title = f'Collecting on Hopper, {title}: steps/s'

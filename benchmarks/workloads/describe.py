@@ -19,7 +19,7 @@ def describe(recipe: str, bindings: list[str]) -> protocol.Json:
     torsos = {x: gin.get_bindings(f'{x}/MLPTorso') for x in ('policy', 'value')}
     return {
       'num_envs': parts.loop.source.num_envs,
-      'batch': parts.steps_per_iteration,
+      'batch': parts.loop.source.steps_per_call,
       'episodes': experiment.evaluator.episodes,
       'policy_sizes': torsos['policy']['hidden_sizes'],
       'value_sizes': torsos['value']['hidden_sizes'],

@@ -53,10 +53,10 @@ def environment(request):
 def test_every_step_is_a_real_transition_with_its_episode_so_far(environment):
   policy = fakes.make_policy(environment)
   params = jax.jit(policy.init)(KEY)
-  source = EnvironmentSource(environment, CountingActor(policy), SequenceAdder(5), 3)
+  source = EnvironmentSource(environment, CountingActor(policy), SequenceAdder(20), 3)
   assert isinstance(source, core.Source)
   state, batches, reports = source.init(KEY, params), [], []
-  for key in jax.random.split(KEY, 12):
+  for key in jax.random.split(KEY, 3):
     state, items, metrics = source.produce(state, params, key)
     batches.append(items.data)
     reports.append(metrics)
