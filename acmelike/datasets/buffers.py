@@ -21,8 +21,9 @@ class Buffer:
   def append(self, block: np.ndarray) -> None:
     end = self.size + len(block)
     if not self.size:
-      rows = max(end, self._expected_rows)
-      self._array = np.empty((rows, *block.shape[1:]), block.dtype)
+      # Not allocated whole: NumPy asks for huge pages then, and those resize by copy.
+      self._array = np.empty((0, *block.shape[1:]), block.dtype)
+      resize(self._array, max(end, self._expected_rows))
     elif not np.can_cast(block.dtype, self._array.dtype):
       # Whole numbers came first, in another file or episode.
       real = 'f' in (block.dtype.kind, self._array.dtype.kind)

@@ -6,15 +6,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-# No colon and no dot, so neither `module:Id` nor the path of a file.
+# A built-in task or a registered id, but never `module:Id`, which Gymnasium imports.
 _PLAIN = re.compile(
-  r'(gymnasium|gymnax|brax|d4rl|acmelike):[\w-]+(/[\w-]+)?', flags=re.ASCII
+  r'[A-Za-z]+|(gymnasium|gymnax|envpool|dm_control|velocity|d4rl):[\w-]+(/[\w-]+)?',
+  flags=re.ASCII,
 )
 _D4RL_TASKS = {
   r'ant-?maze-u-?maze': 'antmaze-umaze',
   r'ant-?maze-(medium|big-maze)': 'antmaze-medium',
   r'ant-?maze-(large|hardest-maze)': 'antmaze-large',
   r'half-?cheetah': 'halfcheetah',
+  r'walker': 'walker2d',
   r'ant(?!-maze)': 'ant',
   **{
     task: task for task in ('hopper', 'walker2d', 'door', 'pen', 'hammer', 'relocate')
@@ -53,7 +55,7 @@ def from_minari(metadata: Mapping[str, Any]) -> tuple[str | None, list[str]]:
           f'The data was recorded with the {kind} {str(used)[:200]}, but the '
           'environment that it names is made with its defaults.'
         )
-  if name is None or _PLAIN.fullmatch(str(name)):
+  if name is None or (isinstance(name, str) and _PLAIN.fullmatch(name)):
     return name, notes
   return None, [
     f'The file names the environment {str(name)[:100]!r}, which is not a plain id '

@@ -32,15 +32,16 @@ class Hdf5:
     found = []
     for child in self.children(path):
       member = f'{path}/{child}'.lstrip('/')
-      if isinstance(self._open(member), self._h5py.h5d.DatasetID):
+      opened = self._open(member)
+      if isinstance(opened, self._h5py.h5d.DatasetID):
         found.append(member)
-      elif depth and member != 'metadata':  # D4RL's is not about steps.
+      # D4RL's metadata is not about steps.
+      elif (
+        isinstance(opened, self._h5py.h5g.GroupID) and depth and member != 'metadata'
+      ):
         self._allowance.spend(4096)  # Groups can hold each other without end.
         found += self.arrays(member, depth - 1)
     return found
-
-  def shape(self, path: str) -> tuple[int, ...]:
-    return self._open(path).shape or ()
 
   def get(self, path: str) -> Any:
     """The array at `path`, unread, or None if there is none."""

@@ -25,7 +25,6 @@ class StoredEpisode:
   actions: np.ndarray
   rewards: np.ndarray
   terminated: bool
-  discrete: bool
   costs: np.ndarray | None = None
   has_final_observation: bool = True
 
@@ -36,7 +35,7 @@ def join(
   nest: Callable[[dict[str, np.ndarray]], Any],
   expected_steps: int = 0,
 ) -> Episodes:
-  """Checks and joins episodes. `nest` arranges the leaves of the observations."""
+  """`nest` arranges the observations' leaves. Actions are left as real numbers."""
   buffers: dict[str, Buffer] = {}
   places, ends, kind, empty = [], [], None, 0
   for episode in stored:
@@ -45,9 +44,9 @@ def join(
       empty += 1
       continue
     if kind is None:
-      kind = _kind(arrays, episode.discrete)
+      kind = _kind(arrays)
       buffers = {name: Buffer(origin, expected_steps) for name in arrays}
-    elif (other := _kind(arrays, episode.discrete)) != kind:
+    elif (other := _kind(arrays)) != kind:
       raise UsageError(f'{episode.place} holds {other}, but {places[0]} holds {kind}.')
     for name, array in arrays.items():
       buffers[name].append(array)
@@ -79,9 +78,9 @@ def join(
   )
 
 
-def _kind(arrays: Mapping[str, np.ndarray], discrete: bool) -> str:
+def _kind(arrays: Mapping[str, np.ndarray]) -> str:
   shapes = [f'{name} {list(array.shape[1:])}' for name, array in arrays.items()]
-  return ', '.join(shapes) + (' (discrete actions)' if discrete else '')
+  return ', '.join(shapes)
 
 
 def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
@@ -103,13 +102,13 @@ def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
     if is_observation:
       array = narrow(stored)
     elif name == 'actions':
-      array = _actions(stored, episode.discrete, where)
+      array = narrow(stored[:, None] if stored.ndim == 1 else stored).astype(np.float32)
     elif stored.size == steps:
       array = stored.reshape(steps).astype(np.float64)
     else:
       raise UsageError(f'{where} has shape {stored.shape}, not one number a step.')
-    if not np.isfinite(array).all():
-      index = int(np.argmin(np.isfinite(array)))
+    if not (finite := np.isfinite(narrow(array))).all():
+      index = int(np.argmin(finite))
       raise UsageError(
         f'{where}, row {index // array[0].size}: {stored.flat[index]} is not a '
         'finite 32-bit number.'
@@ -118,16 +117,3 @@ def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
       array = np.concatenate([array, array[-1:]])
     arrays[name] = array
   return arrays
-
-
-def _actions(stored: np.ndarray, discrete: bool, where: str) -> np.ndarray:
-  with np.errstate(over='ignore', invalid='ignore'):
-    actions = stored.astype(np.int32 if discrete else np.float32)
-  if not discrete:
-    return actions[:, None] if actions.ndim == 1 else actions
-  if (wrong := np.argwhere(actions != stored)).size:
-    raise UsageError(
-      f'{where}, row {wrong[0, 0]}: {stored[tuple(wrong[0])]} is not a whole number, '
-      'but the actions are discrete.'
-    )
-  return actions[:, 0] if actions.shape[1:] == (1,) else actions

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from acmelike.components import Count, Positive, component
+from acmelike.errors import UsageError
 
 Names = str | Sequence[str] | None
 
@@ -19,12 +20,14 @@ class Layout:
     action: likewise for the action.
     next_observation: likewise for the observation that a step led to.
     reward: a column; or arithmetic on columns, such as '-abs(level - 2.5)'; or a
-      function from the columns, by name, to a number for each row.
+      function from the columns, by name, to a number for each row. Several columns
+      are summed.
     cost: likewise.
     terminated: a flag on the last step of an episode that reached a final state.
     truncated: a flag on the last step of an episode that was merely stopped.
     episode: a column whose value tells episodes apart.
     time: a column of numbers or timestamps. Episodes are cut where it goes back.
+    time_format: for timestamps other than ISO 8601's, such as '%d/%m/%Y %H:%M'.
     max_time_gap: also cut where it advances by more: in seconds, for timestamps.
     episode_length: also cut after this many steps.
     cut_at_file_ends: by default they cut, unless the next file is seen to go on.
@@ -35,14 +38,22 @@ class Layout:
   observation: Names = None
   action: Names = None
   next_observation: Names = None
-  reward: str | Callable | None = None
+  reward: Names | Callable = None
   cost: Names | Callable = None
   terminated: Names = None
   truncated: Names = None
   episode: Names = None
-  time: str | None = None
+  time: Names = None
+  time_format: str | None = None
   max_time_gap: Positive | None = None
   episode_length: Count | None = None
   cut_at_file_ends: bool | None = None
   discrete_actions: bool | None = None
   drop_bad_rows: bool = False
+
+  def __post_init__(self) -> None:
+    for role in ('observation', 'action', 'reward'):
+      if getattr(self, role) == ():
+        raise UsageError(f'Layout.{role} must name at least one column.')
+    if isinstance(self.time, tuple) and len(self.time) > 1:
+      raise UsageError(f'Layout.time must be one column, but is {list(self.time)}.')

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from acmelike.errors import AcmelikeError, UsageError
 
@@ -18,6 +18,12 @@ _GROUP_LIMITS = ('memory.max', 'memory/memory.limit_in_bytes')
 def in_words(size: float) -> str:
   """A number of bytes, such as '1.5 GB'."""
   return f'{size / 1e9:,.1f} GB' if size >= 1e9 else f'{size / 1e6:,.2f} MB'
+
+
+def some(names: Sequence[str], most: int = 6) -> str:
+  """Names for a message, of bounded length."""
+  shown = ', '.join(repr(name[:80]) for name in names[:most])
+  return shown + (f' and {len(names) - most:,} more' if len(names) > most else '')
 
 
 def available_memory() -> int | None:
@@ -51,11 +57,11 @@ class Allowance:
     self._name = name
     self._stored = stored_bytes
     self._spent = 0
-    self.limit = max(_ALWAYS_UNPACKED_BYTES, _MAX_UNPACKING_RATIO * stored_bytes)
+    self._limit = max(_ALWAYS_UNPACKED_BYTES, _MAX_UNPACKING_RATIO * stored_bytes)
 
   def check(self, size: int) -> None:
     """Raises if `size` more bytes would be too many."""
-    if self._spent + size > self.limit:
+    if self._spent + size > self._limit:
       raise UsageError(
         f'{self._name} is {in_words(self._stored)} but unpacks to '
         f'{in_words(self._spent + size)} or more, over {_MAX_UNPACKING_RATIO} times '

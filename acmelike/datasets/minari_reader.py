@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from acmelike.datasets import environment_names, limits, minari_storage
+from acmelike.datasets.actions import settle_actions
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.joining import StoredEpisode, join
 from acmelike.errors import UsageError
@@ -43,7 +44,7 @@ def read_minari(data: pathlib.Path, origin: str, discrete: bool | None) -> Episo
     bounds = _bounds(action_space, discrete)
 
   episodes = join(
-    _episodes(minari_storage.STORAGES[storage](data), leaves, action_space, discrete),
+    _episodes(minari_storage.STORAGES[storage](data), leaves, action_space),
     origin,
     lambda arrays: _nest(observation_space, 'observations', arrays),
     expected_steps=steps + count,
@@ -54,7 +55,7 @@ def read_minari(data: pathlib.Path, origin: str, discrete: bool | None) -> Episo
       f'{len(episodes.rewards):,} in {len(episodes.lengths):,}. It is incomplete.'
     )
   return dataclasses.replace(
-    episodes,
+    settle_actions(episodes, discrete),
     environment=environment,
     action_bounds=bounds,
     format=f'Minari ({"HDF5" if storage == "hdf5" else storage.title()})',
@@ -126,7 +127,6 @@ def _episodes(
   storage: Iterator[minari_storage.Stored],
   leaves: Mapping[minari_storage.Path, Space],
   action_space: Space,
-  discrete: bool,
 ) -> Iterator[StoredEpisode]:
   with contextlib.closing(storage):  # type: ignore[type-var]
     for stored in storage:
@@ -142,7 +142,6 @@ def _episodes(
           rewards=rewards,
           costs=costs,
           terminated=_terminated(stored, len(rewards)),
-          discrete=discrete,
         )
       yield episode
 

@@ -5,13 +5,17 @@ import dataclasses
 import functools
 import pathlib
 import re
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from acmelike.datasets import limits
+from acmelike.datasets.cells import CellParser
+from acmelike.datasets.files import File
 from acmelike.datasets.hdf5 import Hdf5
+from acmelike.datasets.parquet_reader import whole_columns
 from acmelike.errors import UsageError
 
 Path = tuple[str | int, ...]  # Keys of dictionaries, and places in tuples.
@@ -46,4 +50,81 @@ def _from_hdf5(file: Hdf5, group: str, path: Path) -> np.ndarray | None:
   return None if array is None else np.asarray(array[()])
 
 
-STORAGES: dict[str, Callable[[pathlib.Path], Iterator[Stored]]] = {'hdf5': _hdf5}
+def _columnar(data: pathlib.Path, suffix: str) -> Iterator[Stored]:
+  """Each episode is a folder, with a table of T + 1 rows."""
+  import pyarrow as pa
+
+  folders = [path for path in data.iterdir() if re.fullmatch('[0-9]+', path.name)]
+  for folder in sorted(folders, key=lambda folder: int(folder.name)):
+    paths = [path for path in folder.glob(f'part-*.{suffix}') if path.is_file()]
+    if len(paths) != 1:
+      raise UsageError(f'{folder} must hold one .{suffix} file, but has {len(paths)}.')
+    name, size = str(paths[0]), paths[0].stat().st_size
+    allowance = limits.Allowance(name, size)
+    limits.require_memory(size, name)
+    with limits.blaming(name), paths[0].open('rb') as stream:
+      if suffix == 'arrow':
+        table = _uncompressed_arrow(pa.py_buffer(stream.read()), name)
+        get = {n: table[n].combine_chunks() for n in table.column_names}.get
+      else:
+        get = whole_columns(File(name, suffix, stream, size, allowance)).get
+    yield Stored(name, functools.partial(_from_arrow, get, allowance), allowance)
+
+
+def _uncompressed_arrow(data: Any, name: str) -> Any:
+  """Arrow would unpack without bound, and Minari never compresses."""
+  import pyarrow as pa
+
+  if bytes(data[:6]) != b'ARROW1' or bytes(data[-6:]) != b'ARROW1':
+    raise ValueError('it does not begin and end as an Arrow file does')
+  # After the signature comes a stream of messages, padded with zeros before it.
+  stream = data[bytes(data[:128]).index(b'\xff' * 4) :]
+  for message in pa.ipc.MessageReader.open_stream(stream):
+    if message.type != 'schema':
+      # Message.header, then RecordBatch.compression, in Arrow's Message.fbs.
+      header = message.metadata.to_pybytes()
+      batch = _field(header, _follow(header, 0), 2)
+      if message.type != 'record batch' or _field(header, _follow(header, batch), 3):
+        raise UsageError(f'{name} is compressed, which Minari does not do.')
+  table = pa.ipc.open_stream(stream).read_all()
+  table.validate(full=True)
+  return table
+
+
+def _follow(data: bytes, at: int) -> int:
+  return at + struct.unpack_from('<I', data, at)[0]
+
+
+def _field(data: bytes, table: int, number: int) -> int:
+  """Where a field of a FlatBuffers table is, or 0 if it is absent."""
+  index = table - struct.unpack_from('<i', data, table)[0]
+  if 4 + 2 * number >= struct.unpack_from('<H', data, index)[0]:
+    return 0
+  offset = struct.unpack_from('<H', data, index + 4 + 2 * number)[0]
+  return offset and table + offset
+
+
+def _from_arrow(
+  get: Callable[[str], Any], allowance: limits.Allowance, path: Path
+) -> np.ndarray | None:
+  import pyarrow as pa
+
+  column = get(str(path[0]))
+  for part in map(str, path[1:]):
+    if column is None or column.type.get_field_index(part) < 0:
+      return None
+    column = column.field(part)
+  if column is None:
+    return None
+  allowance.check(8 * len(column))
+  column = column[:-1] if path[0] in _PADDED else column
+  if pa.types.is_binary(getattr(column.type, 'value_type', column.type)):  # JPEG.
+    return column.to_numpy(zero_copy_only=False)
+  return CellParser(str(path[0]), allowance).numbers(column)
+
+
+STORAGES: dict[str, Callable[[pathlib.Path], Iterator[Stored]]] = {
+  'hdf5': _hdf5,
+  'arrow': functools.partial(_columnar, suffix='arrow'),
+  'parquet': functools.partial(_columnar, suffix='parquet'),
+}

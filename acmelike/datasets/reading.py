@@ -1,45 +1,216 @@
 """`read_episodes`: from a path or a Minari id to `Episodes`."""
 
 import contextlib
+import dataclasses
+import itertools
 import os
 import pathlib
+import re
+import sys
+from collections.abc import Generator, Iterator
+from typing import Any
 
-import numpy as np
-
-from acmelike.datasets import environment_names, limits
+from acmelike.datasets import boundaries, files, limits, stored_episodes
+from acmelike.datasets.actions import settle_actions
+from acmelike.datasets.assembly import assemble
+from acmelike.datasets.csv_reader import read_csv
 from acmelike.datasets.episodes import Episodes
+from acmelike.datasets.flat_arrays import read_flat
 from acmelike.datasets.hdf5 import Hdf5
+from acmelike.datasets.joining import StoredEpisode, join
+from acmelike.datasets.json_reader import read_json
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.minari_reader import read_minari
-from acmelike.errors import UsageError
+from acmelike.datasets.npz import Npz
+from acmelike.datasets.parquet_reader import read_parquet
+from acmelike.datasets.rows import Rows
+from acmelike.datasets.tables import Table
+from acmelike.errors import UsageError, suggest
+
+_MINARI_ID = re.compile(r'([\w-]+/)*[\w-]+-v\d+')
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stored:
+  """A file of whole episodes."""
+
+  name: str
+  format: str
+  episodes: Iterator[StoredEpisode]
+
+
+Part = Table | _Stored
 
 
 def read_episodes(path: str | os.PathLike, layout: Layout | None = None) -> Episodes:
-  """Reads a Minari folder or id, or a D4RL file."""
-  origin = os.fspath(path)
-  root = os.environ.get('MINARI_DATASETS_PATH') or '~/.minari/datasets'
-  for folder in (pathlib.Path(origin), pathlib.Path(root).expanduser() / origin):
-    for data in (folder / 'data', folder):
-      if (data / 'metadata.json').is_file():
-        return read_minari(data, origin, layout and layout.discrete_actions)
-  if not os.path.isfile(origin):
-    raise UsageError(f'{origin} does not exist.')
-  allowance = limits.Allowance(origin, os.path.getsize(origin))
-  with limits.blaming(origin), contextlib.closing(Hdf5(origin, origin, allowance)) as f:
-    seen, following = f.get('observations')[()], f.get('next_observations')
-    terminals = f.get('terminals')[()] > 0
-    ends = terminals | (f.get('timeouts')[()] > 0)
-    ends[-1] = True
-    last = np.flatnonzero(ends)
-    final = seen[last] if following is None else following[()][last]
-    return Episodes(
-      observations=np.insert(seen, last + 1, final, axis=0).astype(np.float32),
-      actions=f.get('actions')[()].astype(np.float32),
-      rewards=f.get('rewards')[()].reshape(-1).astype(np.float64),
-      lengths=np.diff(last, prepend=-1),
-      terminated=terminals[last],
-      has_final_observation=np.full(len(last), following is not None),
-      environment=environment_names.from_d4rl_name(origin),
-      origin=origin,
-      format='D4RL',
+  """Reads a dataset. Whatever is wrong with it raises a UsageError.
+
+  Args:
+    path: a file, a folder, a glob, or the id of a Minari dataset on this machine.
+    layout: what recognition cannot tell. By default, `Layout` as gin has bound it.
+  """
+  origin, layout = os.fspath(path), layout or Layout()
+  if not origin:
+    raise UsageError("The dataset's path is empty.")
+  try:
+    with limits.blaming(origin):
+      return _read(origin, layout)
+  finally:
+    if pyarrow := sys.modules.get('pyarrow'):
+      pyarrow.default_memory_pool().release_unused()
+
+
+def _read(origin: str, layout: Layout) -> Episodes:
+  path = os.path.expanduser(origin)
+  if data := _minari_folder(pathlib.Path(path)):
+    _refuse_mapping(layout, origin, 'Minari')
+    return read_minari(data, origin, layout.discrete_actions)
+  notes: list[str] = []
+  paths = files.find_files(path, notes)
+  if not paths:
+    raise _not_found(origin, pathlib.Path(path))
+  if inside := [p for p in paths if p.endswith(os.path.join('data', 'metadata.json'))]:
+    folders = [str(pathlib.Path(p).parents[1]) for p in inside]
+    raise UsageError(
+      f'{origin} holds Minari datasets. Name one: {limits.some(folders)}.'
     )
+  with contextlib.closing(_parts(paths, layout, notes)) as parts:
+    first = next(parts)
+    alike = _alike(first, parts)
+    if isinstance(first, Table):
+      episodes = _from_tables(alike, origin, layout)
+    else:
+      _refuse_mapping(layout, origin, first.format)
+      episodes = _from_stored(alike, origin, layout, first.format)
+  guesses = tuple(dict.fromkeys([*notes, *episodes.guesses]))
+  return dataclasses.replace(episodes, format=first.format, guesses=guesses)
+
+
+def _minari_root() -> pathlib.Path:
+  root = os.environ.get('MINARI_DATASETS_PATH') or '~/.minari/datasets'
+  return pathlib.Path(root).expanduser()
+
+
+def _minari_folder(path: pathlib.Path) -> pathlib.Path | None:
+  if not path.exists() and _MINARI_ID.fullmatch(path.as_posix()):
+    path = _minari_root() / path
+  if path.name in ('main_data.hdf5', 'metadata.json'):
+    path = path.parent
+  for data in (path / 'data', path):
+    metadata = data / 'metadata.json'
+    if metadata.is_file():
+      has_data = (data / 'main_data.hdf5').exists() or (data / '0').is_dir()
+      if has_data or len(os.listdir(data)) == 1:
+        return data
+  return None
+
+
+def _not_found(origin: str, path: pathlib.Path) -> UsageError:
+  if path.is_dir():
+    return UsageError(
+      f'{origin} holds no .csv, .tsv, .json, .jsonl, .parquet, .npz, .h5, .hdf5 or '
+      '.zip files. For other endings, give a glob.'
+    )
+  if re.search(r'[*?]', origin):
+    return UsageError(f'No file matches {origin}.')
+  beside = os.listdir(path.parent) if path.parent.is_dir() else []
+  message = f'{origin} does not exist.{suggest(path.name, beside)}'
+  if _MINARI_ID.fullmatch(origin):
+    message += (
+      f' Nor is it among the Minari datasets in {_minari_root()}. To get it, run: '
+      f'minari download {origin}'
+    )
+  return UsageError(message)
+
+
+def _refuse_mapping(layout: Layout, origin: str, kind: str) -> None:
+  for field in dataclasses.fields(Layout):
+    is_set = getattr(layout, field.name) != field.default
+    if is_set and field.name != 'discrete_actions':
+      raise UsageError(
+        f'Layout.{field.name} is for tables and flat arrays, but {origin} holds whole '
+        f'episodes ({kind}). Remove that binding.'
+      )
+
+
+def _parts(
+  paths: list[str], layout: Layout, notes: list[str]
+) -> Generator[Part, None, None]:
+  with contextlib.closing(files.open_files(paths, notes)) as opened:
+    for file in opened:
+      with limits.blaming(file.name):
+        if file.kind == 'parquet':
+          yield read_parquet(file)
+        elif file.kind in ('csv', 'json'):
+          yield (read_csv if file.kind == 'csv' else read_json)(file, layout)
+        else:
+          store = (
+            Npz(file)
+            if file.kind == 'npz'
+            else Hdf5(file.stream, file.name, file.allowance)
+          )
+          with contextlib.closing(store):
+            yield _arrays(file, store)
+
+
+def _arrays(file: files.File, store: Hdf5 | Npz) -> Part:
+  if isinstance(store, Hdf5):
+    children = set(store.children())
+    if children >= stored_episodes.D3RLPY:
+      return _Stored(file.name, 'd3rlpy 2', stored_episodes.d3rlpy_episodes(store))
+    if 'episode_0' in children:
+      raise UsageError(
+        f"{file.name} is Minari's, but its metadata.json is not beside it."
+      )
+  names = store.arrays()
+  if isinstance(store, Npz) and set(names) >= stored_episodes.IMITATION:
+    return _Stored(
+      file.name, 'imitation npz', stored_episodes.imitation_episodes(store)
+    )
+  return read_flat(file, store, names)
+
+
+def _alike(first: Part, others: Iterator[Part]) -> Iterator[Any]:
+  for part in itertools.chain([first], others):
+    if part.format != first.format:
+      raise UsageError(
+        f'{first.name} is {first.format}, but {part.name} is {part.format}. Choose '
+        'files of one format with a glob.'
+      )
+    yield part
+
+
+def _from_tables(tables: Iterator[Table], origin: str, layout: Layout) -> Episodes:
+  rows, stated = Rows(layout, origin), {}
+  for table in tables:
+    stated[table.environment, table.discrete, table.time_limit] = table.name
+    if len(stated) > 1:
+      raise UsageError(f'{" and ".join(stated.values())} are not of the same task.')
+    with limits.blaming(table.name):
+      rows.add(table)
+  ((environment, discrete, time_limit),) = stated
+  episodes = dataclasses.replace(assemble(rows, time_limit), environment=environment)
+  wanted = layout.discrete_actions
+  return settle_actions(episodes, discrete if wanted is None else wanted)
+
+
+def _from_stored(
+  parts: Iterator[_Stored], origin: str, layout: Layout, kind: str
+) -> Episodes:
+  def stored() -> Iterator[StoredEpisode]:
+    for part in parts:
+      with limits.blaming(part.name):
+        yield from part.episodes
+
+  episodes = join(stored(), origin, stored_episodes.nest)
+  if kind == 'imitation npz':  # It sets `terminal` at time limits too.
+    terminated, note = boundaries.without_time_limits(
+      episodes.terminated, episodes.lengths, 'terminal'
+    )
+    episodes = dataclasses.replace(
+      episodes,
+      terminated=terminated,
+      guesses=(*episodes.guesses, note),
+      action_columns=('acts',),
+    )
+  return settle_actions(episodes, layout.discrete_actions)
