@@ -292,6 +292,7 @@ def _inline_device() -> Any:
   try:
     from jaxlib.xla_client import make_cpu_client
 
-    return make_cpu_client(asynchronous=False).devices()[0]
+    client: Any = make_cpu_client(asynchronous=False)
+    return client.devices()[0]
   except (ImportError, TypeError):  # jaxlib does not promise to keep it.
     return None
