@@ -9,6 +9,7 @@ from acmelike.datasets import boundaries, buffers
 from acmelike.datasets.boundaries import after
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.rows import DROP_HINT, Places, Rows
+from acmelike.datasets.steps import FLAGS
 from acmelike.errors import UsageError
 
 Arrays = dict[str, np.ndarray]
@@ -37,6 +38,11 @@ def assemble(rows: Rows, time_limit: int | None = None) -> Episodes:
     )
   ends = np.flatnonzero((cuts | jumps) & kept)
   lengths = np.diff(ends - np.searchsorted(np.flatnonzero(~kept), ends), prepend=-1)
+  if len(ends) == 1 and not (arrays.keys() & {'episode', 'jumps', *FLAGS}):
+    rows.notes.append(
+      'All rows are taken for one unbroken episode. Layout.episode, max_time_gap and '
+      'episode_length cut them.'
+    )
   closed = after(closing[1:])[ends]
   terminated = _terminated(arrays, rows, ends, closed, lengths)
   has_final = closed | ('jumps' in arrays)

@@ -182,6 +182,10 @@ def labels(cells: Any) -> np.ndarray:
     known = np.append(labels(cells.dictionary), np.array([None]))
     return known[cells.indices.cast('int64').fill_null(-1).to_numpy()]
   elif not isinstance(cells, list):
+    if str(cells.type) in ('string', 'int32', 'int64') and len(cells) > 1:
+      encoded = cells.dictionary_encode()
+      if len(encoded.dictionary) < len(cells):  # Most rows repeat a label.
+        return labels(encoded)
     cells = cells.to_pylist()
   return np.fromiter(map(_label, cells), object, len(cells))
 

@@ -36,7 +36,8 @@ _SCALARS = {
 }
 # About an action, or a later observation, rather than an element of one.
 _NOT_ELEMENTS = re.compile(
-  r'(log ?p|log ?probs?|probs?|probabilit\w+|logits|dist inputs|mask|space)( \d+)*|(.* )?next'
+  r'(log ?p|log ?probs?|probs?|probabilit\w+|logits|dist inputs|mask|space)( \d+)*'
+  r'|(.* )?next'
 )
 _STEMS = {stem: role for role, stems in _VECTORS.items() for stem in stems}
 

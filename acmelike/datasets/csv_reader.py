@@ -32,7 +32,7 @@ def read_csv(file: File, layout: Layout) -> Table:
   delimiter, row, names = _header(lines, layout, file.name)
   reader = _Reader(file, delimiter, names, row + 1)
   skipped = [line for line in lines[:row] if line.strip(f'{delimiter}" \n')]
-  notes = [f'{file.name}: the rows above row {row + 1} are taken for a title.']
+  notes = [f'The header is taken to be row {row + 1}, and what is above it a title.']
   return Table(
     name=file.name,
     format='CSV',
@@ -88,7 +88,7 @@ class _Reader:
   def _chunk(self, start: str, text: IO[str]) -> str:
     """Whole rows, though a quoted cell may hold line breaks."""
     parts = [start, text.read(2 * limits.BLOCK_BYTES), self._file.line(text)]
-    quotes = sum(part.count('"') for part in parts)
+    quotes = sum(part.count('"') for part in parts if '"' in part)
     while quotes % 2 and parts[-1] and len(parts) < _MAX_LINES_IN_CELL:
       parts.append(self._file.line(text))
       quotes += parts[-1].count('"')
@@ -120,6 +120,8 @@ class _Reader:
     import pyarrow.csv
 
     names, data = [str(i) for i in range(self._width)], chunk.encode()
+    lines = data.count(b'\n') + (not data.endswith(b'\n'))
+    self._file.allowance.check(4 * lines * self._width)  # Blank lines get cells too.
     try:
       table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -136,8 +138,8 @@ class _Reader:
     except pa.ArrowInvalid:
       return None
     # An open quote swallows the lines after it, and Arrow does not mind.
-    lines = data.count(b'\n') + (not data.endswith(b'\n'))
-    if table.num_rows != lines or data.count(b'"') % 2 or b' "' in data:
+    is_odd = b'"' in data and (data.count(b'"') % 2 or b' "' in data)
+    if table.num_rows != lines or is_odd:
       return None
     return [column.combine_chunks() for column in table.columns]
 
@@ -157,7 +159,6 @@ class _Reader:
           more = 'more' if too_many else 'fewer'
           broken[len(rows)] = f"it has {more} cells than the header's {self._named}"
           cells = []
-        self._file.allowance.check(8 * len(rows) * self._width)
         rows.append(cells[: self._width] + [''] * (self._width - len(cells)))
     except csv.Error as error:
       raise UsageError(

@@ -18,6 +18,8 @@ class Hdf5:
 
     self._h5py = h5py
     self._file = h5py.File(source, 'r', locking=False)
+    self._root = h5py.h5g.open(self._file.id, b'/')
+    self._last_group = '', self._root
     self._allowance = allowance
     self.name = name
 
@@ -68,15 +70,17 @@ class Hdf5:
 
   def _open(self, path: str) -> Any:
     """Follows ordinary links only: a soft one may lead to an external one."""
-    member = self._h5py.h5g.open(self._file.id, b'/')
-    for part in filter(None, path.encode().split(b'/')):
-      is_group = isinstance(member, self._h5py.h5g.GroupID)
-      if not is_group or not member.links.exists(part):
-        return None
-      if member.links.get_info(part).type != self._h5py.h5l.TYPE_HARD:
-        raise self._outside(path)
-      member = self._h5py.h5o.open(member, part)
-    return member
+    if not path:
+      return self._root
+    parent, _, name = path.rpartition('/')
+    if parent != self._last_group[0]:  # Episodes are many, and opening is slow.
+      self._last_group = parent, self._open(parent)
+    group, link = self._last_group[1], name.encode()
+    if not isinstance(group, self._h5py.h5g.GroupID) or not group.links.exists(link):
+      return None
+    if group.links.get_info(link).type != self._h5py.h5l.TYPE_HARD:
+      raise self._outside(path)
+    return self._h5py.h5o.open(group, link)
 
   def _outside(self, path: str) -> UsageError:
     return UsageError(

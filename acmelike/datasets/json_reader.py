@@ -15,11 +15,14 @@ from acmelike.datasets.layout import Layout
 from acmelike.datasets.tables import Block, Table, numbered
 from acmelike.errors import UsageError
 
+_MOST_TEXT_PER_BYTE = 20  # With keys and next observations, 10 is usual.
+
 Record = dict[str, Any]
 Line = tuple[int, Record | str]  # Its number, and its object or why it has none.
 
 
 def read_json(file: File, layout: Layout) -> Table:
+  limits.require_memory(file.size / _MOST_TEXT_PER_BYTE, file.name)
   groups = _groups(file, layout.drop_bad_rows)
   first = next(groups, [])
   records = [record for _, record in first if isinstance(record, dict)]

@@ -1,8 +1,10 @@
 """Guards that every reader shares: memory, unpacking, and damaged files."""
 
 import contextlib
+import ctypes
 import os
 import pathlib
+import sys
 from collections.abc import Iterator, Sequence
 
 from acmelike.errors import AcmelikeError, UsageError
@@ -48,6 +50,14 @@ def require_memory(size: float, name: str) -> None:
       f'{name} does not fit in memory: it holds {in_words(size)} or more, reading '
       f'may take twice that, and {in_words(available)} is available. Use a part of it.'
     )
+
+
+def release_memory() -> None:
+  """Allocators keep what was freed, where training's large arrays cannot use it."""
+  if pyarrow := sys.modules.get('pyarrow'):
+    pyarrow.default_memory_pool().release_unused()
+  with contextlib.suppress(AttributeError, OSError, TypeError):  # Only glibc has it.
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 class Allowance:

@@ -43,12 +43,13 @@ def read_minari(data: pathlib.Path, origin: str, discrete: bool | None) -> Episo
       discrete = action_space['type'] in _WHOLE
     bounds = _bounds(action_space, discrete)
 
-  episodes = join(
-    _episodes(minari_storage.STORAGES[storage](data), leaves, action_space),
-    origin,
-    lambda arrays: _nest(observation_space, 'observations', arrays),
-    expected_steps=steps + count,
-  )
+  with contextlib.closing(minari_storage.STORAGES[storage](data)) as stored:
+    episodes = join(
+      (_episode(each, leaves, action_space) for each in stored),
+      origin,
+      lambda arrays: _nest(observation_space, 'observations', arrays),
+      expected_steps=steps + count,
+    )
   if steps and steps != len(episodes.rewards):
     raise UsageError(
       f'{name} counts {steps:,} steps in {count:,} episodes, but the data holds '
@@ -123,27 +124,24 @@ def _bounds(space: Space, discrete: bool) -> tuple[np.ndarray, np.ndarray]:
   return np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1)
 
 
-def _episodes(
-  storage: Iterator[minari_storage.Stored],
+def _episode(
+  stored: minari_storage.Stored,
   leaves: Mapping[minari_storage.Path, Space],
   action_space: Space,
-) -> Iterator[StoredEpisode]:
-  with contextlib.closing(storage):  # type: ignore[type-var]
-    for stored in storage:
-      with limits.blaming(stored.place):
-        rewards = _read(stored, ('rewards',))
-        costs = stored.read(('infos', 'cost'))
-        if costs is not None and len(costs) == len(rewards) + 1:
-          costs = costs[1:]  # The first is from the reset.
-        episode = StoredEpisode(
-          place=stored.place,
-          observations={_name(p): _read(stored, p, s) for p, s in leaves.items()},
-          actions=_read(stored, ('actions',), action_space),
-          rewards=rewards,
-          costs=costs,
-          terminated=_terminated(stored, len(rewards)),
-        )
-      yield episode
+) -> StoredEpisode:
+  with limits.blaming(stored.place):
+    rewards = _read(stored, ('rewards',))
+    costs = stored.read(('infos', 'cost'))
+    if costs is not None and len(costs) == len(rewards) + 1:
+      costs = costs[1:]  # The first is from the reset.
+    return StoredEpisode(
+      place=stored.place,
+      observations={_name(p): _read(stored, p, space) for p, space in leaves.items()},
+      actions=_read(stored, ('actions',), action_space),
+      rewards=rewards,
+      costs=costs,
+      terminated=_terminated(stored, len(rewards)),
+    )
 
 
 def _terminated(stored: minari_storage.Stored, steps: int) -> bool:
@@ -177,9 +175,9 @@ def _read(
 
 def _is_jpeg(array: np.ndarray, shape: tuple[int, ...]) -> bool:
   """Minari stores images so unless it is told otherwise."""
-  packed = array.dtype == object or array.shape[1:] == (array[0].size,) != shape
-  raw = array.dtype != object and array[0].size == math.prod(shape)
-  return packed and not raw and bytes(array[0][:2]) == b'\xff\xd8'
+  if array.dtype == object:
+    return True
+  return array.ndim == 2 and array.shape[1] != math.prod(shape) and array.dtype == 'u1'
 
 
 def _decode_jpeg(frame: Any, shape: tuple[int, ...], where: str) -> np.ndarray:

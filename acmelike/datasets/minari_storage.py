@@ -6,7 +6,7 @@ import functools
 import pathlib
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Stored:
   allowance: limits.Allowance
 
 
-def _hdf5(data: pathlib.Path) -> Iterator[Stored]:
+def _hdf5(data: pathlib.Path) -> Generator[Stored, None, None]:
   path = data / 'main_data.hdf5'
   name = str(path)
   if not path.is_file():
@@ -50,7 +50,7 @@ def _from_hdf5(file: Hdf5, group: str, path: Path) -> np.ndarray | None:
   return None if array is None else np.asarray(array[()])
 
 
-def _columnar(data: pathlib.Path, suffix: str) -> Iterator[Stored]:
+def _columnar(data: pathlib.Path, suffix: str) -> Generator[Stored, None, None]:
   """Each episode is a folder, with a table of T + 1 rows."""
   import pyarrow as pa
 
@@ -123,7 +123,7 @@ def _from_arrow(
   return CellParser(str(path[0]), allowance).numbers(column)
 
 
-STORAGES: dict[str, Callable[[pathlib.Path], Iterator[Stored]]] = {
+STORAGES: dict[str, Callable[[pathlib.Path], Generator[Stored, None, None]]] = {
   'hdf5': _hdf5,
   'arrow': functools.partial(_columnar, suffix='arrow'),
   'parquet': functools.partial(_columnar, suffix='parquet'),

@@ -115,6 +115,9 @@ class _Machine:
     if function == '_reconstruct':
       return _Object('array')
     if function == '_frombuffer':
+      if len(arguments) == 5:  # NumPy stores a transposed array as it lies in memory.
+        array = self._array(arguments[0], arguments[1], arguments[2], 'C')
+        return _Object('array', array.transpose(arguments[4]))
       return _Object('array', self._array(*arguments))
     if function == 'scalar':
       return self._array(arguments[1], arguments[0], (), 'C')[()]

@@ -6,7 +6,6 @@ import itertools
 import os
 import pathlib
 import re
-import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -56,8 +55,7 @@ def read_episodes(path: str | os.PathLike, layout: Layout | None = None) -> Epis
     with limits.blaming(origin):
       return _read(origin, layout)
   finally:
-    if pyarrow := sys.modules.get('pyarrow'):
-      pyarrow.default_memory_pool().release_unused()
+    limits.release_memory()
 
 
 def _read(origin: str, layout: Layout) -> Episodes:
