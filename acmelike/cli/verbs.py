@@ -106,7 +106,7 @@ def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
 
 def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
   if 'eval/return' not in results:
-    return {}
+    return _describe_estimates(results)
   lines = {
     'return': f'{results["eval/return"]:.5g} (standard deviation '
     f'{results["eval/return_std"]:.3g}, {results["eval/episodes"]:,} episodes)',
@@ -126,6 +126,28 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     share = results['eval/share_over_limit']
     lines['limit'] = (
       f'{results["cost_limit"]:g}, which {share:.0%} of episodes are over'
+    )
+  return lines
+
+
+def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
+  lines = {}
+  for what in ('value', 'cost'):
+    for who, label in {'estimated': 'policy', 'behaviour': 'logged'}.items():
+      if (name := f'eval/{who}_{what}') in results:
+        mean, low, high = (results[name + end] for end in ('', '_low', '_high'))
+        lines[f'{label} {what}'] = f'{mean:.4g} (95% interval {low:.4g} to {high:.4g})'
+  if lines:
+    lines['these are'] = (
+      f'estimates from the data alone, of sums discounted by '
+      f'{results["eval/discount"]:g} a step,\nfrom the same '
+      f'{results["eval/start_states"]:,} start states'
+    )
+  elif 'eval/discount' in results:
+    lines['policy value'] = 'could not be estimated'
+  if (share := results.get('eval/share_outside_data')) is not None:
+    lines['outside data'] = (
+      f"in {share:.0%} of logged states, the policy's action is unlike those logged"
     )
   return lines
 

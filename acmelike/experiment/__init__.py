@@ -9,11 +9,13 @@ from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
 from acmelike.experiment.settings import Experiment
 from acmelike.experiment.training import train
 from acmelike.experiment.validation import Validator
+from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import VideoRecorder
 
 __all__ = [
   'Evaluator',
   'Experiment',
+  'FittedQEvaluator',
   'Logger',
   'Phase',
   'Policy',

@@ -63,6 +63,8 @@ class Assessor:
       counts.iterations == self.next_evaluation(counts.iterations - 1) and self._player
     ):
       values |= self._evaluate(self._player, params, counts, history, videos)
+    if self._data and not self._player and counts.iterations == self._parts.iterations:
+      values |= self._experiment.estimate_value(self._data, self._parts.actor, params)
     if self._held_out:
       values |= self._finite(self._held_out.losses(state.learner), counts)
       name, best = self._held_out.criterion, history.best_validation_policy

@@ -23,12 +23,15 @@ from acmelike.core import (
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, evaluation, spec_files
 from acmelike.experiment.configuration import configured
+from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.run_directory import (
   BEST_VALIDATION_POLICY,
   SAFE_POLICY,
+  Record,
   RunDirectory,
 )
-from acmelike.experiment.settings import configured_experiment
+from acmelike.experiment.settings import Experiment, configured_experiment
+from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import Camera, VideoRecorder
 
 
@@ -129,6 +132,8 @@ def evaluate(
 ) -> dict[str, Any]:
   """Evaluates a run's policy. What is not given is as in the run's own evaluations.
 
+  A run with no environment reads its dataset again, for fitted Q evaluation.
+
   Returns:
     The 'eval/...' values of a row of metrics; also 'cost_limit', where there is one,
     and with `video`, the path of an episode's video.
@@ -149,6 +154,19 @@ def evaluate(
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
     params = read_params(run, learner, safe, best_validation)
+    if environment is None:
+      if video or episodes is not None:
+        raise UsageError(
+          f'{run.path} has no environment, so it cannot play '
+          f'{"a video" if video else "episodes"}. Without --video and --episodes, its '
+          "policy's value is estimated from its data."
+        )
+      experiment = dataclasses.replace(
+        experiment,
+        evaluator=evaluator,
+        fitted_q=experiment.fitted_q or FittedQEvaluator(),
+      )
+      return experiment.estimate_value(_same_data(experiment, record), actor, params)
     key = evaluator.key(experiment.seed)
     results: dict[str, Any] = {}
     if video:
@@ -165,6 +183,17 @@ def evaluate(
     reference = experiment.reference_returns(record.dataset_environment)
     player = evaluation.Player(evaluator, environment, actor, reference)
     return player.summarize(player.play(params, key), limit) | results
+
+
+def _same_data(experiment: Experiment, record: Record) -> OfflineData:
+  data = experiment.load_data()
+  assert data is not None  # Only a run with a dataset can lack an environment.
+  if data.fingerprint() != record.dataset_fingerprint:
+    raise UsageError(
+      f'The content of {data.episodes.origin} has changed since this run was trained '
+      'on it. With no environment, a run is evaluated on its own data.'
+    )
+  return data
 
 
 def _policy_name(safe: bool, best_validation: bool) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import gin
 
 from acmelike.components import Count, Index, NonNegative, component
+from acmelike.core import Actor, Tree
 from acmelike.datasets.dataset import FROM_FILE, Dataset
 from acmelike.datasets.scores import Reference, reference_returns
 from acmelike.errors import UsageError
@@ -14,8 +15,10 @@ from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Phase, parameter_names
+from acmelike.experiment.progress import say
 from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.validation import Validator
+from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import VideoRecorder
 
 
@@ -34,6 +37,7 @@ class Experiment:
       hundredth of a phase.
     evaluator: plays episodes apart from training.
     validator: scores held-out episodes in a phase with no source.
+    fitted_q: estimates the last policy's value in a phase with no environment.
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
     video: records an episode at each evaluation.
     loggers: where rows go, besides metrics.jsonl.
@@ -50,6 +54,9 @@ class Experiment:
   report_every: Count | None = None
   evaluator: Evaluator = dataclasses.field(default_factory=Evaluator)
   validator: Validator | None = dataclasses.field(default_factory=Validator)
+  fitted_q: FittedQEvaluator | None = dataclasses.field(
+    default_factory=FittedQEvaluator
+  )
   safe_policy: SafePolicySelector | None = dataclasses.field(
     default_factory=SafePolicySelector
   )
@@ -83,6 +90,16 @@ class Experiment:
     """What an offline run's score is relative to, if anything."""
     name = self.environment_name(named_by_dataset)
     return reference_returns(name) if isinstance(name, str) else None
+
+  def estimate_value(
+    self, data: OfflineData, actor: Actor, params: Tree
+  ) -> dict[str, float]:
+    """What stands for an evaluation where there is no environment."""
+    if self.fitted_q is None:
+      return {}
+    say("Estimating the policy's value from the data, by fitted Q evaluation.")
+    key, sample_actions = self.evaluator.key(self.seed), self.evaluator.sample_actions
+    return self.fitted_q.estimate(data, actor, params, key, sample_actions)
 
   def cost_limit_for(self, learner: Any) -> float | None:
     own = getattr(learner, 'cost_limit', None)
