@@ -46,7 +46,7 @@ class FittedQEvaluator:
   """
 
   discount: Fraction = 0.99
-  updates: Count = 4000
+  updates: Count = 8000
   ensemble_size: Count = 5
   width: Count = 64
   max_transitions: Count = 200_000
@@ -97,6 +97,8 @@ class FittedQEvaluator:
     return share
 
   def _values(self, log: LoggedSteps, rng: np.random.Generator) -> dict[str, float]:
+    if not np.isfinite(log.proposed).all():
+      raise DivergenceError
     blocks = _blocks(log.episodes, 1 / (1 - self.discount))
     q = self._fit(log, blocks, rng)
     starts = rng.choice(blocks, min(len(blocks), _MOST_STARTS), replace=False)
@@ -116,9 +118,11 @@ class FittedQEvaluator:
     results: dict[str, float] = {'start_states': len(starts)}
     for who, values in {'estimated': policy, 'behaviour': behaviour}.items():
       for what, x in zip(('value', 'cost'), np.moveaxis(values, 2, 0), strict=False):
-        name, mean, margin = f'{who}_{what}', float(x.mean()), _margin(x)
-        results |= {name: mean, f'{name}_low': mean - margin}
-        results[f'{name}_high'] = mean + margin
+        # The median, since now and then one fit goes far astray.
+        name, middle = f'{who}_{what}', float(np.median(x.mean(axis=1)))
+        margin = _margin(x)
+        low, high = middle - margin, middle + margin
+        results |= {name: middle, f'{name}_low': low, f'{name}_high': high}
     if not all(map(math.isfinite, results.values())):
       raise DivergenceError
     return results
@@ -172,10 +176,12 @@ class FittedQEvaluator:
       _bootstrap(len(seen), members, rng)[block]
       for members in (self.ensemble_size, _BEHAVIOUR_MEMBERS)
     ]
+    actions = log.action_inputs(episodes.actions[steps])
+    weights[_POLICY] *= _relevance(actions, log.action_inputs(log.proposed))[:, None]
     weights[_BEHAVIOUR][is_last & ~terminal] = 0  # Its next action is not logged.
     return Backup(
       state=log.states,
-      action=log.action_inputs(episodes.actions[steps]),
+      action=actions,
       signals=_signals(episodes, steps),
       discount=self.discount * ~terminal,
       next_state=next_states,
@@ -197,6 +203,16 @@ def _blocks(episodes: Episodes, horizon: float) -> np.ndarray:
 def _bootstrap(blocks: int, members: int, rng: np.random.Generator) -> np.ndarray:
   """Bayesian bootstrap weights [blocks, members], whose mean for each block is 1."""
   return members * rng.dirichlet(np.ones(members), blocks)
+
+
+def _relevance(logged: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+  """Weights [N] that spend a network on actions [N, A] like the policy's.
+
+  They do not depend on what followed, so an exact fit is the same with them.
+  """
+  distances = np.mean((logged - proposed) ** 2, axis=1)
+  weights = (1 + distances / (np.quantile(distances, 0.25) + 0.1)) ** -2
+  return weights / weights.mean()
 
 
 def _signals(episodes: Episodes, steps: np.ndarray) -> np.ndarray:
@@ -223,7 +239,7 @@ def _logged_returns(
 
 
 def _margin(values: np.ndarray) -> float:
-  """Half the 95% interval of the mean of values [members, start states]."""
+  """Half the 95% interval around the middle of values [members, start states]."""
   from scipy import special  # Slow to import.
 
   def margin(samples: np.ndarray, factor: float) -> float:

@@ -15,7 +15,7 @@ import optax
 
 from acmelike.core import Key, Metrics, Sample, Tree
 
-_LEARNING_RATE = 0.015  # It falls linearly to 0.
+_LEARNING_RATE = 0.015  # It falls to 0 along a parabola, for a long, fine finish.
 _TARGET_RATE = 0.2
 _CYCLES = 0.45  # Of a first-layer wave, for each standard deviation of the inputs.
 _FIRST_ACTION_WEIGHT = 0.2  # One action matters less to a value than the state does.
@@ -45,7 +45,7 @@ def q_values(layers: Tree, states: jax.Array, actions: jax.Array) -> jax.Array:
   x = jnp.concatenate([states, actions], axis=1)
   x = _wave(x @ w1 * (_CYCLES / len(w1) ** 0.5) + b1) @ w2 + b2
   x *= jax.lax.rsqrt(jnp.mean(x**2, axis=1, keepdims=True) + 1e-6)
-  return jax.nn.relu(x) @ w3 + b3
+  return (x + jnp.sqrt(x**2 + 0.25)) / 2 @ w3 + b3  # A smooth ReLU, for smooth peaks.
 
 
 def _wave(x: jax.Array) -> jax.Array:
@@ -109,7 +109,7 @@ class FittedQLearner:
       state.layers, state.targets, next_actions, batch.weights, batch
     )
     direction, optimizer = _ADAM.update(gradient, state.optimizer)
-    rate = _LEARNING_RATE * (1 - state.updates / self.num_updates)
+    rate = _LEARNING_RATE * (1 - state.updates / self.num_updates) ** 2
     layers = jax.tree.map(lambda x, d: x - rate * d, state.layers, direction)
     targets = optax.incremental_update(layers, state.targets, _TARGET_RATE)
     state = _State(layers, targets, optimizer, state.updates + 1)
