@@ -27,7 +27,7 @@ class Assessor:
     self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
     self._player = self._camera = self._held_out = self.cost_limit = None
     if parts.environment is not None:
-      reference = experiment.reference_returns(data and data.named_environment)
+      reference = experiment.reference_returns(data.named_environment if data else None)
       self._player = evaluation.Player(
         evaluator, parts.environment, parts.actor, reference
       )

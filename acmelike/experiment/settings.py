@@ -72,7 +72,9 @@ class Experiment:
       raise UsageError(f'The seed must be less than 2 ** 32, but is {self.seed}.')
 
   def load_data(self) -> OfflineData | None:
-    return self.dataset and OfflineData(self.dataset, self.build_environment, self.seed)
+    if self.dataset is None:
+      return None
+    return OfflineData(self.dataset, self.build_environment, self.seed)
 
   def environment_name(self, named_by_dataset: str | None) -> Any:
     """ENV in a run with a dataset. None means that it has no environment."""
