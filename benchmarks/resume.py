@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-TIMINGS = {'seconds', 'steps_per_second'}
+TIMINGS = {'seconds', 'steps_per_second', 'updates_per_second'}
 _CPO = (
   '--gin_files=gin/cpo.gin',
   '--gin_bindings=NUM_ENVS=10',

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -75,9 +76,29 @@ def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
 
 
 RECIPES = [name for name in recipe_files.shipped() if name.count('/') == 1]
+OFFLINE = [name for name in RECIPES if re.search('iql|bc', name)]
 
 
-@pytest.mark.parametrize('recipe', RECIPES)
+@pytest.mark.parametrize('recipe', OFFLINE)
+def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
+  small = ['STEPS=20', 'Dataset.random_steps=4000', 'MLPTorso.hidden_sizes=(8,)']
+  small += ['Evaluator.episodes=2', 'Evaluator.every=1e6', 'Experiment.report_every=10']
+  if 'finetune' in recipe:
+    small += [
+      'OFFLINE_STEPS=10',
+      'UniformTable.min_size=20',
+      'UniformTable.max_size=99',
+    ]
+  status, _, err = cli(*runs.flags(*small, files=[recipe], run_dir=tmp_path))
+  assert status == 0, err
+  last = runs.rows(tmp_path)[-1]
+  assert last['updates'] == (30 if 'finetune' in recipe else 20)
+  assert last['eval/return'] < 0 < last['learner/imitation_loss']
+  status, _, err = cli('train', f'--run_dir={tmp_path}')
+  assert (status, 'already finished' in err) == (0, True), err
+
+
+@pytest.mark.parametrize('recipe', [name for name in RECIPES if name not in OFFLINE])
 def test_every_recipe_runs_and_its_config_is_a_fixed_point(cli, tmp_path, recipe):
   if 'velocity' in recipe or 'mujoco' in recipe:
     pytest.importorskip('mujoco')
