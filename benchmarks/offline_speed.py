@@ -1,0 +1,122 @@
+"""The comparisons of speed.py that start from a dataset."""
+
+import pathlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+import h5py
+import numpy as np
+import peers
+import pyarrow as pa
+from pyarrow import csv
+from workloads import launch, protocol
+from workloads.contest import Contest, show
+from workloads.report import Row
+
+_OBSERVATION_SIZE, _ACTION_SIZE, _EPISODE_LENGTH = 17, 6, 1000  # HalfCheetah's.
+_STEP_BYTES = 4 * (_OBSERVATION_SIZE + _ACTION_SIZE + 1)
+_BLOCK = 100_000  # Files repeat this many random steps.
+
+
+def iql(contest: Contest) -> Iterator[Row]:
+  stretches, length = 6, contest.size(100, 5)
+  with tempfile.TemporaryDirectory() as folder:
+    path = _write_hdf5(pathlib.Path(folder), contest.size(10, 1))
+    bindings = {'DATASET': str(path), 'Experiment.fitted_q': None}
+    settings = launch.workload(
+      'describe_offline', recipe='gin/iql.gin', bindings=launch.as_gin(bindings)
+    ).result
+
+    def d3rlpy(stretches: int, **choices: object) -> float:
+      run = launch.workload(
+        'd3rlpy_iql',
+        peers.D3RLPY.install(),
+        path=str(path),
+        settings=settings,
+        stretches=stretches,
+        length=length,
+        **choices,
+      )
+      wanted = stretches * length, settings['parameters']
+      if (run.result['updates'], run.result['parameters']) != wanted:
+        raise launch.Failed(f'The work differs. Ours: {wanted}. Theirs: {run.result}.')
+      return run.result['rate']
+
+    def ours() -> float:
+      budget = {'STEPS': 4 * stretches * length, 'Experiment.report_every': 4 * length}
+      rows = launch.train('gin/iql.gin', bindings | budget).result['rows']
+      return protocol.steady([row['updates_per_second'] for row in rows[1:]])
+
+    best = contest.search(
+      lambda **x: d3rlpy(3, **x), threads=launch.THREADS, pinned=launch.PINNED
+    )
+    sides = contest.take_turns(ours, lambda: d3rlpy(stretches, **best))
+  yield Row('IQL: updates/s', *sides, f'd3rlpy: {show(best)}')
+
+
+def loading(contest: Contest) -> Iterator[Row]:
+  """From the file's name to a full table, as a run does it."""
+  blocks = contest.size(10, 1)
+  for kind, write in (('HDF5', _write_hdf5), ('CSV', _write_csv)):
+    with tempfile.TemporaryDirectory() as folder:
+      paths = [write(pathlib.Path(folder), n) for n in (0, blocks, 10 * blocks)]
+      base, small, large = contest.take_turns(
+        *(lambda x=x: launch.workload('load', path=str(x)) for x in paths)
+      )
+    seconds = [[run.result['seconds'] for run in runs] for runs in (large, small)]
+    yield Row(
+      f'{kind}: seconds to load {10 * blocks * _BLOCK:,} steps',
+      *seconds,
+      f'ours on {blocks * _BLOCK:,} steps',
+    )
+    for runs in (small, large):
+      steps = runs[0].result['steps']
+      above = [(a.peak_bytes - b.peak_bytes) / 1e6 for a, b in zip(runs, base, strict=True)]
+      yield Row(
+        f'{kind}, {steps:,} steps: peak MB above {base[0].peak_bytes / 1e6:.0f}',
+        above,
+        [steps * _STEP_BYTES / 1e6],
+        'the data as float32',
+      )
+
+
+def _arrays(steps: int) -> dict[str, np.ndarray]:
+  rng = np.random.default_rng(0)
+  return {
+    'observations': rng.standard_normal((steps, _OBSERVATION_SIZE), np.float32),
+    'actions': np.tanh(rng.standard_normal((steps, _ACTION_SIZE), np.float32)),
+    'rewards': rng.standard_normal(steps, np.float32),
+    'terminals': np.zeros(steps, bool),
+    'timeouts': np.arange(1, steps + 1) % _EPISODE_LENGTH == 0,
+  }
+
+
+def _block(blocks: int) -> dict[str, np.ndarray]:
+  """No blocks means the smallest file that still has an episode to hold out."""
+  return _arrays(_BLOCK if blocks else 11 * _EPISODE_LENGTH)
+
+
+def _write_hdf5(folder: pathlib.Path, blocks: int) -> pathlib.Path:
+  with h5py.File(path := folder / f'{blocks}.hdf5', 'w') as file:
+    for name, block in _block(blocks).items():
+      shape = (max(blocks, 1) * len(block), *block.shape[1:])
+      stored = file.create_dataset(name, shape, block.dtype)
+      for start in range(0, len(stored), len(block)):
+        stored[start : start + len(block)] = block
+  return path
+
+
+def _write_csv(folder: pathlib.Path, blocks: int) -> pathlib.Path:
+  columns = {}
+  for name, block in _block(blocks).items():
+    parts = {f'{name}_{i}': x for i, x in enumerate(block.T)} if block.ndim > 1 else {}
+    columns |= parts or {name: block}
+  csv.write_csv(pa.table(columns), one := folder / 'block')
+  with open(path := folder / f'{blocks}.csv', 'wb') as file:
+    for number in range(max(blocks, 1)):
+      with open(one, 'rb') as text:
+        if number:
+          text.readline()  # The header.
+        shutil.copyfileobj(text, file)
+  return path
