@@ -72,7 +72,9 @@ def loading(contest: Contest) -> Iterator[Row]:
     )
     for runs in (small, large):
       steps = runs[0].result['steps']
-      above = [(a.peak_bytes - b.peak_bytes) / 1e6 for a, b in zip(runs, base, strict=True)]
+      above = [
+        (a.peak_bytes - b.peak_bytes) / 1e6 for a, b in zip(runs, base, strict=True)
+      ]
       yield Row(
         f'{kind}, {steps:,} steps: peak MB above {base[0].peak_bytes / 1e6:.0f}',
         above,

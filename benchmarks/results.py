@@ -52,8 +52,12 @@ def _medium(recipe: str, seeds: int, robot: str) -> Row:
   return Row(recipe, seeds, bindings, robot)
 
 
-# A tenth of the data, and a tenth of the updates.
-_WEAK = ('Dataset.random_steps=1e4', 'OFFLINE_STEPS=2000', 'STEPS=1.5e4')
+# Little data, small networks and few updates.
+_WEAK = (
+  'Dataset.random_steps=1e4',
+  'MLPTorso.hidden_sizes=(64, 64)',
+  'OFFLINE_STEPS=2e3',
+)
 
 ROWS = {
   'cpo-circle': Row('cpo', 5),
@@ -76,9 +80,10 @@ ROWS = {
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'iql-pendulum': Row('iql', 3),
-  'td3-bc-pendulum': Row('td3_bc', 1),
-  'bc-pendulum': Row('bc', 3),
-  'iql-cartpole': Row('iql', 1, ("ENV='CartPole'",)),
+  'bc-pendulum': Row('bc', 1),
+  'iql-cartpole': Row(
+    'iql', 1, ("ENV='CartPole'", 'STEPS=5e3', 'Evaluator.episodes=100')
+  ),
   'iql-finetune-pendulum': Row('iql_finetune', 3, _WEAK),
   'iql-hopper': _medium('iql_locomotion', 3, 'Hopper'),
   'iql-halfcheetah': _medium('iql_locomotion', 3, 'HalfCheetah'),

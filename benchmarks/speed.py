@@ -12,14 +12,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import offline_speed
 import peers
 from workloads import launch, protocol, report
 from workloads.contest import Contest, check_same_work, show
 from workloads.protocol import Json
 from workloads.report import Row
 
-_THREADS = sorted({1, min(2, launch.CORES), launch.CORES})
-_PINNED = (False, True) if launch.CAN_PIN and launch.CORES > 1 else (False,)
 _EVERY_EPOCH = {'PPOLearner.max_kl': None}  # Stopping early would be less work.
 
 
@@ -39,7 +38,7 @@ def _ppo_cartpole(contest: Contest, num_envs: int) -> Iterator[Row]:
   iterations = 40 * contest.size(330_000 // (40 * settings['batch']) or 1, 1)
   best = contest.search(
     lambda **x: rejax(iterations // 4, cold=False, **x).result['rate'],
-    pinned=_PINNED,
+    pinned=launch.PINNED,
     wide_vectors=(False, True),
   )
   ours, theirs = contest.take_turns(
@@ -100,8 +99,8 @@ def cpo_hopper(contest: Contest) -> Iterator[Row]:
   best = contest.search(
     lambda **x: omnisafe(probe, **x).result['rate'],
     envs=_dividing(probe['batch'], (20, 5, 50)),
-    threads=_THREADS,
-    pinned=_PINNED,
+    threads=launch.THREADS,
+    pinned=launch.PINNED,
   )
   names = ('velocity:Hopper-v5', 'velocity:envpool:Hopper-v5')
   steps = iterations * settings['batch']
@@ -126,8 +125,8 @@ def ppo_hopper(contest: Contest) -> Iterator[Row]:
     lambda **x: sb3(3, **x).result['rate'],
     vector=('DummyVecEnv', 'SubprocVecEnv'),
     envs=_dividing(settings['batch'], (16, 8, 64)),
-    threads=_THREADS,
-    pinned=_PINNED,
+    threads=launch.THREADS,
+    pinned=launch.PINNED,
   )
   names = ('gymnasium:Hopper-v5', 'envpool:Hopper-v5')
   steps = iterations * settings['batch']
@@ -216,6 +215,8 @@ _COMPARISONS = {
   'cpo-hopper': (cpo_hopper, peers.OMNISAFE),
   'ppo-hopper': (ppo_hopper, peers.STABLE_BASELINES3),
   'collecting': (collecting, None),
+  'iql': (offline_speed.iql, peers.D3RLPY),
+  'loading': (offline_speed.loading, None),
 }
 
 

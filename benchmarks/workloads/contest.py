@@ -32,7 +32,7 @@ class Contest:
     def rate_once(settings: protocol.Json) -> float:
       if (name := show(settings)) not in rates:
         rates[name] = rate(**settings)
-        print(f'  tried {name}: {rates[name]:,.0f} steps/s', file=sys.stderr)
+        print(f'  tried {name}: {rates[name]:,.0f} a second', file=sys.stderr)
       return rates[name]
 
     for name, values in choices.items():

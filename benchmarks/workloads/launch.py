@@ -30,6 +30,9 @@ _VARIABLES = {
 
 CAN_PIN = hasattr(os, 'sched_setaffinity')
 CORES = len(os.sched_getaffinity(0)) if CAN_PIN else os.cpu_count() or 1
+# What a peer is tried with.
+THREADS = sorted({1, min(2, CORES), CORES})
+PINNED = (False, True) if CAN_PIN and CORES > 1 else (False,)
 
 
 class Failed(Exception):
