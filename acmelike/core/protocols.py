@@ -141,7 +141,7 @@ class Table(Protocol):
   loop passes them in that way, so they are neither compiled in nor checkpointed.
   """
 
-  def init(self, item_spec: Items) -> Tree:
+  def init(self, item_spec: Items | None) -> Tree:
     """The empty table, given the shapes and dtypes of one insert; None if none come."""
 
   def insert(self, state: Tree, items: Items) -> Tree:

@@ -83,7 +83,7 @@ def make_items(
 
 
 @functools.lru_cache(maxsize=1)  # Training and validation share a compilation.
-def _compiled(adder: Adder) -> Callable[[Tree, Step], tuple[Tree, Items]]:
+def _compiled(adder: Any) -> Callable[[Tree, Step], tuple[Tree, Items]]:
   return jax.jit(adder.add, compiler_options=compiler_options())
 
 

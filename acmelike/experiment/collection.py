@@ -54,6 +54,7 @@ def collect(
   seed: int = 0,
   sample_actions: bool | None = None,
   safe: bool = False,
+  best_validation: bool = False,
 ) -> dict[str, Any]:
   """Records a policy's episodes as a dataset that Minari opens.
 
@@ -67,6 +68,7 @@ def collect(
     sample_actions: draw actions, or take the mode. By default a run's policy acts
       as in its evaluations, and the others draw.
     safe: a run's best policy that was shown to hold the cost limit, not its last.
+    best_validation: a run's policy with the lowest validation loss, not its last.
 
   Returns:
     'path', 'dataset_id', 'environment', 'steps', 'episodes', 'terminated' (how many
@@ -82,7 +84,10 @@ def collect(
     raise UsageError('The random policy always samples its actions.')
   minari_writer.check_destination(output)
 
-  with _open(policy, env, safe) as player, interrupts.stop_on_signals():
+  with (
+    _open(policy, env, safe, best_validation) as player,
+    interrupts.stop_on_signals(),
+  ):
     spec = make_environment_spec(player.environment)
     minari_writer.check_spec(spec.observations)
     explore = player.samples_by_default if sample_actions is None else sample_actions
@@ -116,7 +121,7 @@ def collect(
 
 @contextlib.contextmanager
 def _open(
-  policy: str | os.PathLike[str], env: str | None, safe: bool
+  policy: str | os.PathLike[str], env: str | None, safe: bool, best_validation: bool
 ) -> Iterator[_Player]:
   """Within this, gin holds the run's bindings, or none."""
   if policy != 'random' and not os.path.exists(policy):
@@ -125,25 +130,30 @@ def _open(
       'HDF5 file.'
     )
   if policy != 'random' and os.path.isdir(policy):
-    with _open_run(RunDirectory(policy), env, safe) as player:
+    with _open_run(RunDirectory(policy), env, safe, best_validation) as player:
       yield player
     return
-  if safe:
-    raise UsageError(f'Only a run has a safe policy, and {policy} is not a run.')
+  if safe or best_validation:
+    kind = 'safe' if safe else 'best-validation'
+    raise UsageError(f'Only a run has a {kind} policy, and {policy} is not a run.')
   with configured([]):
     yield _random(env) if policy == 'random' else _behaviour(pathlib.Path(policy), env)
 
 
 @contextlib.contextmanager
-def _open_run(run: RunDirectory, env: str | None, safe: bool) -> Iterator[_Player]:
+def _open_run(
+  run: RunDirectory, env: str | None, safe: bool, best_validation: bool
+) -> Iterator[_Player]:
   record = run.require_record()
   with configured([run.config], import_paths=record.import_paths):
     experiment, spec = configured_experiment(), spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
-    params = read_params(run, learner, safe)
-    environment, settings = _runs_environment(experiment.phase.environment, env)
+    params = read_params(run, learner, safe, best_validation)
+    name = env or experiment.environment_name(record.dataset_environment)
+    environment, settings = _runs_environment(experiment.phase.environment, name)
     _check_fit(spec, make_environment_spec(environment))
-    description = f'the {"safe " * safe}policy of the run {run.path.resolve().name}'
+    kind = 'safe ' * safe + 'best-validation ' * best_validation
+    description = f'the {kind}policy of the run {run.path.resolve().name}'
     sample = experiment.evaluator.sample_actions
     yield _Player(description, environment, settings, actor, params, sample)
 

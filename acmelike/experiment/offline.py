@@ -95,13 +95,13 @@ class OfflineData:
   def observation_statistics(self) -> Moments:
     """Of the real-valued observations of the training episodes, in float64."""
     sort = jax.jit(lambda x: to_features(self.spec.observations, x).quantities)
-    prepared, origin = self.preparation, None
+    prepared, origin = self.preparation, np.zeros(())
     count, sums, squares = 0, np.zeros(()), np.zeros(())
     for steps in items.step_chunks(
       self.episodes, prepared.training, prepared.terminated
     ):
       values = np.asarray(sort(steps.observation), np.float64)[steps.episode.length > 0]
-      origin = values[0] if origin is None else origin  # Or large means lose digits.
+      origin = origin if count else values[0]  # Or large means lose digits.
       values = values - origin
       count += len(values)
       sums, squares = sums + values.sum(axis=0), squares + (values**2).sum(axis=0)

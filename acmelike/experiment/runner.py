@@ -101,7 +101,7 @@ class Runner:
     shapes = self._stage.shapes
     state = arrays.from_arrays(
       _under('loop', checkpoint.arrays),
-      shapes._replace(metrics=None),
+      shapes._replace(metrics=None),  # type: ignore[arg-type]
       origin=f'The checkpoint in {run.path}',
     )
     # By name, so that a learner that has gained or lost a metric still resumes.

@@ -89,8 +89,8 @@ def train(
       num_updates=runner.last_parts.num_updates,
       spec=spec_files.encode(runner.last_parts.spec),
       import_paths=config.import_paths(),
-      dataset_fingerprint=runner.data and runner.data.fingerprint(),
-      dataset_environment=runner.data and runner.data.named_environment,
+      dataset_fingerprint=runner.data.fingerprint() if runner.data else None,
+      dataset_environment=runner.data.named_environment if runner.data else None,
     )
 
     if run and stored:

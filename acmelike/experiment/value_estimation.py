@@ -100,7 +100,7 @@ class FittedQEvaluator:
     if not np.isfinite(log.proposed).all():
       raise DivergenceError
     blocks = _blocks(log.episodes, 1 / (1 - self.discount))
-    q = self._fit(log, blocks, rng)
+    q, possible = self._fit(log, blocks, rng)
     starts = rng.choice(blocks, min(len(blocks), _MOST_STARTS), replace=False)
 
     # Several times each, for a policy that draws its actions.
@@ -117,11 +117,14 @@ class FittedQEvaluator:
 
     results: dict[str, float] = {'start_states': len(starts)}
     for who, values in {'estimated': policy, 'behaviour': behaviour}.items():
-      for what, x in zip(('value', 'cost'), np.moveaxis(values, 2, 0), strict=False):
+      signals = np.moveaxis(values, 2, 0)
+      for what, x, bounds in zip(('value', 'cost'), signals, possible.T, strict=False):
         # The median, since now and then one fit goes far astray.
         name, middle = f'{who}_{what}', float(np.median(x.mean(axis=1)))
         margin = _margin(x)
-        low, high = middle - margin, middle + margin
+        # The sample's extremes may miss a rare reward that a logged return holds.
+        low = max(middle - margin, min(float(bounds[0]), middle))
+        high = min(middle + margin, max(float(bounds[1]), middle))
         results |= {name: middle, f'{name}_low': low, f'{name}_high': high}
     if not all(map(math.isfinite, results.values())):
       raise DivergenceError
@@ -129,8 +132,11 @@ class FittedQEvaluator:
 
   def _fit(
     self, log: LoggedSteps, blocks: np.ndarray, rng: np.random.Generator
-  ) -> _Values:
-    """Returns Q: from states [B, S] and actions [B, A] to raw values [M, B, C]."""
+  ) -> tuple[_Values, np.ndarray]:
+    """Returns Q, and the lowest and highest values that can be, [2, C].
+
+    Q goes from states [B, S] and actions [B, A] to raw values [M, B, C].
+    """
     items = self._backups(log, blocks, rng)
     # Q = offset + scale * network, so the fit starts from the best constant value.
     signals, leak = items.signals, 1 - items.discount[:, None]
@@ -140,14 +146,14 @@ class FittedQEvaluator:
     scale = np.maximum(scale, 1e-6 * np.abs(offset) + 1e-30)
     # A value is a weighted mean of these: a step repeated for ever, or a final one.
     extremes = signals / leak
-    bounds = (np.stack([extremes.min(axis=0), extremes.max(axis=0)]) - offset) / scale
+    possible = np.stack([extremes.min(axis=0), extremes.max(axis=0)])
     items = jax.tree.map(
       lambda x: np.asarray(x, np.float32), items._replace(signals=centred / scale)
     )
     learner = FittedQLearner(
       example=jax.tree.map(lambda x: x[0], items),
       policies=[_POLICY] * self.ensemble_size + [_BEHAVIOUR] * _BEHAVIOUR_MEMBERS,
-      bounds=bounds,
+      bounds=(possible - offset) / scale,
       width=self.width,
       num_updates=self.updates,
     )
@@ -158,7 +164,7 @@ class FittedQEvaluator:
       state = loop.run(state, min(_CHUNK_UPDATES, self.updates - done))
     params = loop.params(state)
     values = jax.jit(learner.values, compiler_options=compiler_options(runs_once=True))
-    return lambda *inputs: offset + scale * np.asarray(values(params, *inputs))
+    return lambda *x: offset + scale * np.asarray(values(params, *x)), possible
 
   def _backups(
     self, log: LoggedSteps, blocks: np.ndarray, rng: np.random.Generator

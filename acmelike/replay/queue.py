@@ -22,7 +22,9 @@ class Queue:
 
   max_size: Count | None = None
 
-  def init(self, item_spec: Items) -> Ring:
+  def init(self, item_spec: Items | None) -> Ring:
+    if item_spec is None:
+      raise UsageError('A Queue needs a source to fill it.')
     (inserted,) = item_spec.valid.shape
     max_size = self.max_size or inserted
     if max_size % inserted:
@@ -32,8 +34,8 @@ class Queue:
       )
     return Ring.empty(item_spec, max_size)
 
-  def most_batches(self, item_spec: Items, inserts: int) -> int:
-    (inserted,) = item_spec.valid.shape
+  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
+    inserted = item_spec.valid.shape[0] if item_spec else 1
     return inserts * inserted // (self.max_size or inserted)
 
   def insert(self, state: Ring, items: Items) -> Ring:

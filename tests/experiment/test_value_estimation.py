@@ -106,9 +106,8 @@ def test_values_and_costs_match_dynamic_programming():
     for what, truth in zip(('value', 'cost'), _truth(right), strict=True):
       name = f'eval/{who}_{what}'
       assert found[name] == pytest.approx(truth, rel=0.1)
-      # Twice the margin, since one of four 95% intervals misses too often for a test.
-      width = found[f'{name}_high'] - found[f'{name}_low']
-      assert abs(found[name] - truth) < width < abs(truth)
+      low, high = found[f'{name}_low'], found[f'{name}_high']
+      assert low < truth < high < low + abs(truth)
 
 
 @pytest.mark.filterwarnings('error')
