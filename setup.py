@@ -77,7 +77,7 @@ setuptools.setup(
   long_description_content_type='text/markdown',
   python_requires='>=3.11',
   packages=setuptools.find_packages(include=['acmelike', 'acmelike.*']),
-  package_data={'acmelike': ['py.typed']},
+  package_data={'acmelike': ['py.typed', 'experiment/shipped_rule.npz']},
   install_requires=CORE,
   extras_require=EXTRAS,
   entry_points={'console_scripts': ['acmelike = acmelike.cli:main']},

@@ -80,6 +80,8 @@ def list_contents() -> None:
     },
     'Environments (ENV)': {
       **{name: (cls.__doc__ or '').splitlines()[0] for name, cls in BUILT_IN.items()},
+      'grid:small': 'Families of grid worlds: also tiny, medium, mazes and more.',
+      'chain:short': 'Families of delayed chains: also long, long_noisy and more.',
       'gymnasium:Hopper-v5': 'Any Gymnasium id, or gymnasium:my_module:MyEnv-v0.',
       'velocity:Hopper-v5': 'One of six MuJoCo robots, with a cost for speeding.',
       'd4rl:antmaze-umaze': "A D4RL task, with D4RL's observations and rewards.",
@@ -95,8 +97,9 @@ def list_contents() -> None:
 
 def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'steps': f'{summary["steps"]:,}'} if summary['steps'] else {}
-  if data := summary.get('dataset'):
+  if 'dataset' in summary or 'eval/levels' in summary:
     lines['updates'] = f'{summary["updates"]:,}'
+  if data := summary.get('dataset'):
     lines['data'] = (
       f'{data["transitions"]:,} steps in {data["episodes"]:,} episodes, of mean return '
       f'{data["return"]:.5g}'
@@ -105,6 +108,8 @@ def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
+  if 'eval/levels' in results:
+    return _describe_rule(results)
   if 'eval/return' not in results:
     return _describe_estimates(results)
   lines = {
@@ -127,6 +132,24 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     lines['limit'] = (
       f'{results["cost_limit"]:g}, which {share:.0%} of episodes are over'
     )
+  return lines
+
+
+def _describe_rule(results: Mapping[str, Any]) -> dict[str, str]:
+  lines = {
+    'levels': f'{results["eval/levels"]:,} held out, where uniform play returns '
+    f'{results["eval/uniform_return"]:.4g}'
+  }
+  for label, prefix in {'rule': 'eval/', 'baseline': 'eval/baseline_'}.items():
+    if f'{prefix}return' in results:
+      lines[label] = f'return {results[f"{prefix}return"]:.4g}'
+    if f'{prefix}score' in results:
+      lines[label] += f', score {results[f"{prefix}score"]:.3f}'
+    if f'{prefix}score_low' in results:
+      low, high = results[f'{prefix}score_low'], results[f'{prefix}score_high']
+      lines[label] += f' (95% interval {low:.3f} to {high:.3f})'
+    if diverged := results.get(f'{prefix}diverged_agents'):
+      lines[label] += f'; {diverged:,} agents diverged, and count as uniform'
   return lines
 
 

@@ -1,5 +1,6 @@
 """How hard XLA optimises."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,3 +16,9 @@ def compiler_options(runs_once: bool = False) -> dict[str, Any]:
   if is_off or jax.default_backend() != 'cpu':
     return {}
   return {'xla_backend_optimization_level': 0 if runs_once else 1}
+
+
+def run_once(function: Callable[[], Any]) -> Any:
+  """The function's result as NumPy arrays, also while JAX traces something else."""
+  compiled = jax.jit(function).lower().compile(compiler_options(runs_once=True))
+  return jax.device_get(compiled())

@@ -6,7 +6,7 @@ outside XLA: a `HostEnvironment`'s simulators, and the source that steps them.
 Implement a protocol by having its methods; there is nothing to inherit.
 """
 
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -40,6 +40,32 @@ class Environment(_HasSpecs, Protocol):
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     """Returns the next state and time step."""
+
+
+@runtime_checkable
+class LevelFamily(Environment, Protocol):
+  """An environment that can also draw other levels, all with its specs.
+
+  It may also have `render_level(level)`, which is like `render`.
+  """
+
+  @property
+  def max_episode_steps(self) -> int:
+    """No episode of any level is longer."""
+
+  @property
+  def has_exact_returns(self) -> bool:
+    """Whether what `at_level` returns has `exact_return(policy)`.
+
+    That is the mean return of a function from observations [S, ...] to the chances of
+    the actions [S, A]; or with None, the highest that any behaviour reaches.
+    """
+
+  def draw_level(self, key: Key) -> Tree:
+    """Arrays, of the same shapes for every level."""
+
+  def at_level(self, level: Tree) -> Any:
+    """The `Environment` of one level, whose arrays may be traced."""
 
 
 class Simulators(Protocol):
@@ -114,7 +140,10 @@ class Adder(Protocol):
 class Source(Protocol):
   """Turns parameters into items.
 
-  One that cannot be compiled has `on_host = True` and a `close()` method.
+  One that cannot be compiled has `on_host = True` and a `close()` method. One whose
+  calls differ in length has `steps_taken(state)`. One with something to show has
+  `artifacts(state)`: by file name, arrays by name for an '.npz', and (caption, image)
+  pairs for a '.png'.
   """
 
   @property
@@ -165,8 +194,9 @@ class Learner(Protocol):
 
   It may also have `cost_limit`, which reports and plots then show;
   `learning_rate_at(updates)`, the rate after that many steps, which is logged;
-  `losses(state, items, key)`, the metrics of held-out items; and
-  `with_params(state, params)`, if starting from a policy takes more than a swap.
+  `losses(state, items, key)`, the metrics of held-out items;
+  `with_params(state, params)`, if starting from a policy takes more than a swap; and
+  `params_spec()`, the shapes of its parameters, if `init` reads files.
   """
 
   def init(self, key: Key) -> Tree:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -63,7 +63,7 @@ def make_items(
   episodes: Episodes, chosen: np.ndarray, terminated: np.ndarray, adder: Adder
 ) -> Tree:
   """The adder's valid items, on the device. The arguments are `step_chunks`'s."""
-  add, state, stored, count = _compiled(adder), None, None, 0
+  add, state, stored, count = _compiled(cast(Any, adder)), None, None, 0
   size = _chunk_size(episodes, adder.period)
   num_chunks = math.ceil(episodes.lengths[chosen].sum() / size) + 1
   for steps in _then_padding(step_chunks(episodes, chosen, terminated, adder.period)):

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from acmelike._lazy import lazy_getattr
 
 if TYPE_CHECKING:
+  from acmelike.environments.chains import DelayedChains
   from acmelike.environments.checks import check_environment
   from acmelike.environments.classic import Acrobot, CartPole, Pendulum
+  from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
   from acmelike.environments.point import PointCircle, PointGather
   from acmelike.environments.point_goal import PointGoal
   from acmelike.environments.registry import BUILT_IN, make_environment
@@ -17,10 +19,14 @@ __all__ = [
   'Acrobot',
   'ActionRepeat',
   'CartPole',
+  'DelayedChains',
+  'GridMixture',
+  'GridWorld',
   'Pendulum',
   'PointCircle',
   'PointGather',
   'PointGoal',
+  'RandomGrids',
   'TimeLimit',
   'check_environment',
   'make_environment',
@@ -31,10 +37,14 @@ _HOMES = {
   'Acrobot': 'classic',
   'ActionRepeat': 'wrappers',
   'CartPole': 'classic',
+  'DelayedChains': 'chains',
+  'GridMixture': 'grids',
+  'GridWorld': 'grids',
   'Pendulum': 'classic',
   'PointCircle': 'point',
   'PointGather': 'point',
   'PointGoal': 'point_goal',
+  'RandomGrids': 'grids',
   'TimeLimit': 'wrappers',
   'check_environment': 'checks',
   'make_environment': 'registry',

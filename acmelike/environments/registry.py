@@ -17,6 +17,7 @@ from acmelike.environments.checks import (
 )
 from acmelike.environments.classic import Acrobot, CartPole, Pendulum
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
+from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.environments.point import PointCircle, PointGather
 from acmelike.environments.point_goal import PointGoal
 from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
@@ -28,7 +29,7 @@ BUILT_IN: dict[str, type] = {
 }
 
 _HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:', 'd4rl:')
-_PREFIXES = ('gymnax:', *_HOST_PREFIXES)
+_PREFIXES = ('grid:', 'chain:', 'gymnax:', *_HOST_PREFIXES)
 
 
 @gin.configurable
@@ -115,6 +116,10 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
   if isinstance(name, str):
     if name.startswith('gymnax:'):
       return make_gymnax_environment(name.removeprefix('gymnax:'), kwargs, time_limit)
+    if name in NAMED_LEVELS:
+      constructor, arguments = NAMED_LEVELS[name]
+      check_keywords(name, kwargs, inspect.signature(constructor).parameters)
+      return constructor(**{**arguments, **kwargs})
     if name not in BUILT_IN:
       raise UsageError(f'Unknown environment {name!r}.{_hint(name)}')
     name = BUILT_IN[name]
@@ -140,6 +145,8 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
 
 def _hint(name: str) -> str:
   prefix, colon, _ = name.partition(':')
+  if known := [each for each in NAMED_LEVELS if each.startswith(f'{prefix}:')]:
+    return f' There are {", ".join(known)}.'
   if colon:
     # 'gym:' is nearer in spelling to 'gymnax:', but means Gymnasium.
     near = suggest('gymnasium' if prefix == 'gym' else prefix, _PREFIXES)

@@ -2,9 +2,11 @@
 
 from acmelike.experiment.collection import collect
 from acmelike.experiment.evaluation import Evaluator
+from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.phase import Phase
 from acmelike.experiment.safe_policy import SafePolicySelector
+from acmelike.experiment.saved_rules import load_rule
 from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
 from acmelike.experiment.settings import Experiment
 from acmelike.experiment.training import train
@@ -16,6 +18,7 @@ __all__ = [
   'Evaluator',
   'Experiment',
   'FittedQEvaluator',
+  'LifetimeEvaluator',
   'Logger',
   'Phase',
   'Policy',
@@ -26,5 +29,6 @@ __all__ = [
   'collect',
   'evaluate',
   'load_policy',
+  'load_rule',
   'train',
 ]

@@ -3,6 +3,7 @@
 import pathlib
 import zipfile
 import zlib
+from typing import Any
 
 import jax
 import numpy as np
@@ -48,19 +49,25 @@ def from_arrays(arrays: Arrays, like: Tree, origin: object) -> Tree:
 
 
 def write_policy(path: pathlib.Path, arrays: Arrays) -> None:
-  content = {f'params/{name}': array for name, array in arrays.items()}
+  write_arrays(path, {f'params/{name}': array for name, array in arrays.items()})
+
+
+def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
+  content: dict[str, Any] = {'format_version': files.FORMAT_VERSION, **arrays}
   with files.replacing(path) as temporary, open(temporary, 'wb') as file:
-    np.savez(file, allow_pickle=False, format_version=files.FORMAT_VERSION, **content)
+    np.savez(file, allow_pickle=False, **content)
 
 
 def read_policy(path: pathlib.Path, like: Tree) -> Tree:
+  # What `like` needs bounds the size, whatever the archive claims of itself.
+  needed = sum(8 * leaf.size + 4096 for leaf in jax.tree.leaves(like))
+  return from_arrays(read_arrays(path, 64 * needed + 2**26), like, path)
+
+
+def read_arrays(path: pathlib.Path, max_bytes: int) -> Arrays:
   try:
     with open(path, 'rb') as file, np.load(file, allow_pickle=False) as archive:
-      # What `like` needs bounds the size, whatever the archive claims of itself.
-      needed = sum(8 * leaf.size + 4096 for leaf in jax.tree.leaves(like))
-      if (
-        sum(member.file_size for member in archive.zip.infolist()) > 64 * needed + 2**26
-      ):
+      if sum(member.file_size for member in archive.zip.infolist()) > max_bytes:
         raise ValueError('It is far larger than this policy')
       arrays = {name.removeprefix('params/'): archive[name] for name in archive}
       version = int(arrays.pop('format_version'))
@@ -69,4 +76,4 @@ def read_policy(path: pathlib.Path, like: Tree) -> Tree:
   except (zipfile.BadZipFile, zlib.error, MemoryError) as error:
     raise files.DamagedFile(f'{path} is damaged: {error}.') from None
   files.check_version(path, version)
-  return from_arrays(arrays, like, path)
+  return arrays

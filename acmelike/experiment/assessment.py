@@ -8,6 +8,7 @@ from acmelike.core import EpisodeTotals, Tree
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.experiment import arrays, evaluation
 from acmelike.experiment.history import History
+from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Parts
 from acmelike.experiment.progress import say
@@ -26,7 +27,10 @@ class Assessor:
     evaluator, learner = experiment.evaluator, parts.loop.learner
     self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
     self._player = self._camera = self._held_out = self.cost_limit = None
-    if parts.environment is not None:
+    self._examiner = None
+    if isinstance(evaluator, LifetimeEvaluator):
+      self._examiner = Examiner(evaluator, parts.loop.source, experiment.seed)
+    elif parts.environment is not None:
       reference = experiment.reference_returns(data.named_environment if data else None)
       self._player = evaluation.Player(
         evaluator, parts.environment, parts.actor, reference
@@ -37,8 +41,9 @@ class Assessor:
     if experiment.video:
       if parts.environment is None:
         raise UsageError('A video needs an environment, and this run has none.')
+      sample_actions = experiment.policy_evaluator.sample_actions
       self._camera = Camera(
-        experiment.video, parts.environment, parts.actor, evaluator.sample_actions
+        experiment.video, parts.environment, parts.actor, sample_actions
       )
     is_offline = parts.loop.source is None and hasattr(learner, 'losses')
     if (
@@ -59,10 +64,12 @@ class Assessor:
     """The 'eval/...' and 'validation/...' values that are due in a row now."""
     counts, params = self._parts.counts(state), self._parts.loop.params(state)
     values: dict[str, float] = {}
-    if (
-      counts.iterations == self.next_evaluation(counts.iterations - 1) and self._player
-    ):
-      values |= self._evaluate(self._player, params, counts, history, videos)
+    if counts.iterations == self.next_evaluation(counts.iterations - 1):
+      if self._player:
+        values |= self._evaluate(self._player, params, counts, history, videos)
+      if self._examiner:
+        values |= self._finite(self._examiner.assess(params), counts)
+      self._announce(values, counts)
     if self._data and not self._player and counts.iterations == self._parts.iterations:
       values |= self._experiment.estimate_value(self._data, self._parts.actor, params)
     if self._held_out:
@@ -105,14 +112,22 @@ class Assessor:
       path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
       self._camera.record(params, evaluation.stream(seed, evaluation.VIDEO), path)
     self._consider_as_safe_policy(player, params, episodes, counts, history)
-    labels = {'return': 'return', 'cost': 'cost', 'score': 'approximate D4RL score'}
+    return values
+
+  def _announce(self, values: dict[str, float], counts: Counts) -> None:
+    labels = {
+      'return': 'return',
+      'cost': 'cost',
+      'score': 'approximate D4RL score' if self._data else 'score',
+      'baseline_score': "baseline's score",
+    }
     figures = [
       f'{label} {values[f"eval/{name}"]:.4g}'
       for name, label in labels.items()
       if f'eval/{name}' in values
     ]
-    say(f'Evaluation at {self._parts.in_words(counts)}: {", ".join(figures)}')
-    return values
+    if figures:
+      say(f'Evaluation at {self._parts.in_words(counts)}: {", ".join(figures)}')
 
   def _consider_as_safe_policy(
     self,

@@ -154,7 +154,7 @@ def _open_run(
     _check_fit(spec, make_environment_spec(environment))
     kind = 'safe ' * safe + 'best-validation ' * best_validation
     description = f'the {kind}policy of the run {run.path.resolve().name}'
-    sample = experiment.evaluator.sample_actions
+    sample = experiment.policy_evaluator.sample_actions
     yield _Player(description, environment, settings, actor, params, sample)
 
 

@@ -1,4 +1,4 @@
-"""curves.png: return, cost against its limit, and the fit to a dataset."""
+"""curves.png: score, return, cost against its limit, and the fit to a dataset."""
 
 import pathlib
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ from acmelike.experiment.files import replacing
 
 # For each panel, the metrics that it shows as a line and as dots, and their labels.
 _PANELS = {
+  'held-out score': {'eval/baseline_score': 'baseline', 'eval/score': 'evaluation'},
   'mean episode return': {'train/return': 'training', 'eval/return': 'evaluation'},
   'mean episode cost': {'train/cost': 'training', 'eval/cost': 'evaluation'},
   'imitation loss': {
@@ -27,10 +28,14 @@ def draw(
 
   points: dict[str, list[tuple[float, float]]] = {}
   phase_ends: dict[float, float] = {}
+  names: set[str] = set()
   for row in rows:
+    names |= row.keys()
     phase_ends[row.get('phase', 0)] = row[against]
     for name in row.keys() & {name for panel in _PANELS.values() for name in panel}:
       points.setdefault(name, []).append((row[against], row[name]))
+  if 'eval/levels' not in names:  # A D4RL score only repeats the return.
+    points.pop('eval/score', None)
   titles = [title for title, panel in _PANELS.items() if panel.keys() & points.keys()]
   if not titles:
     return

@@ -27,6 +27,10 @@ def stream(seed: int, purpose: int) -> Key:
   return jax.random.fold_in(jax.random.key(np.uint32(seed)), purpose)
 
 
+def evaluation_key(own_seed: int | None, run_seed: int) -> Key:
+  return stream(run_seed if own_seed is None else own_seed % 2**32, EVALUATION)
+
+
 @component
 class Evaluator:
   """When and how a policy is evaluated. It never changes what training does.
@@ -47,7 +51,7 @@ class Evaluator:
   max_episode_steps: Count = 30_000
 
   def key(self, run_seed: int) -> Key:
-    return stream(run_seed if self.seed is None else self.seed % 2**32, EVALUATION)
+    return evaluation_key(self.seed, run_seed)
 
 
 class Player:

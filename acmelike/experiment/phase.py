@@ -5,7 +5,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gin
 
@@ -47,6 +47,7 @@ class Parts(NamedTuple):
   actor: Actor
   adder: Adder
   loop: Loop
+  unit: str  # 'step' or 'update'.
   iterations: int
   per_iteration: int  # Of the budget.
   horizon: int  # Of schedules, in the budget's unit.
@@ -55,16 +56,15 @@ class Parts(NamedTuple):
   budget_before: int  # Their budgets, whatever their units.
 
   @property
-  def unit(self) -> str:
-    return 'step' if self.loop.source else 'update'
-
-  @property
   def budget(self) -> int:
     return self.iterations * self.per_iteration
 
   @property
   def steps_at_end(self) -> int:
-    return self.steps_before + (self.budget if self.loop.source else 0)
+    source = self.loop.source
+    return self.steps_before + (
+      self.iterations * source.steps_per_call if source else 0
+    )
 
   def iterations_in(self, amount: int) -> int:
     """The nearest whole number of iterations, and at least one."""
@@ -80,7 +80,7 @@ class Parts(NamedTuple):
     return self.budget_before + iterations * self.per_iteration
 
   def in_words(self, counts: Counts) -> str:
-    return f'{self.unit} {counts.steps if self.loop.source else counts.updates:,}'
+    return f'{self.unit} {counts.steps if self.unit == "step" else counts.updates:,}'
 
 
 @component
@@ -91,14 +91,17 @@ class Phase:
   are called in the order of the list below, each with those of the earlier results
   that its parameters name:
 
-      environment, spec, policy, actor, adder, source, num_updates, table, learner
+      environment, spec, policy, agent, actor, adder, source, num_updates, table,
+      learner
 
   In a run with a dataset they may also name `observation_statistics` and, after the
   adder, `dataset`: the items that the adder makes of the training episodes.
 
   Attributes:
-    steps: the budget: environment steps, or learner updates if `source` is None. It
-      is rounded down to whole iterations.
+    steps: the budget, which is rounded down to whole iterations.
+    unit: whether the budget counts environment steps or learner updates. With no
+      source it is always updates.
+    agent: where an update rule is learned, the agent that the rule trains.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
     updates_per_step: sets that from the environment steps in a batch instead.
@@ -115,6 +118,8 @@ class Phase:
   updates_per_iteration: Count = 1
   updates_per_step: Positive | None = None
   schedule_steps: Count | None = None
+  unit: Literal['steps', 'updates'] = 'steps'
+  agent: Callable[..., Any] | None = None
   # Parts are made later, but in the scope in which gin made the phase.
   scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
 
@@ -134,7 +139,8 @@ class Phase:
     source, updates = made['source'], self.updates_per_iteration
     if source and self.updates_per_step:
       updates = max(1, round(self.updates_per_step * source.steps_per_call))
-    per_iteration = source.steps_per_call if source else updates
+    unit = 'step' if source and self.unit == 'steps' else 'update'
+    per_iteration = source.steps_per_call if unit == 'step' else updates
     if self.steps < per_iteration:
       raise UsageError(
         f'STEPS = {self.steps:,} is less than one iteration, which takes '
@@ -166,6 +172,7 @@ class Phase:
       actor=made['actor'],
       adder=made['adder'],
       loop=loop,
+      unit=unit,
       iterations=iterations,
       per_iteration=per_iteration,
       horizon=self.horizon,
@@ -178,6 +185,11 @@ class Phase:
     self, spec: EnvironmentSpec, num_updates: int
   ) -> tuple[Actor, Learner]:
     """The actor and the learner alone, for which no environment is needed."""
+    if self.agent:
+      raise UsageError(
+        'This run learned an update rule, not a policy. To train a policy by that '
+        'rule, run gin/learned_rule.gin with RULE set to this run.'
+      )
     made = {'spec': spec, 'num_updates': num_updates}
     self._make('policy', made)
     return self._make('actor', made), self._make('learner', made)
@@ -195,8 +207,9 @@ class Phase:
       made['spec'] = make_environment_spec(self._make('environment', made))
     else:
       raise UsageError('A phase with no source needs Experiment.dataset = @Dataset().')
-    for role in ('policy', 'actor', 'adder'):
-      self._make(role, made)
+    for role in ('policy', 'agent', 'actor', 'adder'):
+      if getattr(self, role):
+        self._make(role, made)
     if data:
       made['adder'] = data.treating_rewards(made['adder'])
       made['dataset'] = data.training_items(made['adder'])

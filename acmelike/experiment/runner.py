@@ -21,7 +21,7 @@ from acmelike.errors import (
   SimulatorError,
   UsageError,
 )
-from acmelike.experiment import arrays, curves, evaluation, files
+from acmelike.experiment import arrays, artifacts, curves, evaluation, files
 from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
 from acmelike.experiment.history import History
 from acmelike.experiment.phase import Parts, Phase
@@ -133,6 +133,8 @@ class Runner:
           self._begin_next_phase()
           self._train(run)
       self._save(run)
+      if show := getattr(self._loop.source, 'artifacts', None):
+        artifacts.write(run.artifacts, show(self._state.source))
     except (SimulatorError, DivergenceError) as error:
       if isinstance(error, SimulatorError):
         self._save(run)  # It failed between iterations, so the state is whole.
@@ -140,7 +142,9 @@ class Runner:
       raise
     finally:
       # While the checkpoint is being written.
-      against = 'steps' if all(s.parts.loop.source for s in self._stages) else 'updates'
+      against = (
+        'steps' if all(s.parts.unit == 'step' for s in self._stages) else 'updates'
+      )
       cost_limit = self._stage.reporter.assessor.cost_limit
       curves.draw(run.rows(), against, cost_limit, run.curves)
       self._wait_for_save()

@@ -23,6 +23,7 @@ from acmelike.core import (
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, evaluation, spec_files
 from acmelike.experiment.configuration import configured
+from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.run_directory import (
   BEST_VALIDATION_POLICY,
@@ -114,7 +115,7 @@ def load_policy(
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
     if sample_actions is None:
-      sample_actions = experiment.evaluator.sample_actions
+      sample_actions = experiment.policy_evaluator.sample_actions
     key = evaluation.stream(check('seed', seed, Index) % 2**32, evaluation.ACTING)
     params = read_params(run, learner, safe, best_validation)
     return Policy(actor, params, spec, sample_actions, key)
@@ -132,7 +133,8 @@ def evaluate(
 ) -> dict[str, Any]:
   """Evaluates a run's policy. What is not given is as in the run's own evaluations.
 
-  A run with no environment reads its dataset again, for fitted Q evaluation.
+  A run with no environment reads its dataset again, for fitted Q evaluation. A run
+  that learned a rule trains one agent on each of `episodes` held-out levels.
 
   Returns:
     The 'eval/...' values of a row of metrics; also 'cost_limit', where there is one,
@@ -142,13 +144,18 @@ def evaluate(
   record = run.require_record()
   with configured([run.config], import_paths=record.import_paths):
     experiment = configured_experiment()
-    given: dict[str, Any] = {
-      'episodes': episodes,
-      'sample_actions': sample_actions,
-      'seed': seed,
-    }
-    evaluator = dataclasses.replace(
-      experiment.evaluator, **{k: v for k, v in given.items() if v is not None}
+    if isinstance(experiment.evaluator, LifetimeEvaluator):
+      if video or safe or best_validation or sample_actions is not None:
+        raise UsageError(
+          f'{run.path} learned an update rule, so only --episodes, which counts '
+          'levels, and --seed apply.'
+        )
+      examining = _with(experiment.evaluator, levels=episodes, seed=seed)
+      loop = experiment.phase.build().loop
+      examiner = Examiner(examining, loop.source, experiment.seed)
+      return examiner.assess(read_params(run, loop.learner))
+    evaluator = _with(
+      experiment.evaluator, episodes=episodes, sample_actions=sample_actions, seed=seed
     )
     environment = experiment.build_environment(record.dataset_environment)
     spec = spec_files.decode(record.spec)
@@ -185,6 +192,11 @@ def evaluate(
     return player.summarize(player.play(params, key), limit) | results
 
 
+def _with(evaluator: Any, **settings: Any) -> Any:
+  given = {name: value for name, value in settings.items() if value is not None}
+  return dataclasses.replace(evaluator, **given)
+
+
 def _same_data(experiment: Experiment, record: Record) -> OfflineData:
   data = experiment.load_data()
   assert data is not None  # Only a run with a dataset can lack an environment.
@@ -217,6 +229,8 @@ def read_params(
     raise UsageError(
       f'{run.path} has no best-validation policy: it has scored no held-out episodes.'
     )
+  if hasattr(learner, 'params_spec'):
+    return arrays.read_policy(path, learner.params_spec())
   like = jax.eval_shape(
     lambda key: learner.params(learner.init(key)), jax.random.key(0)
   )

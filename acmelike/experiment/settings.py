@@ -12,6 +12,7 @@ from acmelike.datasets.dataset import FROM_FILE, Dataset
 from acmelike.datasets.scores import Reference, reference_returns
 from acmelike.errors import UsageError
 from acmelike.experiment.evaluation import Evaluator
+from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Phase, parameter_names
@@ -35,7 +36,7 @@ class Experiment:
     cost_limit: to report against, for a learner that has none of its own.
     report_every: steps between rows of metrics; updates, offline. By default, a
       hundredth of a phase.
-    evaluator: plays episodes apart from training.
+    evaluator: plays episodes apart from training; or for a rule, trains agents.
     validator: scores held-out episodes in a phase with no source.
     fitted_q: estimates the last policy's value in a phase with no environment.
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
@@ -52,7 +53,9 @@ class Experiment:
   init_from: str | None = None
   cost_limit: NonNegative | None = None
   report_every: Count | None = None
-  evaluator: Evaluator = dataclasses.field(default_factory=Evaluator)
+  evaluator: Evaluator | LifetimeEvaluator = dataclasses.field(
+    default_factory=Evaluator
+  )
   validator: Validator | None = dataclasses.field(default_factory=Validator)
   fitted_q: FittedQEvaluator | None = dataclasses.field(
     default_factory=FittedQEvaluator
@@ -70,6 +73,22 @@ class Experiment:
   def __post_init__(self) -> None:
     if self.seed >= 2**32:
       raise UsageError(f'The seed must be less than 2 ** 32, but is {self.seed}.')
+    if isinstance(self.evaluator, LifetimeEvaluator) != bool(self.phase.agent):
+      raise UsageError(
+        'A run that learns a rule needs both Phase.agent and Experiment.evaluator = '
+        '@LifetimeEvaluator(), and any other run needs neither.'
+      )
+    if self.phase.agent and (self.video or self.dataset):
+      raise UsageError(
+        'A run that learns a rule has no policy of its own, so it takes no '
+        f'{"video" if self.video else "dataset"}. See gin/learned_rule.gin.'
+      )
+
+  @property
+  def policy_evaluator(self) -> Evaluator:
+    """The evaluator, in a run that is known to train a policy."""
+    assert isinstance(self.evaluator, Evaluator)
+    return self.evaluator
 
   def load_data(self) -> OfflineData | None:
     if self.dataset is None:
@@ -100,7 +119,8 @@ class Experiment:
     if self.fitted_q is None:
       return {}
     say("Estimating the policy's value from the data, by fitted Q evaluation.")
-    key, sample_actions = self.evaluator.key(self.seed), self.evaluator.sample_actions
+    evaluator = self.policy_evaluator
+    key, sample_actions = evaluator.key(self.seed), evaluator.sample_actions
     return self.fitted_q.estimate(data, actor, params, key, sample_actions)
 
   def cost_limit_for(self, learner: Any) -> float | None:

@@ -1,14 +1,20 @@
 """Learners, and the parts that they are made of."""
 
+from acmelike.learners.a2c import A2CLearner
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.bc import BCLearner
 from acmelike.learners.cpo import CPOLearner
 from acmelike.learners.critic import Critic
+from acmelike.learners.evolution import EvolutionLearner, PairedTrial
 from acmelike.learners.iql import IQLLearner
 from acmelike.learners.lagrangian import LagrangianLearner
+from acmelike.learners.learned_rule import LearnedRule, LearnedRuleLearner
 from acmelike.learners.line_search import BacktrackingLineSearch, LineSearch
+from acmelike.learners.lpg import LPGLearner
 from acmelike.learners.multipliers import GradientMultiplier, Multiplier, PIDMultiplier
+from acmelike.learners.plain_critic import PlainCritic
 from acmelike.learners.ppo import PPOLearner
+from acmelike.learners.rule_agent import RuleAgent
 from acmelike.learners.step_solver import (
   ConjugateGradientSolver,
   LocalProblem,
@@ -22,21 +28,29 @@ from acmelike.learners.twin_critic import TwinCritic
 
 __all__ = [
   'GAE',
+  'A2CLearner',
   'AdvantageEstimator',
   'BCLearner',
   'BacktrackingLineSearch',
   'CPOLearner',
   'ConjugateGradientSolver',
   'Critic',
+  'EvolutionLearner',
   'GradientMultiplier',
   'IQLLearner',
+  'LPGLearner',
   'LagrangianLearner',
+  'LearnedRule',
+  'LearnedRuleLearner',
   'LineSearch',
   'LocalProblem',
   'Multiplier',
   'PIDMultiplier',
   'PPOLearner',
+  'PairedTrial',
+  'PlainCritic',
   'Proposal',
+  'RuleAgent',
   'StepSolver',
   'TD3BCLearner',
   'TRPOLearner',

@@ -81,7 +81,7 @@ class CPOLearner:
     self, state: CPOState, sample: Sample, key: Key
   ) -> tuple[CPOState, Metrics, None]:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
-    batch = on_policy.make_batch(self.policy, state.policy, sample)
+    batch = on_policy.make_batch(self.policy, state.policy, sample.data)
     rewards = self.critic.estimate(state.critic, batch, batch.sequences.reward)
     costs = self.cost_critic.estimate(state.cost_critic, batch, batch.sequences.cost)
 

@@ -73,7 +73,7 @@ class LagrangianLearner:
     self, state: LagrangianState, sample: Sample, key: Key
   ) -> tuple[LagrangianState, Metrics, None]:
     ppo_key, cost_key = jax.random.split(key)
-    batch = on_policy.make_batch(self.policy, self.params(state), sample)
+    batch = on_policy.make_batch(self.policy, self.params(state), sample.data)
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
     costs = self.cost_critic.estimate(state.cost_critic, batch, batch.sequences.cost)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.core import EnvironmentSpec, Mean, Sample, Step
+from acmelike.core import EnvironmentSpec, Mean, Step
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.learners.advantages import AdvantageEstimator
@@ -36,8 +36,7 @@ class Estimates(NamedTuple):
     return 1 - self.advantages.var() / (self.targets.var() + 1e-8)
 
 
-def make_batch(policy: PolicyNetwork, params: PolicyParams, sample: Sample) -> Batch:
-  steps = sample.data
+def make_batch(policy: PolicyNetwork, params: PolicyParams, steps: Step) -> Batch:
   is_sequences = isinstance(steps, Step) and steps.reward.ndim == 2
   if not is_sequences or not {'sample', 'log_prob'} <= set(steps.extras):
     raise UsageError(

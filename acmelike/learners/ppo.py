@@ -132,7 +132,7 @@ class PPOLearner:
   def step(
     self, state: PPOState, sample: Sample, key: Key
   ) -> tuple[PPOState, Metrics, None]:
-    batch = on_policy.make_batch(self.policy, state.policy, sample)
+    batch = on_policy.make_batch(self.policy, state.policy, sample.data)
     state, rewards = self.estimate(state, batch)
     state, metrics = self.improve(state, batch, rewards, rewards.advantages, key)
     return state, metrics, None

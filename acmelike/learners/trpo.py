@@ -55,7 +55,7 @@ class TRPOLearner:
     self, state: TRPOState, sample: Sample, key: Key
   ) -> tuple[TRPOState, Metrics, None]:
     policy_key, critic_key = jax.random.split(key)
-    batch = on_policy.make_batch(self.policy, state.policy, sample)
+    batch = on_policy.make_batch(self.policy, state.policy, sample.data)
     rewards = self.critic.estimate(state.critic, batch, batch.sequences.reward)
     weights, _, policy_metrics = self.trust_region.step(
       self.policy,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelike.components import Count, check
-from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree
+from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree, counters
 from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import first_difference, is_key, paths_where
 from acmelike.errors import DivergenceError, Interrupted, UsageError
@@ -109,9 +109,11 @@ class Loop:
     return self.learner.params(state.learner)
 
   def counts(self, state: LoopState) -> Counts:
-    iterations = tallies.read_counter(state.iterations)
+    iterations = counters.read(state.iterations)
     steps = iterations * self.source.steps_per_call if self.source else 0
-    return Counts(iterations, steps, tallies.read_counter(state.updates))
+    if hasattr(self.source, 'steps_taken'):
+      steps = self.source.steps_taken(state.source)
+    return Counts(iterations, steps, counters.read(state.updates))
 
   def lower(self, state: LoopState) -> jax.stages.Lowered:
     """What `run` compiles at its first call, to compile it sooner or to read it."""
@@ -149,7 +151,7 @@ class Loop:
     table = self._table_with(dataset)
     state = state._replace(
       table=state.table if items is None else table.insert(state.table, items),
-      iterations=tallies.increment(state.iterations),
+      iterations=counters.add(state.iterations),
       metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
     )
     return _repeat(
@@ -171,7 +173,7 @@ class Loop:
       key=key,
       table=stored,
       learner=learner,
-      updates=tallies.increment(state.updates),
+      updates=counters.add(state.updates),
       metrics=state.metrics.add(tallies.with_prefix('learner', metrics)),
     )
 
@@ -238,8 +240,8 @@ class Loop:
       source=_strong(self.source.init(source_key, params)) if self.source else (),
       table=table,
       learner=learner,
-      iterations=tallies.new_counter(),
-      updates=tallies.new_counter(),
+      iterations=counters.new(),
+      updates=counters.new(),
       metrics=tallies.Tallies.empty(metrics),
     )
 

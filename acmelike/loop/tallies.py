@@ -1,6 +1,6 @@
-"""Sums that the loop keeps on the device: counters, and metrics between reports.
+"""The sums of metrics between reports, which the loop keeps on the device.
 
-Both are part of the loop's state, so neither depends on how a run is cut into
+They are part of the loop's state, so they do not depend on how a run is cut into
 chunks, or on where it was stopped and resumed.
 """
 
@@ -14,21 +14,6 @@ import numpy as np
 
 from acmelike.core import Mean, Metrics, Total
 from acmelike.errors import UsageError
-
-
-def new_counter() -> jax.Array:
-  """A 64-bit counter, as its low and high words: JAX has no int64 by default."""
-  return jnp.zeros(2, jnp.uint32)
-
-
-def increment(counter: jax.Array) -> jax.Array:
-  low = counter[0] + 1
-  return jnp.stack([low, counter[1] + (low == 0)])
-
-
-def read_counter(counter: jax.Array) -> int:
-  low, high = np.asarray(counter).tolist()
-  return high << 32 | low
 
 
 def with_prefix(prefix: str, metrics: Metrics) -> Metrics:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gin
 import jax
+import jax.numpy as jnp
 import optax
 
 from acmelike.components import Positive, component
@@ -23,6 +24,17 @@ for _name in (
   'sgd',
 ):
   gin.external_configurable(getattr(optax, _name), _name, module='optax')
+
+
+def _clip_by_global_norm(limit: float) -> optax.GradientTransformation:
+  """As optax's, whose own derivative is NaN at a gradient of zero."""
+
+  def clip(gradient: Tree, _: Any) -> Tree:
+    squared = sum(jnp.sum(x**2) for x in jax.tree.leaves(gradient))
+    norm = jnp.sqrt(jnp.maximum(squared, limit**2))
+    return jax.tree.map(lambda x: x / norm * limit, gradient)
+
+  return optax.stateless(clip)
 
 
 @component
@@ -48,7 +60,7 @@ class Optimizer:
   def __post_init__(self) -> None:
     descend = self.algorithm(learning_rate=self.learning_rate)
     if self.max_gradient_norm:
-      descend = optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), descend)
+      descend = optax.chain(_clip_by_global_norm(self.max_gradient_norm), descend)
     descend = optax.flatten(descend) if self.flatten else descend
     object.__setattr__(self, '_transformation', descend)
 

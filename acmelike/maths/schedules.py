@@ -26,3 +26,9 @@ def linear_decay(progress: Any) -> Any:
 def cosine_decay(progress: Any) -> Any:
   """From 1 to 0 along half a cosine, and 0 from then on."""
   return 0.5 * (1 + jnp.cos(jnp.pi * progress)) * (progress < 1)
+
+
+@gin.configurable
+def exponential_decay(progress: Any, final: float = 0.1) -> Any:
+  """From 1 to `final` by a steady ratio, and `final` from then on."""
+  return final ** jnp.minimum(progress, 1)

@@ -4,6 +4,12 @@ from acmelike.networks.distributions import Categorical, Distribution, Gaussian
 from acmelike.networks.observations import Features
 from acmelike.networks.policy import PolicyNetwork, PolicyParams
 from acmelike.networks.torsos import ConvTorso, MLPTorso
+from acmelike.networks.update_rule import (
+  PredictionNetwork,
+  RuleInputs,
+  RuleTargets,
+  UpdateRule,
+)
 from acmelike.networks.value import ValueNetwork
 
 __all__ = [
@@ -15,5 +21,9 @@ __all__ = [
   'MLPTorso',
   'PolicyNetwork',
   'PolicyParams',
+  'PredictionNetwork',
+  'RuleInputs',
+  'RuleTargets',
+  'UpdateRule',
   'ValueNetwork',
 ]

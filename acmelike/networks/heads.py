@@ -9,14 +9,11 @@ from dm_env import specs
 from acmelike.core import ACTION_MASK, Key
 from acmelike.errors import UsageError
 from acmelike.networks.distributions import Categorical, Gaussian
+from acmelike.networks.torsos import Hidden, output_layer
 
 _IMPOSSIBLE = -1e9  # Finite, so that 0 * log(0) is 0.
 _LOG_STD_RANGE = (-5.0, 2.0)
-
-
-def _output_layer(size: int) -> hk.Linear:
-  # Small weights make the first policy nearly the same in every state.
-  return hk.Linear(size, w_init=hk.initializers.Orthogonal(0.01), name='output')
+_OUTPUT_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
 
 def _flat_bounds(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -35,9 +32,10 @@ class CategoricalHead:
     sizes = high - self._low + 1
     self._exists = np.arange(sizes.max()) < sizes[:, None]  # [D, K]
 
-  def distribution(self, hidden: jax.Array, mask: jax.Array | None) -> Categorical:
+  def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Categorical:
     """`hidden`: [B, H]. `mask`: [B, number of choices of all dimensions]."""
-    logits = _output_layer(self._exists.size)(hidden).reshape(-1, *self._exists.shape)
+    logits = output_layer(hidden, self._exists.size, _OUTPUT_GAIN)
+    logits = logits.reshape(-1, *self._exists.shape)
     if mask is None:
       return Categorical(jnp.where(self._exists, logits, _IMPOSSIBLE))
     if mask.shape[-1] != self._exists.sum():
@@ -79,12 +77,12 @@ class GaussianHead:
     self._centre, self._radius = (high + low) / 2, (high - low) / 2
     self._squashed = has_low & has_high & bounded_mean
 
-  def distribution(self, hidden: jax.Array, mask: jax.Array | None) -> Gaussian:
+  def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Gaussian:
     if mask is not None:
       raise UsageError(f'An {ACTION_MASK!r} needs discrete actions.')
     start = hk.initializers.Constant(self._initial_log_std)
     log_std = hk.get_parameter('log_std', (1, len(self._low)), init=start)
-    mean = _output_layer(len(self._low))(hidden)
+    mean = output_layer(hidden, len(self._low), _OUTPUT_GAIN)
     if not self._squashed.any():
       return Gaussian(mean, log_std)
     mean = jnp.where(self._squashed, jnp.tanh(mean), mean)

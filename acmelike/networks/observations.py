@@ -1,5 +1,6 @@
 """From raw observations, however they are nested, to what networks take."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -9,8 +10,19 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.core import ACTION_MASK, Tree
+from acmelike.errors import UsageError
 
 _MAX_CATEGORIES = 4096  # An integer with more values is taken for a quantity.
+_MAX_STATES = 2**24
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TableRows:
+  """Which of `count` possible observations each of a batch is."""
+
+  rows: jax.Array  # [B]
+  count: int = dataclasses.field(metadata={'static': True})
 
 
 class Features(NamedTuple):
@@ -20,6 +32,7 @@ class Features(NamedTuple):
   categories: jax.Array  # [B, C], float: all discrete parts, one-hot.
   images: tuple[jax.Array, ...]  # Each [B, H, W, channels], uint8.
   action_mask: jax.Array | None  # [B, choices], bool.
+  table_rows: TableRows | None = None  # For a tabular policy, in place of the rest.
 
 
 def to_features(spec: Tree, observations: Tree) -> Features:
@@ -46,6 +59,34 @@ def to_features(spec: Tree, observations: Tree) -> Features:
     tuple(images),
     mask,
   )
+
+
+def to_table_rows(spec: Tree, observations: Tree) -> TableRows:
+  """Numbers the observations, all of whose parts must be bounded integers."""
+  rows, count = jnp.zeros(len(jax.tree.leaves(observations)[0]), jnp.int32), 1
+  for (path, part_spec), part in zip(
+    jax.tree.leaves_with_path(spec), jax.tree.leaves(observations), strict=True
+  ):
+    if path == (jax.tree_util.DictKey(ACTION_MASK),):
+      continue
+    if (
+      not isinstance(part_spec, specs.BoundedArray) or part_spec.dtype.kind not in 'iu'
+    ):
+      raise UsageError(
+        'A tabular policy needs observations that are all bounded integers, and this '
+        f'environment has {part_spec.dtype}{list(part_spec.shape)}. Give '
+        'gin/with/mlp.gin after the recipe.'
+      )
+    sizes = part_spec.maximum.astype(float) - part_spec.minimum + 1
+    values = (part - part_spec.minimum).reshape(len(rows), -1).astype(jnp.int32)
+    for column, size in enumerate(np.broadcast_to(sizes, part_spec.shape).flat):
+      if (count := count * int(size)) > _MAX_STATES:
+        raise UsageError(
+          f'A tabular policy holds up to {_MAX_STATES:,} observations, and this '
+          'environment has more. Give gin/with/mlp.gin after the recipe.'
+        )
+      rows = rows * int(size) + values[:, column]
+  return TableRows(rows, count)
 
 
 def _num_categories(spec: specs.Array) -> int:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 
 from acmelike.components import Positive, component
 from acmelike.core import EnvironmentSpec, Key, Tree, zeros_like_spec
+from acmelike.errors import UsageError
 from acmelike.maths import Moments
 from acmelike.networks import heads
 from acmelike.networks.distributions import Distribution
-from acmelike.networks.observations import Features, to_features
+from acmelike.networks.observations import Features, to_features, to_table_rows
 from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, apply_torsos
 
 
@@ -40,6 +41,8 @@ class PolicyNetwork:
     normalize_observations: standardise real-valued observations.
     observation_statistics: by these moments at first. Learners that act update them.
     observation_clip: the largest magnitude of a standardised observation, if any.
+    tabular: in place of torsos, this network and its critics are tables with a row
+      for each possible observation.
   """
 
   spec: EnvironmentSpec
@@ -50,6 +53,7 @@ class PolicyNetwork:
   normalize_observations: bool = False
   observation_statistics: Moments | None = None
   observation_clip: Positive | None = 10.0
+  tabular: bool = False
 
   @property
   def is_discrete(self) -> bool:
@@ -65,8 +69,12 @@ class PolicyNetwork:
 
   def blank_features(self) -> Features:
     """A batch of one, from which to initialise a network."""
-    observations = self.spec.observations
-    return to_features(observations, zeros_like_spec(observations, (1,)))
+    return self._raw_features(zeros_like_spec(self.spec.observations, (1,)))
+
+  def _raw_features(self, observations: Tree) -> Features:
+    spec = self.spec.observations
+    rows = to_table_rows(spec, observations) if self.tabular else None
+    return to_features(spec, observations)._replace(table_rows=rows)
 
   def init(self, key: Key) -> PolicyParams:
     blank = self.blank_features()
@@ -80,7 +88,7 @@ class PolicyNetwork:
 
   def features(self, params: PolicyParams, observations: Tree) -> Features:
     """What this network and critics take for raw observations [B, ...]."""
-    features = to_features(self.spec.observations, observations)
+    features = self._raw_features(observations)
     if params.statistics is None:
       return features
     scores = (features.quantities - params.statistics.mean) / params.statistics.std
@@ -115,5 +123,7 @@ class PolicyNetwork:
 
   def with_samples(self, features: Features, samples: jax.Array) -> Features:
     """What a critic of actions takes: the features, and samples [B, D] beside them."""
+    if self.tabular:
+      raise UsageError('PolicyNetwork.tabular cannot serve a critic of actions.')
     both = [features.quantities, self._head.as_input(samples)]
     return features._replace(quantities=jnp.concatenate(both, axis=1))

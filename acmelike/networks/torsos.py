@@ -14,10 +14,11 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, check
 from acmelike.errors import UsageError
-from acmelike.networks.observations import Features
+from acmelike.networks.observations import Features, TableRows
 
 Activation = Callable[[jax.Array], jax.Array]
 Torso = Callable[[], Callable[[jax.Array], jax.Array]]
+Hidden = jax.Array | TableRows
 
 for _name in ('elu', 'gelu', 'leaky_relu', 'relu', 'silu', 'tanh'):
   gin.external_configurable(getattr(jax.nn, _name), _name, module='jax.nn')
@@ -73,8 +74,10 @@ class ConvTorso(hk.Module):
     return jax.nn.relu(dense(images.reshape(len(images), -1)))
 
 
-def apply_torsos(torso: Torso, image_torso: Torso, features: Features) -> jax.Array:
+def apply_torsos(torso: Torso, image_torso: Torso, features: Features) -> Hidden:
   """Runs each image through its own `image_torso`, then everything through `torso`."""
+  if features.table_rows is not None:
+    return features.table_rows
   seen = [image_torso()(image / 255.0) for image in features.images]
   inputs = jnp.concatenate([features.quantities, features.categories, *seen], axis=1)
   hidden = torso()(inputs)
@@ -84,3 +87,10 @@ def apply_torsos(torso: Torso, image_torso: Torso, features: Features) -> jax.Ar
       f'to {jnp.shape(hidden)}.'
     )
   return hidden
+
+
+def output_layer(hidden: Hidden, size: int, gain: float) -> jax.Array:
+  """A network's last layer, [B, size]: a linear one, or a table that starts at 0."""
+  if isinstance(hidden, TableRows):
+    return hk.get_parameter('table', (hidden.count, size), init=jnp.zeros)[hidden.rows]
+  return hk.Linear(size, w_init=hk.initializers.Orthogonal(gain), name='output')(hidden)

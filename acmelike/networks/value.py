@@ -6,7 +6,13 @@ import jax
 from acmelike.components import component
 from acmelike.core import Key
 from acmelike.networks.observations import Features
-from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, apply_torsos
+from acmelike.networks.torsos import (
+  ConvTorso,
+  MLPTorso,
+  Torso,
+  apply_torsos,
+  output_layer,
+)
 
 
 @component
@@ -18,8 +24,7 @@ class ValueNetwork:
 
   def _forward(self, features: Features) -> jax.Array:
     hidden = apply_torsos(self.torso, self.image_torso, features)
-    output = hk.Linear(1, w_init=hk.initializers.Orthogonal(), name='output')
-    return output(hidden)[:, 0]
+    return output_layer(hidden, 1, gain=1.0)[:, 0]
 
   def init(self, key: Key, features: Features) -> hk.Params:
     return hk.transform(self._forward).init(key, features)

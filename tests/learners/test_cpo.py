@@ -156,7 +156,7 @@ def test_the_ratio_is_one_before_each_update_and_a_stale_batch_is_noticed():
   state = step(state, stale, KEY)[0]  # Now the normaliser has statistics.
   fresh = fakes.collect(POLICY, state.policy, num_envs=32)
   assert np.abs(fresh.data.extras['sample']).max() > 1, 'Some actions must be clipped.'
-  batch = on_policy.make_batch(POLICY, state.policy, fresh)
+  batch = on_policy.make_batch(POLICY, state.policy, fresh.data)
   pi = POLICY.apply(state.policy.weights, batch.features)
   extras = batch.rows.extras
   np.testing.assert_allclose(

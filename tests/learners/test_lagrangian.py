@@ -74,7 +74,7 @@ def test_ppo_follows_the_mixed_advantage_under_the_updated_multiplier(monkeypatc
 
   data = sample.data
   mu = 0.001 + 0.1 * float(data.episode.cost[data.last].mean() - 1)
-  batch = on_policy.make_batch(policy, learner.params(state), sample)
+  batch = on_policy.make_batch(policy, learner.params(state), sample.data)
   costs = learner.cost_critic.estimate(state.cost_critic, batch, data.cost).advantages
   mixed = (stats.zscore(metrics['r'].advantages) - mu * (costs - costs.mean())) / (
     1 + mu

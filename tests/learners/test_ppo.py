@@ -35,7 +35,7 @@ def test_the_loss_equals_a_loop_over_its_formula(value_clip):
     clip_schedule=maths.linear_decay,
     entropy_schedule=maths.linear_decay,
   )
-  batch = on_policy.make_batch(POLICY, state.policy, sample)
+  batch = on_policy.make_batch(POLICY, state.policy, sample.data)
   noise, advantages, old_values, targets = np.random.default_rng(0).normal(
     size=(4, 320)
   )
@@ -96,9 +96,9 @@ def test_normalised_rewards_have_no_unit():
     scaled = sample._replace(
       data=data._replace(reward=scale * data.reward, episode=episode)
     )
-    return learner.estimate(state, on_policy.make_batch(POLICY, state.policy, scaled))[
-      1
-    ].advantages
+    return learner.estimate(
+      state, on_policy.make_batch(POLICY, state.policy, scaled.data)
+    )[1].advantages
 
   np.testing.assert_allclose(advantages(1000.0), advantages(1.0), atol=1e-3)
 

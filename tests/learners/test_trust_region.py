@@ -29,7 +29,7 @@ def setup(environment_type):
     lambda w: w + 0.1 * jnp.sin(jnp.arange(w.size)).reshape(w.shape), params
   )
   sample = fakes.collect(policy, params, environment)
-  return policy, params, on_policy.make_batch(policy, params, sample)
+  return policy, params, on_policy.make_batch(policy, params, sample.data)
 
 
 @pytest.mark.parametrize('environment_type', [PointCircle, fakes.LineWalk])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from acmelike import core, loop
+from acmelike.core import counters
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.loop import Loop, tallies
 from acmelike.replay import Queue
@@ -127,7 +128,7 @@ def test_a_learner_that_breaks_its_contract_is_told_how(step, message):
 
 def test_counters_and_sums_outlast_32_bits():
   counter = jnp.array([2**32 - 1, 0], jnp.uint32)
-  assert tallies.read_counter(tallies.increment(counter)) == 2**32
+  assert counters.read(counters.add(counter)) == 2**32
   sums = tallies.Tallies.empty({'cost': core.Total(jnp.zeros(()))})
   sums = sums.add({'cost': core.Total(2.0**33)})
   sums = jax.lax.fori_loop(0, 1001, lambda _, s: s.add({'cost': core.Total(1.0)}), sums)

@@ -1,0 +1,185 @@
+"""One level of a grid world (Oh et al. 2020): its steps, and its exact returns.
+
+A level lies in the top left of a square of C cells, numbered row by row. What is
+outside the level is wall, and of the n objects some may not exist, so that all levels
+of a family have one shape.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import specs
+
+from acmelike.core import Key, TimeStep, Tree, restart, transition
+
+_MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])  # Up, down, left, right.
+_TIME_SCALE = 0.001
+
+
+class GridLevel(NamedTuple):
+  size: Any
+  walls: Any  # [C], bool.
+  start: Any
+  horizon: Any
+  exists: Any  # [n], bool. The rest are [n] too.
+  cells: Any
+  kinds: Any
+  rewards: Any
+  end_chances: Any  # That collecting the object ends the episode.
+  respawn_chances: Any  # In each step, once it has been collected.
+
+
+class GridState(NamedTuple):
+  cell: Any
+  present: Any  # [n], bool.
+  object_cells: Any  # [n], or None where they stay in the level's cells.
+  time: Any
+
+
+def take_free_cell(free: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
+  """The free cell that a uniform number picks, and the cells [C] that stay free."""
+  counts = jnp.cumsum(free)
+  rank = jnp.minimum((uniform * counts[-1]).astype(jnp.int32), counts[-1] - 1)
+  cell = jnp.sum(counts <= rank, dtype=jnp.int32)
+  return cell, free & (jnp.arange(len(free)) != cell)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Grid:
+  """The `Environment` of one level. Its horizon is a termination.
+
+  Attributes:
+    level: arrays, which may be traced.
+    num_kinds: None if objects keep their cells. Otherwise they take random free cells
+      at each reset and respawn, and are seen as one plane for each kind.
+  """
+
+  level: GridLevel
+  num_kinds: int | None
+
+  def observation_spec(self) -> Tree:
+    return observation_spec(
+      len(self.level.walls), len(self.level.cells), self.num_kinds
+    )
+
+  def action_spec(self) -> specs.BoundedArray:
+    return action_spec()
+
+  def cost_spec(self) -> None:
+    return None
+
+  def reset(self, key: Key) -> tuple[GridState, TimeStep]:
+    level = self.level
+    state = GridState(
+      jnp.int32(level.start), jnp.array(level.exists), None, jnp.int32(0)
+    )
+    if self.num_kinds:
+      state = state._replace(object_cells=jnp.array(level.cells))
+      state = self._scatter(state, state.present, key)
+    return state, restart(self._observe(state))
+
+  def step(
+    self, state: GridState, action: jax.Array, key: Key
+  ) -> tuple[GridState, TimeStep]:
+    level = self.level
+    cell = self._move(state.cell, action)
+    object_cells = state.object_cells if self.num_kinds else level.cells
+    collected = state.present & (object_cells == cell)
+    # One number serves both chances, since an object is either there or not.
+    luck = jax.random.uniform(key, collected.shape, jnp.float32)
+    respawned = level.exists & ~state.present & (luck < level.respawn_chances)
+    present = state.present & ~collected | respawned
+    state = state._replace(cell=cell, present=present, time=state.time + 1)
+    if self.num_kinds:
+      state = self._scatter(state, respawned, jax.random.fold_in(key, 1))
+    ends = (collected & (luck < level.end_chances)).any() | (
+      state.time >= level.horizon
+    )
+    reward = jnp.sum(jnp.asarray(level.rewards), where=collected)
+    return state, transition(reward, self._observe(state), terminated=ends)
+
+  def exact_return(self, policy: Callable[[Tree], jax.Array] | None) -> jax.Array:
+    """By backward induction over (time, cell, objects present). See `LevelFamily`."""
+    level = jax.tree.map(jnp.asarray, self.level)
+    cells, sets = jnp.arange(len(level.walls)), jnp.arange(2 ** len(level.cells))
+    bits = 1 << jnp.arange(len(level.cells))
+    holds = (sets[:, None] & bits) > 0  # [sets, n]
+    stays_or_returns = jnp.where(holds, 1, level.respawn_chances * level.exists)
+    becomes = jnp.where(  # [set before, set after], if nothing is collected.
+      holds[None], stays_or_returns[:, None], 1 - stays_or_returns[:, None]
+    ).prod(axis=-1)
+    lies_on = (level.cells == cells[:, None]) & level.exists  # [C, n]
+    collects = (lies_on[:, None] & holds).any(axis=-1)  # [C, sets]
+    without_it = sets & ~jnp.sum(lies_on * bits, axis=1, keepdims=True)
+    reward = jnp.sum(lies_on * level.rewards, axis=1, keepdims=True)
+    goes_on = 1 - jnp.sum(lies_on * level.end_chances, axis=1, keepdims=True)
+    reached = self._move(cells[:, None], jnp.arange(len(_MOVES)))  # [C, actions]
+    if policy:
+      cell, objects = (x.ravel() for x in jnp.meshgrid(cells, sets, indexing='ij'))
+      chances = policy({'cell': cell, 'objects': objects})
+      chances = chances.reshape(len(cells), len(sets), -1).swapaxes(1, 2)
+
+    def step_back(_: Any, values: jax.Array) -> jax.Array:
+      after = jnp.take_along_axis(values, without_it, axis=1)
+      on_arrival = jnp.where(
+        collects, reward + goes_on * (after @ becomes.T), values @ becomes.T
+      )
+      q = on_arrival[reached]  # [C, actions, sets]
+      return jnp.sum(chances * q, axis=1) if policy else q.max(axis=1)
+
+    with jax.default_matmul_precision('highest'):
+      values = jax.lax.fori_loop(0, level.horizon, step_back, jnp.zeros(collects.shape))
+    return values[level.start, jnp.sum(level.exists * bits)]
+
+  def _move(self, cell: jax.Array, action: jax.Array) -> jax.Array:
+    side = math.isqrt(len(self.level.walls))
+    move = jnp.asarray(_MOVES, jnp.int32)[action]
+    row = jnp.clip(cell // side + move[..., 0], 0, side - 1)
+    column = jnp.clip(cell % side + move[..., 1], 0, side - 1)
+    target = row * side + column
+    return jnp.where(jnp.asarray(self.level.walls)[target], cell, target)
+
+  def _scatter(self, state: GridState, chosen: jax.Array, key: Key) -> GridState:
+    """Puts the chosen objects [n] on cells that hold nothing else."""
+    cells = jnp.arange(len(self.level.walls))
+    taken = (state.object_cells == cells[:, None]) & state.present & ~chosen
+    free = ~(self.level.walls | taken.any(axis=1) | (cells == state.cell))
+
+    def place(free: jax.Array, each: Tree) -> tuple[jax.Array, jax.Array]:
+      is_chosen, uniform = each
+      cell, rest = take_free_cell(free, uniform)
+      return jnp.where(is_chosen, rest, free), cell
+
+    _, new = jax.lax.scan(place, free, (chosen, jax.random.uniform(key, chosen.shape)))
+    return state._replace(object_cells=jnp.where(chosen, new, state.object_cells))
+
+  def _observe(self, state: GridState) -> Tree:
+    if not self.num_kinds:
+      objects = jnp.sum(
+        state.present << jnp.arange(len(state.present)), dtype=jnp.int32
+      )
+      return {'cell': state.cell, 'objects': objects}
+    num_cells = len(self.level.walls)
+    places = jnp.arange((1 + self.num_kinds) * num_cells)
+    object_places = (1 + self.level.kinds) * num_cells + state.object_cells
+    planes = ((places[:, None] == object_places) & state.present).any(axis=1)
+    planes |= places == state.cell
+    return jnp.append(planes, _TIME_SCALE * state.time).astype(jnp.float32)
+
+
+def observation_spec(num_cells: int, num_objects: int, num_kinds: int | None) -> Tree:
+  if num_kinds:
+    return specs.Array(((1 + num_kinds) * num_cells + 1,), np.float32)
+  return {
+    'cell': specs.DiscreteArray(num_cells),
+    'objects': specs.DiscreteArray(2**num_objects),  # A bit for each that is present.
+  }
+
+
+def action_spec() -> specs.BoundedArray:
+  return specs.DiscreteArray(len(_MOVES))

@@ -1,0 +1,124 @@
+"""Judges an update rule by the fresh agents that it trains on held-out levels."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.components import Count, Index, component
+from acmelike.core import Key, Learner, Tree
+from acmelike.core.batching import map_in_chunks
+from acmelike.core.compiling import compiler_options
+from acmelike.core.trees import all_finite
+from acmelike.errors import UsageError
+from acmelike.experiment import evaluation, intervals
+from acmelike.networks import PolicyParams
+from acmelike.sources.lifetimes import Lifetimes, Task
+
+_LEAST_GAIN = 1e-3  # A level where the best policy gains less than this has no score.
+
+
+@component
+class LifetimeEvaluator:
+  """When and how a rule is evaluated. Its agents sample their actions.
+
+  Attributes:
+    levels: held-out levels, on each of which one agent lives.
+    every: meta-updates between evaluations. By default, a tenth of the run.
+    seed: by default the run's. Every evaluation uses the levels of this seed.
+    lifetime: the agents' updates. By default, as in training.
+    baseline: constructs a learner, given the agents' `policy`, that lives on the same
+      levels for as long.
+    chunk_size: the agents that are stepped at once.
+  """
+
+  levels: Count = 64
+  every: Count | None = None
+  seed: Index | None = None
+  lifetime: Count | None = None
+  baseline: Callable[..., Learner] | None = None
+  chunk_size: Count = 64
+
+  def key(self, run_seed: int) -> Key:
+    return evaluation.evaluation_key(self.seed, run_seed)
+
+
+class Examiner:
+  """Holds an evaluator's levels, and trains agents on them as a source would."""
+
+  def __init__(self, evaluator: LifetimeEvaluator, source: Any, run_seed: int):
+    if not hasattr(source, 'lifetimes'):
+      raise UsageError(
+        'A LifetimeEvaluator needs a source that learns a rule, as in gin/lpg.gin.'
+      )
+    lifetimes: Lifetimes = source.lifetimes
+    if evaluator.lifetime:
+      lifetimes = dataclasses.replace(lifetimes, lifetime=evaluator.lifetime)
+    self._evaluator, self._lifetimes = evaluator, lifetimes
+    self._keys = jax.random.split(evaluator.key(run_seed), (evaluator.levels, 3))
+    self._by_rule = self._on_each_level(lifetimes.live_by_rule)
+    self._by_baseline = None
+    if evaluator.baseline:
+      learner = evaluator.baseline(policy=lifetimes.agent.policy)
+      self._by_baseline = self._on_each_level(
+        lambda _, task, key: lifetimes.live_by_learner(learner, task, key)
+      )
+      jax.eval_shape(self._by_baseline, (), self._keys)  # So that gin sees its parts.
+
+  def assess(self, rule_weights: Tree) -> dict[str, float]:
+    """The 'eval/...' values of a row of metrics."""
+    values = {'levels': self._evaluator.levels}
+    values |= self._summarize(self._by_rule(rule_weights, self._keys))
+    values |= {f'baseline_{name}': x for name, x in self._baseline.items()}
+    values.pop('baseline_uniform_return', None)
+    return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
+
+  @functools.cached_property
+  def _baseline(self) -> dict[str, Any]:
+    return (
+      self._summarize(self._by_baseline((), self._keys)) if self._by_baseline else {}
+    )
+
+  def _on_each_level(self, live: Callable[[Tree, Task, Key], PolicyParams]) -> Any:
+    lifetimes, family = self._lifetimes, self._lifetimes.family
+
+    def on_level(weights: Tree, keys: Key) -> dict[str, jax.Array]:
+      task = lifetimes.draw_task(keys[0])
+      policy = live(weights, task, keys[1])
+      # With no weights a policy is uniform, which also stands in for one that diverged.
+      uniform = jax.tree.map(jnp.zeros_like, policy)
+      both = jax.tree.map(lambda *x: jnp.stack(x), policy, uniform)
+      final, floor = jax.vmap(lifetimes.mean_return, (None, 0, None))(
+        task.level, both, keys[2]
+      )
+      healthy = all_finite((policy, final))
+      found = {'final': jnp.where(healthy, final, floor), 'uniform': floor}
+      if family.has_exact_returns:
+        found['optimal'] = family.at_level(task.level).exact_return(None)
+      return found | {'healthy': healthy}
+
+    def on_all(weights: Tree, keys: Key) -> dict[str, jax.Array]:
+      each = functools.partial(on_level, weights)
+      return map_in_chunks(each, (keys,), self._evaluator.chunk_size)
+
+    return jax.jit(on_all, compiler_options=compiler_options())
+
+  def _summarize(self, found: dict[str, Any]) -> dict[str, Any]:
+    found = jax.device_get(found)
+    values = {
+      'return': found['final'].mean(),
+      'uniform_return': found['uniform'].mean(),
+    }
+    if diverged := np.sum(~found['healthy']):
+      values['diverged_agents'] = diverged
+    gain = found.get('optimal', found['uniform']) - found['uniform']
+    if (counts := gain > _LEAST_GAIN).any():
+      scores = (found['final'] - found['uniform'])[counts] / gain[counts]
+      values['score'] = scores.mean()
+      if len(scores) > 1:
+        values['score_low'], values['score_high'] = intervals.interval(scores)
+    return values

@@ -1,0 +1,45 @@
+"""The update rule that a run has learned."""
+
+import os
+import pathlib
+
+import gin
+import jax
+
+from acmelike.components import check
+from acmelike.errors import UsageError
+from acmelike.experiment import arrays
+from acmelike.experiment.run_directory import RunDirectory
+from acmelike.learners import LearnedRule
+from acmelike.networks.update_rule import UpdateRule, rule_with_shapes
+
+_SHIPPED = pathlib.Path(__file__).with_name('shipped_rule.npz')
+_MAX_BYTES = 2**28
+
+
+@gin.configurable
+def load_rule(
+  run_dir: str | os.PathLike[str] | None = None, network: UpdateRule | None = None
+) -> LearnedRule:
+  """Reads a run's latest rule. Nothing of the run but its policy.npz is used.
+
+  Args:
+    run_dir: a finished or unfinished run. By default, the rule that ships.
+    network: needed only for a subclass of `UpdateRule`; the sizes of the usual one are
+      read from its weights.
+  """
+  path = _SHIPPED
+  if check('RULE', run_dir, str | os.PathLike | None) is not None:
+    run = RunDirectory(run_dir or '')
+    if not run.policy.exists():
+      run.require_record()
+    path = run.policy
+  stored = arrays.read_arrays(path, _MAX_BYTES)
+  network = network or rule_with_shapes({name: x.shape for name, x in stored.items()})
+  if network is None:
+    raise UsageError(
+      f'{run_dir} holds no update rule: it trained a policy. A rule comes from a run '
+      'of gin/lpg.gin, gin/lpg_es.gin, gin/ta_lpg.gin or gin/groove.gin.'
+    )
+  like = jax.eval_shape(network.init, jax.random.key(0))
+  return LearnedRule(network, arrays.from_arrays(stored, like, path))

@@ -1,0 +1,59 @@
+"""What the sources that learn a rule share: a population of agents on levels."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelike.core import Actor, Adder, Items, Metrics, Tree
+from acmelike.core.trees import by_path
+from acmelike.learners import RuleAgent
+from acmelike.sources.level_samplers import LevelSampler
+from acmelike.sources.lifetimes import Lifetime, Lifetimes
+
+_NUM_PICTURES = 12
+
+
+class Population:
+  """Its parameters are a rule's weights, and `state.sampler` is the sampler's."""
+
+  environment: Any
+  agent: RuleAgent
+  actor: Actor
+  adder: Adder
+  num_envs: int
+  lifetime: Lifetime
+  sampler: LevelSampler
+  init: Any
+  produce: Any
+
+  @functools.cached_property
+  def lifetimes(self) -> Lifetimes:
+    return Lifetimes(
+      self.environment, self.agent, self.actor, self.adder, self.num_envs, self.lifetime
+    )
+
+  def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
+    key = jax.eval_shape(jax.random.key, 0)
+    state = jax.eval_shape(self.init, key, params)
+    return jax.eval_shape(self.produce, state, params, key)[1:]
+
+  def artifacts(self, state: Tree) -> dict[str, Any]:
+    """The sampler's scored levels, and pictures of the highest."""
+    if not hasattr(self.sampler, 'ranked'):
+      return {}
+    tasks, scores = self.sampler.ranked(state.sampler)
+    files: dict[str, Any] = {
+      'levels.npz': by_path({'score': scores, **tasks._asdict()})
+    }
+    if len(scores) and hasattr(self.environment, 'render_level'):
+      files['levels.png'] = [
+        (f'score {score:.3g}', self.environment.render_level(_row(tasks.level, i)))
+        for i, score in enumerate(scores[:_NUM_PICTURES])
+      ]
+    return files
+
+
+def _row(tree: Tree, index: int) -> Tree:
+  return jax.tree.map(lambda x: np.asarray(x[index]), tree)
