@@ -127,8 +127,8 @@ def report(task: str, seeds: list[int], actor: Any = None, params: Tree = ()) ->
   environment, length, behaviour, controller = TASKS[task]
   actor, evaluator = actor or controller, FittedQEvaluator()
   acts = {
-    'estimated': lambda timestep, _: actor.select_action(params, (), timestep, None)[0],
-    'behaviour': lambda timestep, key: behaviour.act(timestep.observation, key),
+    'policy': lambda timestep, _: actor.select_action(params, (), timestep, None)[0],
+    'logged': lambda timestep, key: behaviour.act(timestep.observation, key),
   }
   factors, key = evaluator.discount ** np.arange(_TRUTH_STEPS), jax.random.key(1000)
   truths = {
@@ -139,7 +139,7 @@ def report(task: str, seeds: list[int], actor: Any = None, params: Tree = ()) ->
   }
   for seed in seeds:
     data_key, key = jax.random.split(jax.random.key(seed))
-    played = play(environment, acts['behaviour'], data_key, _EPISODES, length)
+    played = play(environment, acts['logged'], data_key, _EPISODES, length)
     data = as_data(played, environment.action_spec(), seed)
     began = time.process_time()
     results = evaluator.estimate(data, actor, params, key, sample_actions=False)

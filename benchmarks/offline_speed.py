@@ -23,7 +23,7 @@ def iql(contest: Contest) -> Iterator[Row]:
   stretches, length = 6, contest.size(100, 5)
   with tempfile.TemporaryDirectory() as folder:
     path = _write_hdf5(pathlib.Path(folder), contest.size(10, 1))
-    bindings = {'DATASET': str(path), 'Experiment.fitted_q': None}
+    bindings = {'DATASET': str(path), 'Experiment.value_estimator': None}
     settings = launch.workload(
       'describe_offline', recipe='gin/iql.gin', bindings=launch.as_gin(bindings)
     ).result

@@ -151,13 +151,21 @@ def table_line(name: str, runs: list[dict[str, Any]]) -> str:
   )
 
 
-def main() -> None:
+def free_cores() -> queue.Queue[int | None]:
   cores: list[int | None] = [None] * (os.cpu_count() or 1)
   if hasattr(os, 'sched_getaffinity'):
     cores = [*sorted(os.sched_getaffinity(0))]
+  free: queue.Queue[int | None] = queue.Queue()
+  for core in cores:
+    free.put(core)
+  return free
+
+
+def main() -> None:
+  free = free_cores()
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
   parser.add_argument('rows', nargs='*', metavar='ROW', help=', '.join(ROWS))
-  parser.add_argument('--jobs', type=int, default=len(cores))
+  parser.add_argument('--jobs', type=int, default=free.qsize())
   parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
   parser.add_argument('--d4rl', type=pathlib.Path, help='holds *_medium-v2.hdf5')
   options = parser.parse_args()
@@ -170,9 +178,6 @@ def main() -> None:
       dataset = medium_dataset(row.robot, options.d4rl, options.folder)
       rows[name] = row._replace(bindings=(*row.bindings, dataset))
 
-  free: queue.Queue[int | None] = queue.Queue()
-  for core in cores:
-    free.put(core)
   with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
     runs = {
       name: [

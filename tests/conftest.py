@@ -11,6 +11,11 @@ import acmelike
 from acmelike.cli.main import run
 from tests import runs
 
+# This halves the time to compile. XLA aborts on a flag that it does not know.
+if jax.__version__.startswith('0.10.'):
+  flags = os.environ.get('XLA_FLAGS', '')
+  os.environ['XLA_FLAGS'] = f'{flags} --xla_cpu_use_fusion_emitters=false'
+
 
 def _configure(name, value):
   jax.config.update(name, value)

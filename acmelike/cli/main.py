@@ -105,7 +105,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
   from tqdm import tqdm
 
-  tqdm.write(f'Warning: {message}', file=sys.stderr)
+  text = re.sub(r'\x1b\[[\d;]*m', '', str(message))  # Gymnasium colours its own.
+  tqdm.write(f'Warning: {text}', file=sys.stderr)
 
 
 def _without_gin_trail(message: str) -> str:

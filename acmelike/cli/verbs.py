@@ -118,9 +118,10 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     'length': f'{results["eval/length"]:.5g}',
   }
   if 'eval/score' in results:
-    lines['score'] = (
-      f'{results["eval/score"]:.1f} (approximate: D4RL set its scale on an older '
-      'simulator)'
+    lines['score'] = f'{results["eval/score"]:.3g} ' + (
+      '(approximate: D4RL set its scale on an older simulator)'
+      if results['eval/score_scale'] == 100
+      else '(0 is uniform play, and 1 the best)'
     )
   if 'eval/cost' in results:
     lines['cost'] = f'{results["eval/cost"]:.4g}'
@@ -156,11 +157,17 @@ def _describe_rule(results: Mapping[str, Any]) -> dict[str, str]:
 def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
   lines = {}
   for what in ('value', 'cost'):
-    for who, label in {'estimated': 'policy', 'behaviour': 'logged'}.items():
+    for who in ('policy', 'logged'):
       if (name := f'eval/{who}_{what}') in results:
         mean, low, high = (results[name + end] for end in ('', '_low', '_high'))
-        lines[f'{label} {what}'] = f'{mean:.4g} (95% interval {low:.4g} to {high:.4g})'
+        lines[f'{who} {what}'] = f'{mean:.4g} (95% interval {low:.4g} to {high:.4g})'
   if lines:
+    lows, highs = (
+      [results[f'eval/{who}_value_{end}'] for who in ('policy', 'logged')]
+      for end in ('low', 'high')
+    )
+    if max(lows) <= min(highs):
+      lines['inconclusive'] = "the values' intervals overlap, so either may be better"
     lines['these are'] = (
       f'estimates from the data alone, of sums discounted by '
       f'{results["eval/discount"]:g} a step,\nfrom the same '

@@ -7,7 +7,7 @@ import numpy as np
 from acmelike.datasets.episodes import Episodes
 from acmelike.errors import UsageError
 
-_MOST_GUESSED = 100  # Whole numbers beyond it are more likely a setting than a choice.
+_MOST_GUESSED = 20  # Whole numbers beyond it are more likely a setting than a choice.
 
 
 def settle_actions(episodes: Episodes, discrete: bool | None) -> Episodes:

@@ -70,6 +70,7 @@ def assemble(rows: Rows, time_limit: int | None = None) -> Episodes:
     origin=rows.origin,
     guesses=tuple(rows.notes),
     dropped=dict(rows.dropped),
+    observation_columns=tuple(rows.roles['observation']),
     action_columns=_action_columns(rows),
     locate=_locator(rows.places, np.flatnonzero(~kept)),
   )

@@ -49,6 +49,8 @@ def separations(arrays: Arrays, rows: Rows, ended: np.ndarray) -> np.ndarray:
   for role in ('time', 'step'):
     if role in arrays:
       cuts |= _clock_cuts(role, arrays, rows, ~(cuts | ended))
+  if 'clock' in arrays and 'jumps' not in arrays:
+    _check_clock(arrays['clock'], rows, ~(cuts | ended))
   return cuts
 
 
@@ -96,6 +98,39 @@ def _cut_files(cuts: np.ndarray, arrays: Arrays, rows: Rows, ended: np.ndarray) 
   cuts[ends] = bool(wanted)
 
 
+def _check_clock(times: np.ndarray, rows: Rows, open_: np.ndarray) -> None:
+  """Refuses rows that are out of order, and points out what may need a cut."""
+  name, is_time = rows.roles['clock'][0], np.isfinite(times)
+  with np.errstate(invalid='ignore'):
+    advance = np.append(np.diff(times), np.nan)
+  known = open_ & np.isfinite(advance)
+  if not known.any():
+    return
+  _require_order(name, known & (advance < 0), known, rows)
+  usual = np.median(advance[known][:1000])
+  breaks = known & ((advance < 0) | ((advance > 10 * usual) & (usual > 0)))
+  if breaks.any():
+    rows.notes.append(
+      f'{name!r} goes back or leaps ahead at {rows.places(int(np.argmax(breaks)) + 1)} '
+      f'({breaks.sum():,} in all), where no episode is cut. Layout.max_time_gap cuts.'
+    )
+  if not is_time.all():
+    rows.notes.append(
+      f'{name!r} holds no time at {rows.places(int(np.argmin(is_time)))} '
+      f'({np.sum(~is_time):,} in all). If such rows are no steps, bind Layout.time and '
+      'Layout.drop_bad_rows.'
+    )
+
+
+def _require_order(name: str, back: np.ndarray, known: np.ndarray, rows: Rows) -> None:
+  if back.sum() > max(1, 0.4 * known.sum()):
+    raise UsageError(
+      f'{rows.places(int(np.argmax(back)) + 1)}, column {name!r}: it goes back here '
+      f'and at {back.sum() - 1:,} more rows. Sort the rows, oldest first; or bind '
+      'Layout.episode, if several logs are mixed; or Layout.time = [] to ignore it.'
+    )
+
+
 def _check_unit(name: str, times: np.ndarray, advances: np.ndarray, rows: Rows) -> None:
   usual, gap = np.median(advances) if len(advances) else 0, rows.layout.max_time_gap
   assert gap is not None
@@ -121,12 +156,8 @@ def _clock_cuts(role: str, arrays: Arrays, rows: Rows, open_: np.ndarray) -> np.
   is_count = role == 'step' and 2 * (known & after(advance == 1)).sum() > known.sum()
   if not is_count and role == 'step' and (len(name.strip()) == 1 or 'jumps' in arrays):
     return np.zeros_like(cuts)  # T may be a temperature.
-  if not is_count and cuts.sum() > max(1, 0.4 * known.sum()) and 'jumps' not in arrays:
-    raise UsageError(
-      f'{rows.places(int(np.argmax(cuts)) + 1)}, column {name!r}: it goes back here '
-      f'and at {cuts.sum() - 1:,} more rows. Sort the rows, oldest first; or bind '
-      'Layout.episode, if several logs are mixed; or Layout.time = [] to ignore it.'
-    )
+  if not is_count and 'jumps' not in arrays:
+    _require_order(name, cuts, known, rows)
   reason = 'goes back'
   if is_count:
     cuts, reason = known & after(advance != 1), 'does not count on by one'

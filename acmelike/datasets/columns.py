@@ -33,6 +33,7 @@ _SCALARS = {
   'trajectoryid trajid',
   'step': 't step timestep stepid stepindex stepnumber transitionnumber',
   'time': 'time timestamp datetime',
+  'clock': 'time timestamp datetime',  # A time that nothing asked for: only a check.
 }
 # About an action, or a later observation, rather than an element of one.
 _NOT_ELEMENTS = re.compile(
@@ -85,7 +86,12 @@ def _listed(names: object) -> Sequence[str] | None:
 
 
 def _fits(name: str, pattern: str) -> bool:
-  return fnmatch.fnmatchcase(name.strip().lower(), pattern.lower().replace('[', '[[]'))
+  name, pattern = (
+    re.sub(r'(?:[^\w*]|_)+', ' ', x.strip().lower()) for x in (name, pattern)
+  )
+  return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(
+    name.strip(), pattern
+  )
 
 
 class Columns:
@@ -161,7 +167,7 @@ class Columns:
   def _scalar(self, role: str, taken: set[str]) -> list[str]:
     keys = _SCALARS[role].split()
     found = [n for k in keys for n in self._by_key.get(k, ()) if n not in taken]
-    if role == 'step':  # It is only a check, so any will do.
+    if role in ('step', 'clock'):  # It is only a check, so any will do.
       return found[-1:]
     if len(found) > 1:
       raise self._ambiguous(
@@ -231,6 +237,6 @@ def _is_sought(role: str, layout: Layout) -> bool:
     return getattr(layout, role) is None
   if role == 'time':  # Unless gaps matter, its format should not have to be known.
     return layout.max_time_gap is not None
-  if role == 'step':
+  if role in ('step', 'clock'):
     return layout.time is None and layout.max_time_gap is None
   return role != 'done' or layout.terminated != ()

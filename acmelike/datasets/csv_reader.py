@@ -32,14 +32,17 @@ def read_csv(file: File, layout: Layout) -> Table:
   delimiter, row, names = _header(lines, layout, file.name)
   reader = _Reader(file, delimiter, names, row + 1)
   skipped = [line for line in lines[:row] if line.strip(f'{delimiter}" \n')]
-  notes = [f'The header is taken to be row {row + 1}, and what is above it a title.']
+  if skipped:
+    reader.notes.append(
+      f'The header is taken to be row {row + 1}, and what is above it a title.'
+    )
   return Table(
     name=file.name,
     format='CSV',
     columns=names,
     blocks=lambda wanted: reader.blocks(''.join(lines[row + 1 :]), text, wanted),
     parser=reader.parser,
-    notes=notes if skipped else (),
+    notes=reader.notes,
   )
 
 
@@ -72,6 +75,7 @@ class _Reader:
     self._width = len(names)
     self._named = max(i for i, name in enumerate(names) if name) + 1
     self._mark_known = False
+    self.notes: list[str] = []
     self.parser = CellParser(file.name, file.allowance)
 
   def blocks(self, start: str, text: IO[str], wanted: Sequence[str]) -> Iterator[Block]:
@@ -175,19 +179,17 @@ class _Reader:
     import pyarrow.compute as pc
 
     votes: collections.Counter[str] = collections.Counter()
-    doubt = None
+    doubts: dict[str, str] = {}
     for name in wanted:
       cells = block.get(name)
       either = pc.match_substring_regex(cells, rf'^\s*{EITHER_MARK}\s*$')
       for mark, pattern in _DECIMALS.items():
         marked = pc.match_substring_regex(cells, pattern)
         votes[mark] += pc.sum(pc.and_not(marked, either)).as_py() or 0
-        if (
-          mark == ',' and (row := pc.index(pc.and_(marked, either), True).as_py()) >= 0
-        ):
-          doubt = (
-            doubt or f'{block.place(row)}, column {name!r}: {cells[row].as_py()!r}'
-          )
+        if (row := pc.index(pc.and_(marked, either), True).as_py()) >= 0:
+          where = f'{block.place(row)}, column {name!r}: {cells[row].as_py()!r}'
+          doubts.setdefault(mark, where)
+    doubt = doubts.get(',')
     if votes.total():
       self.parser.decimal, self._mark_known = votes.most_common(1)[0][0], True
     elif doubt and self._delimiter == ';':  # Semicolons are there to free the comma.
@@ -196,4 +198,9 @@ class _Reader:
       raise UsageError(
         f'{doubt} may have a decimal comma or a separator of thousands. Save the file '
         'with decimal points and no separators.'
+      )
+    elif doubts and self._delimiter == ';':
+      self._mark_known = True
+      self.notes.append(
+        f'{doubts["."]} is taken to have a decimal point, not a separator of thousands.'
       )

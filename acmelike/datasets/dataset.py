@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from acmelike.components import Count, Fraction, Positive, component
+from acmelike.components import Count, Fraction, component
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.layout import Layout
 from acmelike.errors import UsageError
@@ -41,14 +41,14 @@ class Dataset:
     action_bounds: the lowest and highest action, each a number or a list, where there
       is no environment. By default the file's own, or else the range of its actions.
     clip_actions: bring actions that are out of bounds within them, rather than stop.
-    top_percent: keep this share of the episodes, those with the highest returns, and
+    top_share: keep this share of the episodes, those with the highest returns, and
       any that tie with them.
     min_return: or keep those with at least this return.
     validation_share: hold this share of the episodes out of training.
     ignore_terminations: treat every end as a truncation.
-    rewards: 'raw' leaves them; 'unit' divides them by their root mean square;
-      'return_range' scales them so that episode returns span 1,000; 'minus_one'
-      subtracts 1. The same applies to the rewards of a later, online phase.
+    reward_treatment: 'raw' leaves rewards; 'unit_rms' divides them by their root mean
+      square; 'return_range' scales them so that episode returns span 1,000;
+      'minus_one' subtracts 1. The same applies in a later, online phase.
   """
 
   path: str | None = None
@@ -57,17 +57,15 @@ class Dataset:
   random_steps: Count = 100_000
   action_bounds: Sequence[Bound] | None = None
   clip_actions: bool = False
-  top_percent: Positive | None = None
+  top_share: Fraction | None = None
   min_return: float | None = None
   validation_share: Fraction = 0.05
   ignore_terminations: bool = False
-  rewards: Literal['raw', 'unit', 'return_range', 'minus_one'] = 'raw'
+  reward_treatment: Literal['raw', 'unit_rms', 'return_range', 'minus_one'] = 'raw'
 
   def __post_init__(self) -> None:
-    if self.top_percent is not None and self.min_return is not None:
-      raise UsageError('Give Dataset.top_percent or Dataset.min_return, not both.')
-    if (self.top_percent or 0) > 100:
-      raise UsageError(f'Dataset.top_percent is {self.top_percent:g}, over 100.')
+    if self.top_share is not None and self.min_return is not None:
+      raise UsageError('Give Dataset.top_share or Dataset.min_return, not both.')
     if self.action_bounds is not None and len(self.action_bounds) != 2:
       raise UsageError(
         'Dataset.action_bounds must be (lowest, highest), each a number or a list, but '
@@ -98,8 +96,8 @@ class Dataset:
 
   def _filter(self, episodes: Episodes, notes: list[str]) -> np.ndarray:
     returns, lowest = episodes.returns, self.min_return
-    if self.top_percent is not None:
-      lowest = np.percentile(returns, 100 - self.top_percent)
+    if self.top_share is not None:
+      lowest = np.percentile(returns, 100 - 100 * self.top_share)
     if lowest is None:
       return np.arange(len(returns))
     (kept,) = np.nonzero(returns >= lowest)
@@ -137,23 +135,24 @@ class Dataset:
     self, episodes: Episodes, training: np.ndarray, notes: list[str]
   ) -> tuple[float, float]:
     scale, shift, words = 1.0, 0.0, 'left as they are'
-    if self.rewards == 'minus_one':
+    if self.reward_treatment == 'minus_one':
       shift, words = -1.0, 'lowered by 1'
-    elif self.rewards == 'return_range':
+    elif self.reward_treatment == 'return_range':
       returns = episodes.returns[training]
       if np.ptp(returns) <= 1e-9 * np.abs(returns).max():
         raise UsageError(
-          f"Dataset.rewards = 'return_range' needs returns that differ, but those of "
-          f"{episodes.origin} are all {returns[0]:.6g}. Choose 'unit' or 'raw'."
+          f"Dataset.reward_treatment = 'return_range' needs returns that differ, but "
+          f'those of {episodes.origin} are all {returns[0]:.6g}. Choose '
+          "'unit_rms' or 'raw'."
         )
       scale = float(1000 / np.ptp(returns))
       words = f'multiplied by {scale:.4g}, so that returns span 1,000'
-    elif self.rewards == 'unit':
+    elif self.reward_treatment == 'unit_rms':
       squares = np.add.reduceat(episodes.rewards**2, episodes.starts)[training]
       if squares.any():
         scale = float(np.sqrt(episodes.lengths[training].sum() / squares.sum()))
         words = f'multiplied by {scale:.4g}, for a root mean square of 1'
       else:
         words += ', since all are 0'
-    notes.append(f'Rewards ({self.rewards!r}) are {words}.')
+    notes.append(f'Rewards ({self.reward_treatment!r}) are {words}.')
     return scale, shift

@@ -1,6 +1,6 @@
 """What a dataset holds, as JSON and in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ def describe(episodes: Episodes) -> dict[str, Any]:
     'without_final_observation': int((~episodes.has_final_observation).sum()),
     'episode_length': _statistics(episodes.lengths),
     'observations': _leaves(episodes.observations, 'observation'),
+    'observation_columns': list(episodes.observation_columns),
     'actions': {
       **_array(actions),
       'discrete': actions.dtype.kind == 'i',
@@ -64,6 +65,7 @@ def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
       f'{"discrete" if actions["discrete"] else "continuous"}, {_type(actions)}, '
       + _range(actions['min'], actions['max'])
     ),
+    **columns_in_words(d['observation_columns'], actions['columns']),
     'reward sum': _show(d['reward_sum'], ',.3f'),
     'return': _spread(d['return']),
   }
@@ -78,6 +80,14 @@ def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
   ]
   words['dropped'] = '\n'.join(dropped) or 'nothing'
   return words
+
+
+def columns_in_words(seen: Sequence[str], actions: Sequence[str]) -> dict[str, str]:
+  """A policy's inputs and outputs, in order, where they were gathered from columns."""
+  columns = {'observation columns': seen, 'action columns': dict.fromkeys(actions)}
+  if all(len(names) < 2 for names in columns.values()):
+    return {}
+  return {label: ', '.join(map(repr, names)) for label, names in columns.items()}
 
 
 def _number(value: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 # A built-in task or a registered id, but never `module:Id`, which Gymnasium imports.
 _PLAIN = re.compile(
-  r'[A-Za-z]+|(gymnasium|gymnax|envpool|dm_control|velocity|d4rl):[\w-]+(/[\w-]+)?',
+  r'[A-Za-z]+|(gymnasium|gymnax|(velocity:)?envpool|dm_control|velocity|d4rl|grid|chain)'
+  r':[\w-]+(/[\w-]+)?',
   flags=re.ASCII,
 )
 _D4RL_TASKS = {
@@ -40,8 +41,8 @@ def from_d4rl_name(file_name: str) -> str | None:
 
 def from_minari(metadata: Mapping[str, Any]) -> tuple[str | None, list[str]]:
   """The value of ENV, and what the user should know about it."""
-  notes = []
   name = metadata.get('acmelike_environment')
+  used = {'settings': metadata.get('acmelike_environment_settings')}
   if name is None and metadata.get('env_spec'):
     spec = metadata['env_spec']
     spec = json.loads(spec) if isinstance(spec, str) else spec
@@ -49,12 +50,13 @@ def from_minari(metadata: Mapping[str, Any]) -> tuple[str | None, list[str]]:
     options = dict(spec.get('kwargs') or {})
     options.pop('render_mode', None)
     wrappers = [str(w.get('name')) for w in spec.get('additional_wrappers') or ()]
-    for kind, used in (('options', options), ('wrappers', wrappers)):
-      if used:
-        notes.append(
-          f'The data was recorded with the {kind} {str(used)[:200]}, but the '
-          'environment that it names is made with its defaults.'
-        )
+    used = {'options': options, 'wrappers': wrappers}
+  notes = [
+    f'The data was recorded with the {kind} {str(values)[:200]}, but the environment '
+    'that it names is made with its defaults.'
+    for kind, values in used.items()
+    if values
+  ]
   if name is None or (isinstance(name, str) and _PLAIN.fullmatch(name)):
     return name, notes
   return None, [

@@ -35,6 +35,7 @@ class Episodes:
     format: the layout that was recognised, in words.
     guesses: what the reader decided by itself, a sentence each.
     dropped: how many rows were left out, by reason.
+    observation_columns: the columns that make up an observation, in order, if any.
     action_columns: the file's name for each element of an action, or one for all.
     locate: from a step's number to its place, such as 'logs/a.csv, row 17'.
   """
@@ -52,6 +53,7 @@ class Episodes:
   format: str = 'arrays'
   guesses: tuple[str, ...] = ()
   dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+  observation_columns: tuple[str, ...] = ()
   action_columns: tuple[str, ...] = ('actions',)
   locate: Callable[[int], str] = _step_number
 

@@ -1,5 +1,6 @@
 """Finds the files that a path means, and unpacks gzip and zip within bounds."""
 
+import codecs
 import contextlib
 import dataclasses
 import glob
@@ -37,6 +38,14 @@ _FORMATS = 'HDF5, .npz, CSV, Parquet and JSON Lines can be read.'
 _MAX_WRAPPINGS = 2
 
 
+def _as_western_european(error: Any) -> tuple[str, int]:
+  """Excel's default. Numbers are ASCII, so another code page spoils only names."""
+  return error.object[error.start : error.end].decode('cp1252', 'replace'), error.end
+
+
+codecs.register_error('acmelike.cp1252', _as_western_european)
+
+
 @dataclasses.dataclass(frozen=True)
 class File:
   """An open file of data.
@@ -55,8 +64,7 @@ class File:
   def text(self) -> io.TextIOWrapper:
     start = self.stream.peek(2)[:2]  # type: ignore[attr-defined]
     encoding = 'utf-16' if start in (b'\xff\xfe', b'\xfe\xff') else 'utf-8-sig'
-    # Numbers are ASCII, so an old code page can spoil only names and remarks.
-    return io.TextIOWrapper(self.stream, encoding, errors='backslashreplace')
+    return io.TextIOWrapper(self.stream, encoding, errors='acmelike.cp1252')
 
   def line(self, text: IO[str]) -> str:
     line = text.readline(limits.MAX_LINE_BYTES)

@@ -18,6 +18,7 @@ from acmelike.datasets.tables import Block, Table
 from acmelike.errors import UsageError
 
 DROP_HINT = ' Layout.drop_bad_rows = True leaves such rows out.'
+_CHECKS = ('step', 'clock')  # Roles of columns that only confirm the order of rows.
 
 
 def differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -74,13 +75,14 @@ class Rows:
       raise columns.lacks(
         'reward', "'a column, or arithmetic on columns' ('0' for none)"
       )
-    used = [name for names in roles.values() for name in names]
+    checks = [name for role in _CHECKS for name in roles.get(role, ())]
+    used = [name for role in roles if role not in _CHECKS for name in roles[role]]
     used += [name for formula in formulas.values() for name in formula.inputs]
     if not self.roles:
       self.roles, self._first_file = roles, table.name
       self._note_roles(table, set(used))
     start = self.size
-    for block in table.blocks(list(dict.fromkeys(used))):
+    for block in table.blocks(list(dict.fromkeys(used + checks))):
       if block.size:
         self._add_block(Steps(block, table.parser, self.shapes), block, roles, formulas)
     self.notes += table.notes
@@ -112,13 +114,13 @@ class Rows:
     guessed = [
       f'{role.replace("_", " ")} = {limits.some(names, 4)}'
       for role, names in self.roles.items()
-      if getattr(self.layout, role, None) is None and role != 'step'
+      if getattr(self.layout, role, None) is None and role not in _CHECKS
     ]
     if guessed and not table.standard:
       self.notes.append(f'Recognised by name: {"; ".join(guessed)}.')
     unused = [name for name in table.columns if name not in used and name.strip()]
     if unused and not table.standard:
-      self.notes.append(f'Not used: {limits.some(unused, 12)}.')
+      self.notes.append(f'Not learned from: {limits.some(unused, 12)}.')
 
   def _add_block(
     self, steps: Steps, block: Block, roles: Roles, formulas: dict[str, Formula]
@@ -131,6 +133,8 @@ class Rows:
       arrays['time'] = steps.seconds(roles['time'][0], self.layout.time_format)
     if 'step' in roles:
       arrays['step'] = steps.counter(roles['step'][0])
+    if 'clock' in roles:
+      arrays['clock'] = steps.clock(roles['clock'][0], self.layout.time_format)
     values, closing = read_steps(steps, roles, formulas)
     arrays.update(values)
     arrays['closing'] = closing & any(role in roles for role in ('episode', *FLAGS))
@@ -154,7 +158,7 @@ class Rows:
   def _count(self, steps: Steps, bad: np.ndarray) -> None:
     self.first_fault = self.first_fault or steps.message(int(np.argmax(bad)))
     if not self.layout.drop_bad_rows:
-      raise UsageError(self.first_fault + DROP_HINT)
+      raise UsageError(self.first_fault + ('' if bad.all() else DROP_HINT))
     counts = np.bincount(steps.faults[bad])[1:]
     for (name, problem), count in zip(steps.reasons, counts, strict=False):
       if count:

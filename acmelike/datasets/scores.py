@@ -7,17 +7,18 @@ from acmelike.datasets.environment_names import from_d4rl_name
 
 
 class Reference(NamedTuple):
-  """The returns that D4RL published for a task. Its simulators were older than ours."""
+  """The returns that score 0 and `scale`."""
 
   random: float
   expert: float
+  scale: float = 100
 
   def score(self, episode_return: float) -> float:
-    """The normalised score. It is not clipped, so it can pass 100 or fall below 0."""
-    return 100 * (episode_return - self.random) / (self.expert - self.random)
+    """The normalised score, which is not clipped."""
+    return self.scale * (episode_return - self.random) / (self.expert - self.random)
 
 
-# From D4RL's infos.py (Fu et al. 2020).
+# From D4RL's infos.py (Fu et al. 2020), whose simulators were older than ours.
 _REFERENCES = {
   'halfcheetah': Reference(-280.178953, 12135.0),
   'hopper': Reference(-20.272305, 3234.3),

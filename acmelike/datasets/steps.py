@@ -85,6 +85,14 @@ class Steps:
       return self._single(self._read(name), name).astype(np.float64)
     return np.full(self._block.size, np.nan)
 
+  def clock(self, name: str, time_format: str | None) -> np.ndarray:
+    """Likewise for times. If the first few are in no known form, none is read."""
+    column = self._block.get(name)
+    with contextlib.suppress(UsageError):
+      if np.isfinite(self._parser.seconds(column[:8], time_format)).any():
+        return self._single(self._parser.seconds(column, time_format), name)
+    return np.full(self._block.size, np.nan)
+
   def codes(self, names: Sequence[str], known: dict[Any, int], last: int) -> np.ndarray:
     """A number for each label. Rows without one stay with the row before."""
     columns = [cells.labels(self._block.get(name)) for name in names]

@@ -12,11 +12,15 @@ from acmelike.core import Key, TimeStep, Tree
 from acmelike.core.compiling import run_once
 from acmelike.errors import UsageError
 
+LEAST_GAIN = 1e-3  # A level has no score if the best policy gains less than this.
+
 
 class Family(abc.ABC):
   """Makes a `LevelFamily` an ordinary environment: it plays the level of its seed."""
 
   seed: int
+  has_exact_returns: Any
+  action_spec: Any
 
   @abc.abstractmethod
   def draw_level(self, key: Key) -> Tree: ...
@@ -30,6 +34,18 @@ class Family(abc.ABC):
     return run_once(
       lambda: self.draw_level(jax.random.key(jnp.uint32(self.seed % 2**32)))
     )
+
+  def uniform_and_best_return(self) -> tuple[float, float] | None:
+    """Of `level`, if they are known and differ."""
+    if not self.has_exact_returns:
+      return None
+    environment, choices = self.at_level(self.level), self.action_spec().num_values
+
+    def uniform(observations: Tree) -> jax.Array:
+      return jnp.full((len(jax.tree.leaves(observations)[0]), choices), 1 / choices)
+
+    low, high = run_once(lambda: [environment.exact_return(x) for x in (uniform, None)])
+    return (float(low), float(high)) if high - low > LEAST_GAIN else None
 
   def cost_spec(self) -> None:
     return None

@@ -31,7 +31,8 @@ class Assessor:
     if isinstance(evaluator, LifetimeEvaluator):
       self._examiner = Examiner(evaluator, parts.loop.source, experiment.seed)
     elif parts.environment is not None:
-      reference = experiment.reference_returns(data.named_environment if data else None)
+      named = data.named_environment if data else None
+      reference = experiment.reference_returns(parts.environment, named)
       self._player = evaluation.Player(
         evaluator, parts.environment, parts.actor, reference
       )
@@ -118,7 +119,9 @@ class Assessor:
     labels = {
       'return': 'return',
       'cost': 'cost',
-      'score': 'approximate D4RL score' if self._data else 'score',
+      'score': 'approximate D4RL score'
+      if values.get('eval/score_scale') == 100
+      else 'score',
       'baseline_score': "baseline's score",
     }
     figures = [

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import os
 import pathlib
 import time
@@ -19,7 +20,7 @@ from acmelike.core import Actor, EnvironmentSpec, Tree, make_environment_spec
 from acmelike.datasets import environment_names, minari_writer
 from acmelike.datasets.d4rl_policy import read_d4rl_policy
 from acmelike.datasets.episodes import Episodes
-from acmelike.environments.registry import gymnasium_spec, make_environment
+from acmelike.environments.registry import BUILT_IN, gymnasium_spec, make_environment
 from acmelike.errors import SimulatorError, UsageError
 from acmelike.experiment import evaluation, spec_files
 from acmelike.experiment.configuration import configured
@@ -99,6 +100,8 @@ def collect(
     }
     if env_spec := gymnasium_spec(**player.settings):
       metadata['env_spec'] = env_spec
+    if changed := _changed_settings(player.settings):
+      metadata['acmelike_environment_settings'] = changed
     with _progress(steps, episodes) as show:
       recorded = record_episodes(
         player.environment,
@@ -168,6 +171,20 @@ def _runs_environment(
   if settings.get('name') is None:
     raise UsageError('This run has no environment. Name one to play in, with --env.')
   return make_environment(**settings), settings
+
+
+def _changed_settings(settings: dict[str, Any]) -> str:
+  """The bindings by which an environment differs from what its name alone gives."""
+  owners: dict[str, Any] = {'make_environment': (make_environment, settings)}
+  if isinstance(name := settings.get('name'), str) and name in BUILT_IN:
+    owners[name] = BUILT_IN[name], gin.get_bindings(BUILT_IN[name])
+  return ', '.join(
+    f'{owner}.{key} = {getattr(value, "__name__", value)}'
+    for owner, (constructor, values) in owners.items()
+    for key, value in values.items()
+    if key not in ('name', 'num_workers', 'timeout_seconds')
+    and value != inspect.signature(constructor).parameters[key].default
+  )
 
 
 def _random(env: str | None) -> _Player:

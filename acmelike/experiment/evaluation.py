@@ -132,6 +132,7 @@ class Player:
     }
     if self._reference:
       values['score'] = self._reference.score(values['return'])
+      values['score_scale'] = self._reference.scale
     if self._has_costs:
       values['cost'] = totals.cost.mean()
       if len(totals.cost) > 1:

@@ -14,12 +14,11 @@ from acmelike.core import Key, Learner, Tree
 from acmelike.core.batching import map_in_chunks
 from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import all_finite
+from acmelike.environments.levels import LEAST_GAIN
 from acmelike.errors import UsageError
 from acmelike.experiment import evaluation, intervals
 from acmelike.networks import PolicyParams
 from acmelike.sources.lifetimes import Lifetimes, Task
-
-_LEAST_GAIN = 1e-3  # A level where the best policy gains less than this has no score.
 
 
 @component
@@ -116,7 +115,7 @@ class Examiner:
     if diverged := np.sum(~found['healthy']):
       values['diverged_agents'] = diverged
     gain = found.get('optimal', found['uniform']) - found['uniform']
-    if (counts := gain > _LEAST_GAIN).any():
+    if (counts := gain > LEAST_GAIN).any():
       scores = (found['final'] - found['uniform'])[counts] / gain[counts]
       values['score'] = scores.mean()
       if len(scores) > 1:

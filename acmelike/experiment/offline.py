@@ -11,7 +11,14 @@ import numpy as np
 from acmelike.actors import RandomActor
 from acmelike.adders import ScaledRewards
 from acmelike.core import Adder, EnvironmentSpec, Tree, make_environment_spec
-from acmelike.datasets import Dataset, Episodes, items, read_episodes, spaces
+from acmelike.datasets import (
+  Dataset,
+  Episodes,
+  description,
+  items,
+  read_episodes,
+  spaces,
+)
 from acmelike.errors import UsageError
 from acmelike.experiment import evaluation
 from acmelike.experiment.progress import say
@@ -30,6 +37,8 @@ class OfflineData:
     dataset: the settings.
     make_environment: gives the run's environment, or None, from the name in the file.
     seed: the run's.
+    named_before: what the file named when the run began. A D4RL file names it only
+      by its own name, which may have changed.
 
   Attributes:
     named_environment: the value of ENV that the file names, if any.
@@ -40,10 +49,16 @@ class OfflineData:
   """
 
   def __init__(
-    self, dataset: Dataset, make_environment: Callable[[str | None], Any], seed: int
+    self,
+    dataset: Dataset,
+    make_environment: Callable[[str | None], Any],
+    seed: int,
+    named_before: str | None = None,
   ):
     episodes = None if dataset.path is None else _read(dataset)
-    self.named_environment = episodes.environment if episodes else _DEMONSTRATION
+    self.named_environment = named_before or (
+      episodes.environment if episodes else _DEMONSTRATION
+    )
     self.environment = make_environment(self.named_environment)
     episodes = episodes or _record(dataset, self.environment, seed)
     self.spec, self.episodes = _fit(dataset, episodes, self.environment)
@@ -60,6 +75,13 @@ class OfflineData:
     for array in jax.tree.leaves(content):
       digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+  def columns(self) -> dict[str, list[str]]:
+    """For run.json."""
+    return {
+      'observation': list(self.episodes.observation_columns),
+      'action': list(self.episodes.action_columns),
+    }
 
   def summary(self) -> dict[str, Any]:
     """For summary.json."""
@@ -114,10 +136,13 @@ def _read(dataset: Dataset) -> Episodes:
   assert dataset.path is not None
   episodes = read_episodes(dataset.path, dataset.layout)
   say(f'Read {episodes.origin} ({episodes.format}): {_size(episodes)}.')
+  columns = episodes.observation_columns, episodes.action_columns
+  for label, names in description.columns_in_words(*columns).items():
+    say(f'  The {label}: {names}.')
   for guess in episodes.guesses:
     say(f'  {guess}')
   for reason, count in episodes.dropped.items():
-    say(f'  Dropped {count:,} rows: {reason}')
+    say(f'  Rows dropped, as {reason}: {count:,}.')
   return episodes
 
 

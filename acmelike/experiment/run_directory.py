@@ -30,6 +30,7 @@ class Record:
   import_paths: list[str]
   dataset_fingerprint: str | None
   dataset_environment: str | None  # The value of ENV that the dataset names.
+  dataset_columns: dict[str, list[str]] | None = None  # Of observations and actions.
 
 
 class RunDirectory:
@@ -82,8 +83,13 @@ class RunDirectory:
     if not (os.path.exists(self._record) and os.path.exists(self.config)):
       return None
     content = files.read_json(self._record)
+    names = [
+      f.name
+      for f in dataclasses.fields(Record)
+      if f.name in content or f.default is dataclasses.MISSING
+    ]
     try:
-      return Record(**{f.name: content[f.name] for f in dataclasses.fields(Record)})
+      return Record(**{name: content[name] for name in names})
     except KeyError as error:
       raise files.DamagedFile(
         f'{self._record} is damaged: it has no {error}.'

@@ -54,10 +54,10 @@ class Runner:
 
   _state: LoopState
 
-  def __init__(self, experiment: Experiment):
+  def __init__(self, experiment: Experiment, dataset_environment: str | None = None):
     self._began = time.monotonic()
     self._experiment = experiment
-    self.data = experiment.load_data()
+    self.data = experiment.load_data(dataset_environment)
     self._stages: list[_Stage] = []
     for phase in (*experiment.earlier_phases, experiment.phase):
       self._stages.append(self._prepare(phase))

@@ -171,7 +171,7 @@ def evaluate(
       experiment = dataclasses.replace(
         experiment,
         evaluator=evaluator,
-        fitted_q=experiment.fitted_q or FittedQEvaluator(),
+        value_estimator=experiment.value_estimator or FittedQEvaluator(),
       )
       return experiment.estimate_value(_same_data(experiment, record), actor, params)
     key = evaluator.key(experiment.seed)
@@ -187,7 +187,7 @@ def evaluate(
     limit = experiment.cost_limit_for(learner)
     if limit is not None:
       results['cost_limit'] = limit
-    reference = experiment.reference_returns(record.dataset_environment)
+    reference = experiment.reference_returns(environment, record.dataset_environment)
     player = evaluation.Player(evaluator, environment, actor, reference)
     return player.summarize(player.play(params, key), limit) | results
 

@@ -10,6 +10,7 @@ from acmelike.components import Count, Index, NonNegative, component
 from acmelike.core import Actor, Tree
 from acmelike.datasets.dataset import FROM_FILE, Dataset
 from acmelike.datasets.scores import Reference, reference_returns
+from acmelike.environments.levels import Family
 from acmelike.errors import UsageError
 from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
@@ -38,7 +39,7 @@ class Experiment:
       hundredth of a phase.
     evaluator: plays episodes apart from training; or for a rule, trains agents.
     validator: scores held-out episodes in a phase with no source.
-    fitted_q: estimates the last policy's value in a phase with no environment.
+    value_estimator: estimates the last policy's value in a phase with no environment.
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
     video: records an episode at each evaluation.
     loggers: where rows go, besides metrics.jsonl.
@@ -57,7 +58,7 @@ class Experiment:
     default_factory=Evaluator
   )
   validator: Validator | None = dataclasses.field(default_factory=Validator)
-  fitted_q: FittedQEvaluator | None = dataclasses.field(
+  value_estimator: FittedQEvaluator | None = dataclasses.field(
     default_factory=FittedQEvaluator
   )
   safe_policy: SafePolicySelector | None = dataclasses.field(
@@ -90,10 +91,10 @@ class Experiment:
     assert isinstance(self.evaluator, Evaluator)
     return self.evaluator
 
-  def load_data(self) -> OfflineData | None:
+  def load_data(self, named_before: str | None = None) -> OfflineData | None:
     if self.dataset is None:
       return None
-    return OfflineData(self.dataset, self.build_environment, self.seed)
+    return OfflineData(self.dataset, self.build_environment, self.seed, named_before)
 
   def environment_name(self, named_by_dataset: str | None) -> Any:
     """ENV in a run with a dataset. None means that it has no environment."""
@@ -107,8 +108,14 @@ class Experiment:
     name = self.environment_name(named_by_dataset)
     return None if name is None else self.phase.build_environment(name=name)
 
-  def reference_returns(self, named_by_dataset: str | None) -> Reference | None:
-    """What an offline run's score is relative to, if anything."""
+  def reference_returns(
+    self, environment: Any, named_by_dataset: str | None
+  ) -> Reference | None:
+    """What a policy's score is relative to, if anything."""
+    if isinstance(environment, Family) and (
+      ends := environment.uniform_and_best_return()
+    ):
+      return Reference(*ends, scale=1)
     name = self.environment_name(named_by_dataset)
     return reference_returns(name) if isinstance(name, str) else None
 
@@ -116,12 +123,12 @@ class Experiment:
     self, data: OfflineData, actor: Actor, params: Tree
   ) -> dict[str, float]:
     """What stands for an evaluation where there is no environment."""
-    if self.fitted_q is None:
+    if self.value_estimator is None:
       return {}
     say("Estimating the policy's value from the data, by fitted Q evaluation.")
     evaluator = self.policy_evaluator
     key, sample_actions = evaluator.key(self.seed), evaluator.sample_actions
-    return self.fitted_q.estimate(data, actor, params, key, sample_actions)
+    return self.value_estimator.estimate(data, actor, params, key, sample_actions)
 
   def cost_limit_for(self, learner: Any) -> float | None:
     own = getattr(learner, 'cost_limit', None)

@@ -79,7 +79,7 @@ def train(
       configured(paths, bindings, _import_paths(paths, stored))
     )
     experiment = _keeping_first_horizon(stored)
-    runner = Runner(experiment)
+    runner = Runner(experiment, stored.dataset_environment if stored else None)
     stack.callback(runner.close)
     if idle := config.check_all_bindings_act():
       say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
@@ -91,6 +91,7 @@ def train(
       import_paths=config.import_paths(),
       dataset_fingerprint=runner.data.fingerprint() if runner.data else None,
       dataset_environment=runner.data.named_environment if runner.data else None,
+      dataset_columns=runner.data.columns() if runner.data else None,
     )
 
     if run and stored:
@@ -155,6 +156,8 @@ def _check_same_settings(
   if lines:
     more = [f'  and {len(lines) - 6} more'] if len(lines) > 6 else []
     advice = 'Choose another --run_dir, or give only --run_dir to resume it as it is.'
+    if record.dataset_fingerprint != stored.dataset_fingerprint:
+      advice = 'Restore the data that it began with, or choose another --run_dir.'
     heading = f'{run.path} holds a run with other settings:'
     raise UsageError('\n'.join([heading, *lines[:6], *more, advice]))
 

@@ -116,7 +116,7 @@ class FittedQEvaluator:
     behaviour = logged + factors[:, None] * rest[self.ensemble_size :, : len(starts)]
 
     results: dict[str, float] = {'start_states': len(starts)}
-    for who, values in {'estimated': policy, 'behaviour': behaviour}.items():
+    for who, values in {'policy': policy, 'logged': behaviour}.items():
       signals = np.moveaxis(values, 2, 0)
       for what, x, bounds in zip(('value', 'cost'), signals, possible.T, strict=False):
         # The median, since now and then one fit goes far astray.

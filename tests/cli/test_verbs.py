@@ -75,7 +75,12 @@ def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
     cli(*runs.flags('Drift.nan_after=0', run_dir=tmp_path), '--debug_nans')
 
 
-RECIPES = [name for name in recipe_files.shipped() if name.count('/') == 1]
+# Those that learn or use a rule are run in tests/experiment/test_rule_runs.py.
+RECIPES = [
+  name
+  for name in recipe_files.shipped()
+  if name.count('/') == 1 and not re.search('lpg|groove|rule', name)
+]
 OFFLINE = [name for name in RECIPES if re.search('iql|bc', name)]
 
 
@@ -108,7 +113,7 @@ def test_every_recipe_runs_and_its_config_is_a_fixed_point(cli, tmp_path, recipe
   assert status == 0, err
   last = runs.rows(tmp_path)[-1]
   assert (last['steps'], last['updates']) == (800, 2)
-  assert last['learner/kl'] >= 0
+  assert last['learner/entropy' if 'a2c' in recipe else 'learner/kl'] >= 0
   assert last['learner/learning_rate'] > 0
   status, _, err = cli('train', f'--run_dir={tmp_path}')
   assert (status, 'already finished' in err) == (0, True), err

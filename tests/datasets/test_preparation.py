@@ -89,7 +89,7 @@ def test_the_split_is_by_episode_and_by_seed():
 @pytest.mark.parametrize(
   ('settings', 'kept'),
   [
-    ({'top_percent': 20}, [1, 3]),
+    ({'top_share': 0.2}, [1, 3]),
     ({'min_return': 2}, [1, 3, 4]),
     ({}, [0, 1, 2, 3, 4]),
   ],
@@ -105,20 +105,24 @@ def test_filters_keep_whole_episodes_and_ties(settings, kept):
     ('raw', 1, 0),
     ('minus_one', 1, -1),
     ('return_range', 1000 / 6, 0),
-    ('unit', 0.2, 0),
+    ('unit_rms', 0.2, 0),
   ],
 )
 def test_rewards_are_treated_after_filtering_and_the_log_says_how(
   rewards, scale, shift
 ):
-  prepared = Dataset(rewards=rewards, min_return=0).prepare(with_returns(1, -99, 7), 0)
+  prepared = Dataset(reward_treatment=rewards, min_return=0).prepare(
+    with_returns(1, -99, 7), 0
+  )
   assert (prepared.reward_scale, prepared.reward_shift) == pytest.approx((scale, shift))
   assert any(repr(rewards) in note for note in prepared.notes)
 
 
 def test_the_return_range_is_that_of_whole_training_episodes():
   episodes = make_episodes()
-  prepared = Dataset(rewards='return_range', validation_share=0.5).prepare(episodes, 0)
+  prepared = Dataset(reward_treatment='return_range', validation_share=0.5).prepare(
+    episodes, 0
+  )
   returns = [part.sum() for part in np.split(episodes.rewards, episodes.starts[1:])]
   assert prepared.reward_scale * np.ptp(np.take(returns, prepared.training)) == (
     pytest.approx(1000)
@@ -136,8 +140,8 @@ def test_terminations_can_be_ignored():
   [
     ({'rewards': 'return_range'}, 'are all 3'),
     ({'min_return': 4}, 'best return is 3'),
-    ({'min_return': 1, 'top_percent': 5}, 'not both'),
-    ({'top_percent': 101}, 'over 100'),
+    ({'min_return': 1, 'top_share': 0.5}, 'not both'),
+    ({'top_share': 10}, 'from 0 to 1'),
     ({'validation_share': 0.9}, 'leaves none'),
     ({'action_bounds': [1]}, 'lowest, highest'),
   ],

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 
 import gin
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from acmelike.datasets import limits
 from acmelike.datasets.reading import read_episodes
+from acmelike.errors import UsageError
 from tests.datasets.logs import read, read_text, refusal
 
 CLEAN = 'obs_0,obs_1,action,reward,terminated\n1.5,1234,0.125,-1,0\n2.25,7,1.125,2,1\n'
@@ -252,3 +254,25 @@ def test_gin_binds_the_layout(tmp_path):
     assert_array_equal(read_episodes(tmp_path).observations[0], [3, 2])
   finally:
     gin.clear_config()
+
+
+def timed(*times):
+  return '\n'.join(['timestamp,level,valve', *(f'{time},1.5,0.5' for time in times)])
+
+
+def test_a_time_column_checks_the_order_though_nothing_asked_for_it(tmp_path):
+  newest_first = timed('10:03', '10:02', '10:01', '10:00')
+  with pytest.raises(UsageError, match=r'row 3.*oldest first'):
+    read_text(tmp_path, newest_first, **PLANT)
+  assert list(read_text(tmp_path, newest_first, **PLANT, time=[]).lengths) == [4]
+  uneven = timed('10:00', '10:01', '10:02', '13:00', '13:01', 'Total')
+  said = ' '.join(read_text(tmp_path, uneven, **PLANT).guesses)
+  assert re.search(r'leaps ahead at \S+ row 5 .*holds no time at \S+ row 7', said)
+
+
+def test_patterns_find_a_spreadsheets_headers_and_their_order_is_kept(tmp_path):
+  text = 'Füllstand;Flow out (m³/h);Flow in;Valve\n1.200;2;3;4\n950;2;3;5\n'
+  layout = {'observation': ['flow_*', 'füllstand'], 'action': 'valve', 'reward': '0'}
+  episodes = read_text(tmp_path, text.encode('cp1252'), **layout)
+  assert episodes.observation_columns == ('Flow out (m³/h)', 'Flow in', 'Füllstand')
+  assert any("'1.200' is taken to have a decimal point" in x for x in episodes.guesses)

@@ -1,10 +1,13 @@
+import gin
 import minari
 import numpy as np
 import pytest
 
+from acmelike.datasets.environment_names import from_minari
 from acmelike.datasets.reading import read_episodes
 from acmelike.errors import UsageError
 from acmelike.experiment.collection import collect
+from acmelike.experiment.configuration import configured
 
 
 def test_a_runs_policy_with_its_costs(finished, tmp_path, capsys):
@@ -64,6 +67,15 @@ def test_bad_input(tmp_path, policy, options, message):
   with pytest.raises(UsageError, match=message):
     collect(policy, tmp_path / 'data', **options)
   assert not list(tmp_path.iterdir())
+
+
+def test_what_is_collected_names_its_environment_and_what_was_changed(tmp_path):
+  name = 'velocity:envpool:Hopper-v5'
+  assert from_minari({'acmelike_environment': name}) == (name, [])
+  with configured([]):
+    gin.bind_parameter('Pendulum.gravity', 2)
+    collect('random', tmp_path / 'moon', steps=5, env='Pendulum')
+  assert 'Pendulum.gravity = 2' in read_episodes(tmp_path / 'moon').guesses[0]
 
 
 def test_the_destination_is_checked_first(tmp_path):

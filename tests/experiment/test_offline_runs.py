@@ -28,7 +28,11 @@ def write_log(path, seed=0):
 
 
 def clone(folder, *more):
-  settings = ['STEPS=1000', 'Optimizer.learning_rate=3e-3', 'Experiment.fitted_q=None']
+  settings = [
+    'STEPS=1000',
+    'Optimizer.learning_rate=3e-3',
+    'Experiment.value_estimator=None',
+  ]
   settings += [*SMALL, 'Experiment.report_every=250', 'Dataset.validation_share=0.2']
   dataset = f'DATASET={str(folder / "log.csv")!r}'
   return runs.flags(
@@ -48,6 +52,9 @@ def _cloned(tmp_path_factory):
 def test_with_no_environment_the_policy_answers_in_the_logs_units(_cloned):
   folder, said = _cloned
   assert 'There is no environment. Actions run from 20.' in said
+  assert "observation columns: 'obs_0', 'obs_1'" in said
+  record = json.loads((folder / 'run' / 'run.json').read_text())
+  assert record['dataset_columns']['observation'] == ['obs_0', 'obs_1']
   assert "Rewards ('raw') are left as they are" in said
   for options in ({}, {'best_validation': True}):
     policy = acmelike.load_policy(folder / 'run', **options)
@@ -117,7 +124,7 @@ TUNING = [
   'import tests.fakes',
   'ENV=@LineWalk',
   'Dataset.random_steps=300',
-  "Dataset.rewards='minus_one'",
+  "Dataset.reward_treatment='minus_one'",
   'OFFLINE_STEPS=40',
   'STEPS=120',
   'UniformTable.min_size=60',

@@ -102,7 +102,7 @@ def test_values_and_costs_match_dynamic_programming():
   assert 0.1 < data.episodes.terminated.mean() < 0.5
   found = _evaluator().estimate(data, _Actor(), (), _KEY, sample_actions=True)
   assert _truth(0.8)[0] > 0 > _truth(0.45)[0]
-  for who, right in {'estimated': 0.8, 'behaviour': 0.45}.items():
+  for who, right in {'policy': 0.8, 'logged': 0.45}.items():
     for what, truth in zip(('value', 'cost'), _truth(right), strict=True):
       name = f'eval/{who}_{what}'
       assert found[name] == pytest.approx(truth, rel=0.1)
@@ -118,9 +118,9 @@ def test_one_long_episode_gives_one_result_whatever_the_agents_bindings():
 
   found = estimate()
   assert found['eval/start_states'] == 150
-  assert found['eval/estimated_value'] == pytest.approx(100 + 9 * 0.8, abs=0.7)
-  assert found['eval/behaviour_value_low'] < 100 < found['eval/behaviour_value_high']
-  assert found['eval/behaviour_value'] == pytest.approx(100, abs=0.7)
+  assert found['eval/policy_value'] == pytest.approx(100 + 9 * 0.8, abs=0.7)
+  assert found['eval/logged_value_low'] < 100 < found['eval/logged_value_high']
+  assert found['eval/logged_value'] == pytest.approx(100, abs=0.7)
   with configured([], ['DatasetTable.batch_size = 1', 'NStepAdder.n = 5']):
     assert estimate() == found
 
@@ -173,7 +173,7 @@ def test_a_run_with_no_environment_is_evaluated_on_its_data(cli, tmp_path):
   bindings = (
     f"DATASET = '{path}'",
     'STEPS = 2',
-    "Dataset.rewards = 'unit'",
+    "Dataset.reward_treatment = 'unit_rms'",
     'MLPTorso.hidden_sizes = (4,)',
     'Experiment.loggers = []',
     'Experiment.validator = None',
@@ -185,7 +185,7 @@ def test_a_run_with_no_environment_is_evaluated_on_its_data(cli, tmp_path):
   assert 'policy value' in out
   assert 'discounted by 0.99' in out
   last = {k: v for k, v in runs.rows(run)[-1].items() if k.startswith('eval/')}
-  assert last['eval/behaviour_value'] == pytest.approx(7 * sum(0.99 ** np.arange(10)))
+  assert last['eval/logged_value'] == pytest.approx(7 * sum(0.99 ** np.arange(10)))
   assert json.loads(cli('evaluate', run, '--json')[1]) == last
 
   for flag in ('--video', '--episodes=3'):

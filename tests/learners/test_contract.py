@@ -13,6 +13,7 @@ from tests.networks.test_policy import SPECS
 
 LEARNERS = [
   learners.PPOLearner,
+  learners.A2CLearner,
   learners.TRPOLearner,
   functools.partial(learners.CPOLearner, cost_limit=1.0),
   functools.partial(learners.LagrangianLearner, cost_limit=1.0),

@@ -1,0 +1,155 @@
+"""Runs that learn an update rule, and runs that use one."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import acmelike
+from acmelike import recipe_files
+from acmelike.errors import Interrupted, UsageError
+from acmelike.experiment import load_rule
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.runner import Runner
+from acmelike.experiment.settings import configured_experiment
+from benchmarks.resume import outcome
+from tests import runs
+
+# The papers' recipes at a small batch. Their rule and their levels stay as they are.
+SMALL = [
+  'STEPS=8',
+  'NUM_ENVS=2',
+  'LifetimeEvaluator.levels=3',
+  'LifetimeEvaluator.every=4',
+]
+RUNS = {
+  'gin/groove_paper.gin': [
+    *SMALL,
+    'LIFETIME=10',
+    'MetaGradientSource.num_agents=2',
+    'ReplaySampler.size=6',
+  ],
+  'gin/ta_lpg_paper.gin': [
+    *SMALL,
+    'LIFETIME=(2, 5)',
+    'EvolutionSource.num_pairs=3',
+    'LifetimeEvaluator.baseline=None',
+  ],
+}
+
+
+@pytest.fixture(scope='module', params=RUNS)
+def learned(request, tmp_path_factory):
+  folder = tmp_path_factory.mktemp('learned')
+  acmelike.train(request.param, RUNS[request.param], run_dir=folder)
+  return request.param, folder
+
+
+def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
+  learned, tmp_path, monkeypatch, cli
+):
+  (recipe, folder), run_chunk = learned, Runner._run_chunk
+
+  def stop(runner, at_most):
+    if runner.counts().updates in stops:
+      stops.remove(runner.counts().updates)
+      raise Interrupted
+    run_chunk(runner, at_most)
+
+  stops = [3]
+  monkeypatch.setattr(Runner, '_run_chunk', stop)
+  with pytest.raises(Interrupted, match='Stopped at update 3,'):
+    acmelike.train(recipe, RUNS[recipe], run_dir=tmp_path)
+  early = load_rule(tmp_path)
+  status, out, _ = cli('train', f'--run_dir={tmp_path}')
+  assert status == 0 and '3 held out' in out
+  assert outcome(tmp_path) == outcome(folder)
+
+  rule, rows = load_rule(folder), runs.rows(folder)
+  assert (rule.network.hidden_size, rule.network.time_aware) == (256, 'ta_' in recipe)
+  assert (rule.weights['gru']['w_h'] != early.weights['gru']['w_h']).any()
+  assert [row['updates'] for row in rows if 'eval/score' in row] == [0, 4, 8]
+  assert acmelike.evaluate(folder).items() <= rows[-1].items()
+  assert rows[-1]['eval/score'] != rows[0]['eval/score']
+  with pytest.raises(UsageError, match='update rule, not a policy'):
+    acmelike.load_policy(folder)
+  assert cli('evaluate', folder, '--video')[0] == 2
+
+  if 'groove' in recipe:
+    assert rows[-1]['steps'] == 8 * 2 * 6 * 2 * 20
+    with np.load(folder / 'artifacts' / 'levels.npz') as levels:
+      assert levels['format_version'] == 1 and (np.diff(levels['score']) <= 0).all()
+      assert len(levels['level/walls']) == len(levels['score']) >= 3
+    assert (folder / 'artifacts' / 'levels.png').stat().st_size > 5000
+  else:
+    assert 2 < rows[-1]['steps'] / (8 * 6 * 2 * 20) < 5
+
+
+def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
+  (tmp_path / 'rule').mkdir()
+  shipped = runs.ROOT / 'acmelike' / 'experiment' / 'shipped_rule.npz'
+  shutil.copy(shipped, tmp_path / 'rule' / 'policy.npz')
+  settings = [f'RULE={str(tmp_path / "rule")!r}', "ENV='gymnasium:CartPole-v1'"]
+  settings += ['STEPS=120', 'NUM_ENVS=2', 'Evaluator.episodes=2', 'Evaluator.every=1e6']
+  summary = acmelike.train('gin/learned_rule.gin', settings, run_dir=tmp_path / 'run')
+  shutil.rmtree(tmp_path / 'rule')
+  assert summary['updates'] == 3
+  assert acmelike.load_policy(tmp_path / 'run')([0, 0, 0, 0]) in (0, 1)
+  status, out, _ = cli('evaluate', tmp_path / 'run', '--json')
+  assert status == 0 and json.loads(out)['eval/return'] == summary['eval/return']
+
+
+@pytest.mark.parametrize('recipe', ['gin/learned_rule.gin', 'gin/a2c.gin'])
+def test_the_shipped_rule_and_a2c_learn_a_level(recipe, tmp_path):
+  settings = ["ENV='grid:small'", 'STEPS=64000', 'Evaluator.every=1e6']
+  acmelike.train([recipe, 'gin/with/tables.gin'], settings, run_dir=tmp_path)
+  first, *_, last = runs.rows(tmp_path)
+  assert abs(first['eval/score']) < 0.25 and last['eval/score'] > 0.6
+
+
+@pytest.mark.parametrize(
+  'recipe',
+  [name for name in recipe_files.shipped() if 'lpg' in name or 'groove' in name],
+)
+def test_every_recipe_fits_together_at_its_own_size(recipe):
+  with configured([recipe]):
+    parts = configured_experiment().phase.build()
+    state = jax.eval_shape(parts.loop.init, jax.random.key(0))
+  population = len(jax.tree.leaves(state.table.items)[0])
+  assert population == 512 if 'paper' in recipe else population <= 32
+  assert (parts.unit, parts.per_iteration) == ('update', 1)
+
+
+@pytest.mark.parametrize(
+  ('recipe', 'binding', 'message'),
+  [
+    ('groove', 'ReplaySampler.size=47', 'too small for 16 agents'),
+    ('lpg', 'LIFETIME=4', 'shorter than the 5'),
+    ('lpg_es', 'LIFETIME=(9, 3)', '(shortest, longest)'),
+    (
+      'lpg',
+      "make_environment.kwargs={'sizes': (1, 5)}",
+      'more objects than free cells',
+    ),
+    ('lpg', "ENV='CartPole'", 'family of levels'),
+    ('lpg', "ENV='grid:rand_small'", 'gin/with/mlp.gin'),
+    ('lpg', 'Experiment.video=@VideoRecorder()', 'takes no video'),
+    ('lpg', 'Experiment.evaluator=@Evaluator()', 'LifetimeEvaluator'),
+    ('learned_rule', "ENV='Pendulum'", 'needs discrete actions'),
+    ('learned_rule', "RULE='nowhere'", 'holds no run'),
+    ('learned_rule', "RULE='{finished}'", 'holds no update rule'),
+    (
+      'lpg_es',
+      'EvolutionSource.sampler=@ReplaySampler()\nReplaySampler.score=@L1ValueLoss()',
+      'needs a critic',
+    ),
+  ],
+)
+def test_bad_input(cli, tmp_path, finished, recipe, binding, message):
+  binding = binding.replace('{finished}', finished.as_posix())
+  flags = runs.flags(binding, files=[recipe], run_dir=tmp_path / 'run')
+  status, _, err = cli(*flags)
+  assert status == 2 and message in err and 'Traceback' not in err
+  assert not (tmp_path / 'run').exists()
