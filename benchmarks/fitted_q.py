@@ -159,7 +159,7 @@ def main() -> None:
   parser.add_argument('--run', type=RunDirectory)
   flags = parser.parse_args()
   print(
-    '| task | seed | policy | true | error | behaviour | true | error | outside data '
+    '| task | seed | policy | true | error | logged | true | error | outside data '
     f'| CPU s |\n{"|---" * 10}|'
   )
   if flags.run:

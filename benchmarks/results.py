@@ -79,12 +79,12 @@ ROWS = {
   'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
-  'iql-pendulum': Row('iql', 3),
+  'iql-pendulum': Row('iql', 1),
   'bc-pendulum': Row('bc', 1),
   'iql-cartpole': Row(
     'iql', 1, ("ENV='CartPole'", 'STEPS=5e3', 'Evaluator.episodes=100')
   ),
-  'iql-finetune-pendulum': Row('iql_finetune', 3, _WEAK),
+  'iql-finetune-pendulum': Row('iql_finetune', 2, _WEAK),
   'iql-hopper': _medium('iql_locomotion', 3, 'Hopper'),
   'iql-halfcheetah': _medium('iql_locomotion', 3, 'HalfCheetah'),
   'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),

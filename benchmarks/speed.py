@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import meta_speed
 import offline_speed
 import peers
 from workloads import launch, protocol, report
@@ -216,6 +217,7 @@ _COMPARISONS = {
   'ppo-hopper': (ppo_hopper, peers.STABLE_BASELINES3),
   'collecting': (collecting, None),
   'iql': (offline_speed.iql, peers.D3RLPY),
+  'lpg': (meta_speed.lpg, None),
   'loading': (offline_speed.loading, None),
 }
 

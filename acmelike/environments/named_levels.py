@@ -114,7 +114,7 @@ _RANDOMISED = {
   'mazes': _randomised((13, 13), (3, 3), (25, 50), num_walls=0)
   | {'other_rewards': (0, 1), 'layouts': (_FOUR_ROOMS, _NINE_ROOMS, _RINGS, _BRANCHES)},
 }
-_CHAINS = {
+_CHAINS: dict[str, dict[str, Any]] = {
   'short': {'lengths': (5, 30)},
   'short_noisy': {'lengths': (5, 30), 'noisy': True},
   'long': {'lengths': (5, 50)},

@@ -57,67 +57,70 @@ class Examiner:
     lifetimes: Lifetimes = source.lifetimes
     if evaluator.lifetime:
       lifetimes = dataclasses.replace(lifetimes, lifetime=evaluator.lifetime)
-    self._evaluator, self._lifetimes = evaluator, lifetimes
+    self._levels = evaluator.levels
     self._keys = jax.random.split(evaluator.key(run_seed), (evaluator.levels, 3))
-    self._by_rule = self._on_each_level(lifetimes.live_by_rule)
-    self._by_baseline = None
+    compile_ = functools.partial(
+      on_each_level, lifetimes, chunk_size=evaluator.chunk_size
+    )
+    self._by_rule, self._by_baseline = compile_(lifetimes.live_by_rule), None
     if evaluator.baseline:
       learner = evaluator.baseline(policy=lifetimes.agent.policy)
-      self._by_baseline = self._on_each_level(
+      self._by_baseline = compile_(
         lambda _, task, key: lifetimes.live_by_learner(learner, task, key)
       )
       jax.eval_shape(self._by_baseline, (), self._keys)  # So that gin sees its parts.
 
   def assess(self, rule_weights: Tree) -> dict[str, float]:
     """The 'eval/...' values of a row of metrics."""
-    values = {'levels': self._evaluator.levels}
-    values |= self._summarize(self._by_rule(rule_weights, self._keys))
+    found = self._by_rule(rule_weights, self._keys)
+    values = {'levels': self._levels, 'uniform_return': np.mean(found['uniform'])}
+    values |= summarize(found)
     values |= {f'baseline_{name}': x for name, x in self._baseline.items()}
-    values.pop('baseline_uniform_return', None)
     return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
 
   @functools.cached_property
   def _baseline(self) -> dict[str, Any]:
-    return (
-      self._summarize(self._by_baseline((), self._keys)) if self._by_baseline else {}
+    return summarize(self._by_baseline((), self._keys)) if self._by_baseline else {}
+
+
+def on_each_level(
+  lifetimes: Lifetimes, live: Callable[[Tree, Task, Key], PolicyParams], chunk_size: int
+) -> Callable[[Tree, Key], dict[str, jax.Array]]:
+  """A function from `live`'s first argument, and keys [levels, 3], to the returns."""
+  family = lifetimes.family
+
+  def on_level(weights: Tree, keys: Key) -> dict[str, jax.Array]:
+    task = lifetimes.draw_task(keys[0])
+    policy = live(weights, task, keys[1])
+    # With no weights a policy is uniform, which also stands in for one that diverged.
+    both = jax.tree.map(lambda x: jnp.stack([x, jnp.zeros_like(x)]), policy)
+    returns = jax.vmap(lifetimes.mean_return, (None, 0, None))(
+      task.level, both, keys[2]
     )
-
-  def _on_each_level(self, live: Callable[[Tree, Task, Key], PolicyParams]) -> Any:
-    lifetimes, family = self._lifetimes, self._lifetimes.family
-
-    def on_level(weights: Tree, keys: Key) -> dict[str, jax.Array]:
-      task = lifetimes.draw_task(keys[0])
-      policy = live(weights, task, keys[1])
-      # With no weights a policy is uniform, which also stands in for one that diverged.
-      uniform = jax.tree.map(jnp.zeros_like, policy)
-      both = jax.tree.map(lambda *x: jnp.stack(x), policy, uniform)
-      final, floor = jax.vmap(lifetimes.mean_return, (None, 0, None))(
-        task.level, both, keys[2]
-      )
-      healthy = all_finite((policy, final))
-      found = {'final': jnp.where(healthy, final, floor), 'uniform': floor}
-      if family.has_exact_returns:
-        found['optimal'] = family.at_level(task.level).exact_return(None)
-      return found | {'healthy': healthy}
-
-    def on_all(weights: Tree, keys: Key) -> dict[str, jax.Array]:
-      each = functools.partial(on_level, weights)
-      return map_in_chunks(each, (keys,), self._evaluator.chunk_size)
-
-    return jax.jit(on_all, compiler_options=compiler_options())
-
-  def _summarize(self, found: dict[str, Any]) -> dict[str, Any]:
-    found = jax.device_get(found)
-    values = {
-      'return': found['final'].mean(),
-      'uniform_return': found['uniform'].mean(),
+    healthy = all_finite((policy, returns[0]))
+    found: dict[str, Any] = {
+      'final': jnp.where(healthy, *returns),
+      'uniform': returns[1],
     }
-    if diverged := np.sum(~found['healthy']):
-      values['diverged_agents'] = diverged
-    gain = found.get('optimal', found['uniform']) - found['uniform']
-    if (counts := gain > LEAST_GAIN).any():
-      scores = (found['final'] - found['uniform'])[counts] / gain[counts]
-      values['score'] = scores.mean()
-      if len(scores) > 1:
-        values['score_low'], values['score_high'] = intervals.interval(scores)
-    return values
+    if family.has_exact_returns:
+      found['optimal'] = family.at_level(task.level).exact_return(None)
+    return found | {'healthy': healthy}
+
+  def on_all(weights: Tree, keys: Key) -> dict[str, jax.Array]:
+    return map_in_chunks(functools.partial(on_level, weights), (keys,), chunk_size)
+
+  return jax.jit(on_all, compiler_options=compiler_options())
+
+
+def summarize(found: dict[str, Any]) -> dict[str, Any]:
+  found = jax.device_get(found)
+  values = {'return': found['final'].mean()}
+  if diverged := np.sum(~found['healthy']):
+    values['diverged_agents'] = diverged
+  gain = found.get('optimal', found['uniform']) - found['uniform']
+  if (counts := gain > LEAST_GAIN).any():
+    scores = (found['final'] - found['uniform'])[counts] / gain[counts]
+    values['score'] = scores.mean()
+    if len(scores) > 1:
+      values['score_low'], values['score_high'] = intervals.interval(scores)
+  return values

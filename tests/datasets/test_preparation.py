@@ -138,7 +138,7 @@ def test_terminations_can_be_ignored():
 @pytest.mark.parametrize(
   ('settings', 'message'),
   [
-    ({'rewards': 'return_range'}, 'are all 3'),
+    ({'reward_treatment': 'return_range'}, 'are all 3'),
     ({'min_return': 4}, 'best return is 3'),
     ({'min_return': 1, 'top_share': 0.5}, 'not both'),
     ({'top_share': 10}, 'from 0 to 1'),

@@ -12,6 +12,7 @@ from acmelike import recipe_files
 from acmelike.errors import Interrupted, UsageError
 from acmelike.experiment import load_rule
 from acmelike.experiment.configuration import configured
+from acmelike.experiment.lifetime_evaluation import Examiner
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import configured_experiment
 from benchmarks.resume import outcome
@@ -101,12 +102,22 @@ def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
   assert status == 0 and json.loads(out)['eval/return'] == summary['eval/return']
 
 
-@pytest.mark.parametrize('recipe', ['gin/learned_rule.gin', 'gin/a2c.gin'])
-def test_the_shipped_rule_and_a2c_learn_a_level(recipe, tmp_path):
-  settings = ["ENV='grid:small'", 'STEPS=64000', 'Evaluator.every=1e6']
-  acmelike.train([recipe, 'gin/with/tables.gin'], settings, run_dir=tmp_path)
-  first, *_, last = runs.rows(tmp_path)
-  assert abs(first['eval/score']) < 0.25 and last['eval/score'] > 0.6
+def test_the_shipped_rule_and_a2c_learn_unseen_levels_and_an_untrained_rule_does_not():
+  with configured(['gin/lpg.gin'], ["ENV='grid:small'"]):
+    experiment, rule = configured_experiment(), load_rule()
+    examiner = Examiner(experiment.evaluator, experiment.phase.build().loop.source, 0)
+    trained = examiner.assess(rule.weights)
+    untrained = examiner.assess(jax.jit(rule.network.init)(jax.random.key(0)))
+  assert min(trained['eval/score'], trained['eval/baseline_score']) > 0.6
+  assert untrained['eval/score'] < 0.2
+
+
+def test_an_ordinary_run_on_one_level_is_scored_from_uniform_to_best(tmp_path):
+  settings = ["ENV='chain:short'", 'STEPS=32000', 'Evaluator.every=1e6']
+  last = acmelike.train(
+    ['gin/a2c.gin', 'gin/with/tables.gin'], settings, run_dir=tmp_path
+  )
+  assert last['eval/score'] == last['eval/return'] > 0.9  # They run from 0 to 1 here.
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,239 @@
+"""Trains and judges the rules of docs/meta-learning.md, and prints Markdown tables.
+
+    python benchmarks/meta.py [TABLE ...] [--folder runs/results]
+
+Runs resume as those of results.py do. A table judges all of its rules, and A2C, on the
+same held-out levels. A2C's settings are searched on as many others.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+import itertools
+import pathlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import results
+from results import Row
+from scipy import stats
+
+from acmelike import components
+from acmelike.environments import TimeLimit
+from acmelike.experiment import lifetime_evaluation, load_rule
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment.settings import configured_experiment
+from acmelike.learners import A2CLearner, LearnedRule
+
+_ALONE = ('LifetimeEvaluator.baseline=None',)
+_SAMPLER = 'MetaGradientSource.sampler'
+_GROOVE = ('STEPS=1500', *_ALONE)
+_BOLD = ('policy/Optimizer.learning_rate=40',)
+
+ROWS = {
+  'lpg': Row('lpg', 3),
+  'lpg-es': Row('lpg_es', 3),
+  'groove': Row('groove', 3, _GROOVE),
+  'random': Row('groove', 3, (*_GROOVE, f'{_SAMPLER}=@RandomSampler()')),
+  'frozen': Row(
+    'groove', 3, (*_GROOVE, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
+  ),
+  'time-aware': Row('ta_lpg', 3, _ALONE),
+  'time-blind': Row('ta_lpg', 3, (*_ALONE, 'UpdateRule.time_aware=False')),
+}
+# Factors on the recipe's learning rate, and entropy costs.
+_A2C_SEARCH = list(itertools.product((0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.01, 0.05)))
+
+
+@components.component
+class CartPoles(TimeLimit):
+  """A family of one level."""
+
+  has_exact_returns = False
+  max_episode_steps = property(lambda self: self.max_steps)
+
+  def draw_level(self, key: Any) -> Any:
+    return ()
+
+  def at_level(self, level: Any) -> Any:
+    return self
+
+
+class Judge:
+  """Trains fresh agents as the present gin configuration's source would."""
+
+  def __init__(self, levels: int):
+    lifetimes = configured_experiment().phase.build().loop.source.lifetimes
+    # A range, so that one program serves every lifetime.
+    self._lifetimes = dataclasses.replace(lifetimes, lifetime=(1, 2))
+    self._test, self._search = jax.random.split(jax.random.key(1000), (2, levels, 3))
+    self._by_network: dict[str, Any] = {}
+
+  def rule(self, rule: LearnedRule, lifetime: int) -> float:
+    if (name := repr(rule.network)) not in self._by_network:
+      agent = dataclasses.replace(self._lifetimes.agent, rule=rule.network)
+      lifetimes = dataclasses.replace(self._lifetimes, agent=agent)
+      self._by_network[name] = self._compile(lifetimes.live_by_rule)
+    return self._by_network[name](rule.weights, lifetime, self._test)
+
+  def a2c(self, lifetime: int) -> str:
+    best = max(_A2C_SEARCH, key=lambda x: self._a2c(x, lifetime, self._search))
+    rate = best[0] * self._lifetimes.agent.policy_optimizer.learning_rate
+    return f'{self._a2c(best, lifetime, self._test):.3g} ({rate:g}, {best[1]:g})'
+
+  @functools.cached_property
+  def _a2c(self) -> Any:
+    def live(settings: Any, task: Any, key: Any) -> Any:
+      learner = A2CLearner(self._lifetimes.agent.policy)
+      # Past the fields' checks, since the settings are traced.
+      object.__setattr__(learner.optimizer, 'schedule', lambda _: settings[0])
+      object.__setattr__(learner, 'entropy_cost', settings[1])
+      return self._lifetimes.live_by_learner(learner, task, key)
+
+    return self._compile(live)
+
+  def _compile(self, live: Any) -> Any:
+    compiled = lifetime_evaluation.on_each_level(
+      self._lifetimes,
+      lambda given, task, key: live(given[0], task._replace(lifetime=given[1]), key),
+      chunk_size=32,
+    )
+
+    def figure(settings: Any, lifetime: int, keys: Any) -> float:
+      values = lifetime_evaluation.summarize(compiled((settings, lifetime), keys))
+      return float(values.get('score', values['return']))
+
+    return figure
+
+
+@contextlib.contextmanager
+def judging(files: Sequence[str], *bindings: str, levels: int = 128) -> Iterator[Judge]:
+  with configured(files, bindings):
+    yield Judge(levels)
+
+
+def interval(values: Sequence[float]) -> str:
+  """The mean, and half of Student's 95% interval."""
+  if len(values) < 2:
+    return f'{values[0]:.3g}'
+  margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+  return f'{np.mean(values):.3g} ± {margin:.2g}'
+
+
+def line(*cells: Any, is_header: bool = False) -> None:
+  print('\n' * is_header + f'| {" | ".join(map(str, cells))} |', flush=True)
+  if is_header:
+    print('|---' * len(cells) + '|')
+
+
+Runs = dict[str, list[RunDirectory]]
+
+
+def _scores(judge: Judge, runs: Sequence[RunDirectory], lifetime: int) -> str:
+  return interval([judge.rule(load_rule(run.path), lifetime) for run in runs])
+
+
+def learning(runs: Runs) -> None:
+  line('row', 'own score, first', 'last', 'score', 'tuned A2C', is_header=True)
+  for name, seeds in runs.items():
+    own = [[r['eval/score'] for r in run.rows() if 'eval/score' in r] for run in seeds]
+    ends = [', '.join(f'{scores[end]:.2f}' for scores in own) for end in (0, -1)]
+    with judging([ROWS[name].recipe], *ROWS[name].bindings) as judge:
+      lifetime = configured_experiment().phase.build().loop.source.lifetime
+      line(name, *ends, _scores(judge, seeds, lifetime), judge.a2c(lifetime))
+
+
+def transfer(runs: Runs) -> None:
+  line('task', 'updates', 'rule', 'untrained', 'tuned A2C', is_header=True)
+  network = load_rule(runs['lpg'][0].path).network
+  untrained = [LearnedRule(network, network.init(jax.random.key(n))) for n in range(3)]
+  for name, lifetime, levels in (
+    ('grid:medium', 200, 32),
+    ('grid:mazes', 200, 32),
+    ('chain:long_noisy', 200, 32),
+    ('chain:short', 200, 32),
+    ('CartPole', 1000, 4),
+  ):
+    files, binding = ['gin/lpg.gin'], f'ENV={name!r}'
+    if name == 'CartPole':
+      files.append('gin/with/mlp.gin')
+      binding = (
+        'ENV=@CartPoles()\nCartPoles.environment=@CartPole()\nCartPoles.max_steps=500'
+      )
+    with judging(files, binding, levels=levels) as judge:
+      blank = interval([judge.rule(rule, lifetime) for rule in untrained])
+      line(
+        name,
+        lifetime,
+        _scores(judge, runs['lpg'], lifetime),
+        blank,
+        judge.a2c(lifetime),
+      )
+
+
+def sampling(runs: Runs) -> None:
+  line('sampler', 'score', 'regret when replayed', 'when fresh', is_header=True)
+  with judging(['gin/groove.gin']) as judge:
+    for name, seeds in runs.items():
+      keys = [f'train/{kind}_level_score' for kind in ('replayed', 'fresh')]
+      late = [list(run.rows())[-50:] for run in seeds]
+      regrets = [
+        interval([np.mean([row[key] for row in rows if key in row]) for rows in late])
+        if name == 'groove'
+        else ''
+        for key in keys
+      ]
+      line(name, _scores(judge, seeds, 50), *regrets)
+    line('tuned A2C', judge.a2c(50), '', '')
+
+
+def time(runs: Runs) -> None:
+  line('lifetime', *runs, 'tuned A2C', is_header=True)
+  with judging(['gin/ta_lpg.gin']) as judge:
+    for lifetime in (5, 15, 50):
+      scores = [_scores(judge, seeds, lifetime) for seeds in runs.values()]
+      line(lifetime, *scores, judge.a2c(lifetime))
+
+
+TABLES = {
+  'learning': (learning, ('lpg', 'lpg-es')),
+  'transfer': (transfer, ('lpg',)),
+  'sampling': (sampling, ('groove', 'random', 'frozen')),
+  'time': (time, ('time-aware', 'time-blind')),
+}
+
+
+def main() -> None:
+  parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+  parser.add_argument('tables', nargs='*', metavar='TABLE', help=', '.join(TABLES))
+  parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
+  options = parser.parse_args()
+  if unknown := set(options.tables) - set(TABLES):
+    parser.error(f'unknown tables {sorted(unknown)}; there are {", ".join(TABLES)}')
+  free = results.free_cores()
+  for show, names in map(TABLES.get, options.tables or TABLES):
+    runs = {
+      name: [
+        RunDirectory(options.folder / f'{name}-{n}') for n in range(ROWS[name].seeds)
+      ]
+      for name in names
+    }
+    with concurrent.futures.ThreadPoolExecutor(free.qsize()) as pool:
+      jobs = [
+        pool.submit(results.train, ROWS[name], seed, run.path, free)
+        for name in names
+        for seed, run in enumerate(runs[name])
+        if not run.summary.exists()
+      ]
+      for job in jobs:
+        job.result()
+    show(runs)
+
+
+if __name__ == '__main__':
+  main()
