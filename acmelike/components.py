@@ -91,6 +91,12 @@ def _naming_what_is_missing(cls: type) -> Any:
   return checked
 
 
+def parameter_names(constructor: Any) -> list[str]:
+  # For a class, gin's scoped references hide the signature behind a metaclass.
+  function = constructor.__init__ if inspect.isclass(constructor) else constructor
+  return list(inspect.signature(function).parameters)
+
+
 def check(name: str, value: Any, annotation: Any) -> Any:
   """Returns `value` as `annotation`'s type, or raises a UsageError about `name`."""
   try:

@@ -89,7 +89,7 @@ class Judge:
   @functools.cached_property
   def _a2c(self) -> Any:
     def live(settings: Any, task: Any, key: Any) -> Any:
-      learner = A2CLearner(self._lifetimes.agent.policy)
+      learner = self._lifetimes.make_learner(A2CLearner)
       # Past the fields' checks, since the settings are traced.
       object.__setattr__(learner.optimizer, 'schedule', lambda _: settings[0])
       object.__setattr__(learner, 'entropy_cost', settings[1])

@@ -43,7 +43,7 @@ def run(arguments: Sequence[str]) -> int:
   except AcmelikeError as error:
     lines = [
       f'Error: {_without_gin_trail(str(error))}',
-      *getattr(error, '__notes__', ()),
+      *(x for x in getattr(error, '__notes__', ()) if 'JAX_TRACEBACK' not in x),
     ]
     print(*lines, sep='\n', file=sys.stderr)
     return MISUSED if isinstance(error, UsageError) else FAILED

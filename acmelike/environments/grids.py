@@ -150,8 +150,8 @@ class RandomGrids(_Grids):
   [0.01, 1], and of returning, in [0.001, 0.1]. Walls may shut objects off.
 
   Attributes:
-    sizes: cells a side, uniform.
-    num_objects: uniform.
+    sizes: cells a side, uniform. By default (4, 6), unless there are layouts.
+    object_counts: uniform.
     horizons: log-uniform.
     num_walls: single cells of the largest grid, so a smaller one gets fewer.
     first_reward: uniform, of the first object.
@@ -162,10 +162,10 @@ class RandomGrids(_Grids):
     seed: of the level that it plays as an ordinary environment.
   """
 
-  sizes: Sequence[Count] = (4, 6)
-  num_objects: Sequence[Count] = (1, 3)
+  sizes: Sequence[Count] | None = None
+  object_counts: Sequence[Count] = (1, 3)
   horizons: Sequence[Count] = (20, 100)
-  num_walls: Index = 7
+  num_walls: Index = 0
   first_reward: Sequence[float] = (0.0, 1.0)
   other_rewards: Sequence[float] = (-1.0, 1.0)
   layouts: Sequence[str] = ()
@@ -173,9 +173,12 @@ class RandomGrids(_Grids):
   seed: Index = 0
 
   def __post_init__(self) -> None:
-    for name in ('sizes', 'num_objects', 'horizons', 'first_reward', 'other_rewards'):
+    if self.sizes and self.layouts:
+      raise UsageError('Give RandomGrids.sizes or RandomGrids.layouts, not both.')
+    check_range('RandomGrids.sizes', self._sizes)
+    for name in ('object_counts', 'horizons', 'first_reward', 'other_rewards'):
       check_range(f'RandomGrids.{name}', getattr(self, name))
-    free = [int((~maze).sum()) for maze in self._mazes] or [self.sizes[0] ** 2]
+    free = [int((~maze).sum()) for maze in self._mazes] or [self._sizes[0] ** 2]
     self._check_fits(min(*free, max(0, self._extent[0] ** 2 - self.num_walls)))
 
   @property
@@ -183,21 +186,27 @@ class RandomGrids(_Grids):
     return self.horizons[1]
 
   @property
+  def _sizes(self) -> Sequence[int]:
+    return self.sizes or (4, 6)
+
+  @property
   def _mazes(self) -> list[np.ndarray]:
     return [_read_layout(layout) for layout in self.layouts]
 
   @property
   def _extent(self) -> tuple[int, int, int]:
-    side = max(map(len, self._mazes), default=self.sizes[1])
-    return side, self.num_objects[1], self.num_objects[1]
+    side = max(map(len, self._mazes), default=self._sizes[1])
+    return side, self.object_counts[1], self.object_counts[1]
 
   def _draw(self, key: Key, side: int, num_objects: int) -> GridLevel:
     keys = iter(jax.random.split(key, 8))
-    sizes = range(self.sizes[0], self.sizes[1] + 1)
+    sizes = range(self._sizes[0], self._sizes[1] + 1)
     plans = self._mazes or [np.zeros((size, size), bool) for size in sizes]
     plan = jax.random.randint(next(keys), (), 0, len(plans))
     walls = jnp.array([_padded(inside, side) for inside in plans])[plan]
-    count = jax.random.randint(next(keys), (), self.num_objects[0], self._extent[1] + 1)
+    count = jax.random.randint(
+      next(keys), (), self.object_counts[0], self._extent[1] + 1
+    )
     exists = jnp.arange(num_objects) < count
     # Walls come last, so that they never leave an object without a cell.
     cells, free = _take_cells(next(keys), ~walls, jnp.append(True, exists))

@@ -75,7 +75,7 @@ def _design(
 
 
 def _randomised(*ranges: tuple[int, int], num_walls: int) -> dict[str, Any]:
-  names = ('sizes', 'num_objects', 'horizons')
+  names = ('sizes', 'object_counts', 'horizons')
   return dict(zip(names, ranges, strict=True), num_walls=num_walls)
 
 
@@ -111,8 +111,12 @@ _RANDOMISED = {
   'large': _randomised((8, 10), (2, 5), (250, 750), num_walls=15),
   'all': _ALL,
   'rand_all': _ALL | {'moving_objects': True},
-  'mazes': _randomised((13, 13), (3, 3), (25, 50), num_walls=0)
-  | {'other_rewards': (0, 1), 'layouts': (_FOUR_ROOMS, _NINE_ROOMS, _RINGS, _BRANCHES)},
+  'mazes': {
+    'object_counts': (3, 3),
+    'horizons': (25, 50),
+    'other_rewards': (0, 1),
+    'layouts': (_FOUR_ROOMS, _NINE_ROOMS, _RINGS, _BRANCHES),
+  },
 }
 _CHAINS: dict[str, dict[str, Any]] = {
   'short': {'lengths': (5, 30)},

@@ -147,6 +147,8 @@ def _hint(name: str) -> str:
   prefix, colon, _ = name.partition(':')
   if known := [each for each in NAMED_LEVELS if each.startswith(f'{prefix}:')]:
     return f' There are {", ".join(known)}.'
+  if name in ('GridWorld', 'RandomGrids', 'GridMixture', 'DelayedChains'):
+    return f' For a family of your own, write ENV = @{name}(), without quotes.'
   if colon:
     # 'gym:' is nearer in spelling to 'gymnax:', but means Gymnasium.
     near = suggest('gymnasium' if prefix == 'gym' else prefix, _PREFIXES)

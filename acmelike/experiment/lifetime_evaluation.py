@@ -30,8 +30,8 @@ class LifetimeEvaluator:
     every: meta-updates between evaluations. By default, a tenth of the run.
     seed: by default the run's. Every evaluation uses the levels of this seed.
     lifetime: the agents' updates. By default, as in training.
-    baseline: constructs a learner, given the agents' `policy`, that lives on the same
-      levels for as long.
+    baseline: constructs a learner, given `policy` and `num_updates`, that lives on
+      the same levels for as long.
     chunk_size: the agents that are stepped at once.
   """
 
@@ -64,7 +64,7 @@ class Examiner:
     )
     self._by_rule, self._by_baseline = compile_(lifetimes.live_by_rule), None
     if evaluator.baseline:
-      learner = evaluator.baseline(policy=lifetimes.agent.policy)
+      learner = lifetimes.make_learner(evaluator.baseline)
       self._by_baseline = compile_(
         lambda _, task, key: lifetimes.live_by_learner(learner, task, key)
       )
@@ -75,6 +75,8 @@ class Examiner:
     found = self._by_rule(rule_weights, self._keys)
     values = {'levels': self._levels, 'uniform_return': np.mean(found['uniform'])}
     values |= summarize(found)
+    if 'score' in values:
+      values['score_scale'] = 1
     values |= {f'baseline_{name}': x for name, x in self._baseline.items()}
     return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
 
@@ -114,9 +116,10 @@ def on_each_level(
 
 def summarize(found: dict[str, Any]) -> dict[str, Any]:
   found = jax.device_get(found)
-  values = {'return': found['final'].mean()}
-  if diverged := np.sum(~found['healthy']):
-    values['diverged_agents'] = diverged
+  values = {
+    'return': found['final'].mean(),
+    'diverged_agents': np.sum(~found['healthy']),
+  }
   gain = found.get('optimal', found['uniform']) - found['uniform']
   if (counts := gain > LEAST_GAIN).any():
     scores = (found['final'] - found['uniform'])[counts] / gain[counts]

@@ -1,7 +1,6 @@
 """Puts the parts that gin names together into a loop."""
 
 import dataclasses
-import inspect
 import re
 import warnings
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import gin
 
 from acmelike import actors, adders, learners, networks, replay, sources
-from acmelike.components import Count, Positive, check, component
+from acmelike.components import Count, Positive, check, component, parameter_names
 from acmelike.core import (
   Actor,
   Adder,
@@ -101,7 +100,8 @@ class Phase:
     steps: the budget, which is rounded down to whole iterations.
     unit: whether the budget counts environment steps or learner updates. With no
       source it is always updates.
-    agent: where an update rule is learned, the agent that the rule trains.
+    agent: where an update rule is learned, the agent that the rule trains. Later
+      parts may also name `network`, which is that agent's rule.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
     updates_per_step: sets that from the environment steps in a batch instead.
@@ -210,6 +210,8 @@ class Phase:
     for role in ('policy', 'agent', 'actor', 'adder'):
       if getattr(self, role):
         self._make(role, made)
+    if self.agent:
+      made['network'] = made['agent'].rule
     if data:
       made['adder'] = data.treating_rewards(made['adder'])
       made['dataset'] = data.training_items(made['adder'])
@@ -234,9 +236,3 @@ class Phase:
     what = f'What Phase.{role} constructs'
     made[role] = check(what, part, _PROTOCOLS.get(role, Any))
     return part
-
-
-def parameter_names(constructor: Any) -> list[str]:
-  # For a class, gin's scoped references hide the signature behind a metaclass.
-  function = constructor.__init__ if inspect.isclass(constructor) else constructor
-  return list(inspect.signature(function).parameters)

@@ -2,10 +2,12 @@
 
 import os
 import pathlib
+import re
 
 import gin
 import jax
 
+from acmelike import recipe_files
 from acmelike.components import check
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays
@@ -21,7 +23,7 @@ _MAX_BYTES = 2**28
 def load_rule(
   run_dir: str | os.PathLike[str] | None = None, network: UpdateRule | None = None
 ) -> LearnedRule:
-  """Reads a run's latest rule. Nothing of the run but its policy.npz is used.
+  """Reads a run's latest rule. None of the run's modules is imported.
 
   Args:
     run_dir: a finished or unfinished run. By default, the rule that ships.
@@ -34,6 +36,7 @@ def load_rule(
     if not run.policy.exists():
       run.require_record()
     path = run.policy
+    _check_class(run, type(network) if network else UpdateRule)
   stored = arrays.read_arrays(path, _MAX_BYTES)
   network = network or rule_with_shapes({name: x.shape for name, x in stored.items()})
   if network is None:
@@ -43,3 +46,14 @@ def load_rule(
     )
   like = jax.eval_shape(network.init, jax.random.key(0))
   return LearnedRule(network, arrays.from_arrays(stored, like, path))
+
+
+def _check_class(run: RunDirectory, given: type) -> None:
+  """A subclass may have the usual weights, and yet compute something else."""
+  config = recipe_files.read(run.config) if run.config.exists() else ''
+  found = re.search(r'RuleAgent\.rule =[\s\\]*@[\w/.]*?(\w+)\(', config)
+  if found and found[1] != given.__name__:
+    raise UsageError(
+      f'{run.path} learned a {found[1]}, not a {given.__name__}. Import its module, '
+      f'and bind load_rule.network = @{found[1]}().'
+    )

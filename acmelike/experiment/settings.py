@@ -6,7 +6,7 @@ from typing import Any
 
 import gin
 
-from acmelike.components import Count, Index, NonNegative, component
+from acmelike.components import Count, Index, NonNegative, component, parameter_names
 from acmelike.core import Actor, Tree
 from acmelike.datasets.dataset import FROM_FILE, Dataset
 from acmelike.datasets.scores import Reference, reference_returns
@@ -16,7 +16,7 @@ from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.offline import OfflineData
-from acmelike.experiment.phase import Phase, parameter_names
+from acmelike.experiment.phase import Phase
 from acmelike.experiment.progress import say
 from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.validation import Validator

@@ -69,7 +69,7 @@ class LPGLearner:
       if not _is_smooth_at_zero(getattr(self.agent, name)):
         raise UsageError(
           f'The meta-gradient of RuleAgent.{name} is NaN wherever a weight has no '
-          'gradient. For Adam, bind optax.adam.eps_root = 1e-8; or use optax.sgd.'
+          'gradient. For Adam, bind optax.adam.eps_root = 1e-12; or use optax.sgd.'
         )
 
   def init(self, key: Key) -> MetaState:

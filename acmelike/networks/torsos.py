@@ -6,6 +6,7 @@ batch [B, ...] to hidden features [B, H]. The network adds the output layer.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import gin
 import haiku as hk
@@ -23,7 +24,27 @@ Hidden = jax.Array | TableRows
 for _name in ('elu', 'gelu', 'leaky_relu', 'relu', 'silu', 'tanh'):
   gin.external_configurable(getattr(jax.nn, _name), _name, module='jax.nn')
 
-_HIDDEN_INIT = hk.initializers.Orthogonal(math.sqrt(2))
+
+@jax.custom_batching.sequential_vmap
+def _orthonormal_columns(matrix: jax.Array) -> jax.Array:
+  """One at a time under `vmap`: batched QRs that run at once can deadlock on a CPU."""
+  q, r = jnp.linalg.qr(matrix)
+  return q * jnp.sign(jnp.diag(r))
+
+
+def orthogonal(gain: float) -> hk.initializers.Initializer:
+  """Draws what haiku's `Orthogonal` draws."""
+
+  def initialize(shape: Sequence[int], dtype: Any) -> jax.Array:
+    inputs, outputs = math.prod(shape[:-1]), shape[-1]
+    tall = max(inputs, outputs), min(inputs, outputs)
+    q = _orthonormal_columns(jax.random.normal(hk.next_rng_key(), tall, dtype))
+    return gain * (q if inputs > outputs else q.T).reshape(shape)
+
+  return initialize
+
+
+_HIDDEN_INIT = orthogonal(math.sqrt(2))
 
 
 @gin.configurable
@@ -93,4 +114,4 @@ def output_layer(hidden: Hidden, size: int, gain: float) -> jax.Array:
   """A network's last layer, [B, size]: a linear one, or a table that starts at 0."""
   if isinstance(hidden, TableRows):
     return hk.get_parameter('table', (hidden.count, size), init=jnp.zeros)[hidden.rows]
-  return hk.Linear(size, w_init=hk.initializers.Orthogonal(gain), name='output')(hidden)
+  return hk.Linear(size, w_init=orthogonal(gain), name='output')(hidden)

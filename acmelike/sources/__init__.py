@@ -10,11 +10,13 @@ from acmelike.sources.level_samplers import (
 )
 from acmelike.sources.level_scores import (
   AlgorithmicRegret,
+  FinishedLife,
   L1ValueLoss,
   LevelScore,
   MaxMonteCarlo,
   PositiveValueLoss,
 )
+from acmelike.sources.lifetimes import Lifetimes, Task
 from acmelike.sources.meta_gradient import MetaGradientSource
 from acmelike.sources.recording import record_episodes
 
@@ -22,14 +24,17 @@ __all__ = [
   'AlgorithmicRegret',
   'EnvironmentSource',
   'EvolutionSource',
+  'FinishedLife',
   'FrozenSampler',
   'L1ValueLoss',
   'LevelSampler',
   'LevelScore',
+  'Lifetimes',
   'MaxMonteCarlo',
   'MetaGradientSource',
   'PositiveValueLoss',
   'RandomSampler',
   'ReplaySampler',
+  'Task',
   'record_episodes',
 ]

@@ -36,15 +36,15 @@ class AlgorithmicRegret:
   """The return of a fresh antagonist, less the agent's (Jackson et al. 2023).
 
   Attributes:
-    antagonist: constructs a learner, given the agents' `policy`. It lives as long as
-      the agent did, on batches of the same size.
+    antagonist: constructs a learner, given `policy` and `num_updates`. It lives as
+      long as the agent did, on batches of the same size.
   """
 
   antagonist: Callable[..., Learner] = A2CLearner
 
   def __call__(self, lifetimes: Lifetimes, life: FinishedLife, key: Key) -> jax.Array:
     life_key, key = jax.random.split(key)
-    antagonist = self.antagonist(policy=lifetimes.agent.policy)
+    antagonist = lifetimes.make_learner(self.antagonist)
     rival = lifetimes.live_by_learner(antagonist, life.task, life_key)
     both = jax.tree.map(lambda *x: jnp.stack(x), rival, life.policy)
     returns = jax.vmap(lifetimes.mean_return, (None, 0, None))(

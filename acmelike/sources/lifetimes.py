@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.components import Count
+from acmelike.components import Count, parameter_names
 from acmelike.core import Actor, Adder, Key, Learner, LevelFamily, Sample, Step, Tree
 from acmelike.errors import UsageError
 from acmelike.learners import RuleAgent, on_policy
@@ -43,6 +43,8 @@ class Lifetimes:
         'time limit, action repeat or cost function added. To use a rule on '
         f'{type(self.family).__name__}, see gin/learned_rule.gin.'
       )
+    if getattr(self.adder, 'overlap', 0):
+      raise UsageError('A rule is learned from sequences with no overlap.')
     if len(self.span) != 2 or self.span[0] > self.span[1]:
       raise UsageError(
         f'A lifetime must be a number or (shortest, longest), but is {self.lifetime}.'
@@ -77,8 +79,15 @@ class Lifetimes:
 
     return self._live(init, lambda state: state.policy, update, task, key)
 
+  def make_learner(self, constructor: Callable[..., Learner]) -> Learner:
+    """For the agents' policy. Its schedules run over the longest lifetime."""
+    known = {'policy': self.agent.policy, 'num_updates': self.span[1]}
+    return constructor(
+      **{k: known[k] for k in parameter_names(constructor) if k in known}
+    )
+
   def live_by_learner(self, learner: Learner, task: Task, key: Key) -> PolicyParams:
-    """The same for an ordinary learner."""
+    """The policy that an ordinary learner ends with."""
 
     def update(state: Tree, steps: Step, key: Key) -> Tree:
       sample = Sample(steps, jnp.arange(self.num_envs), jnp.ones(self.num_envs))

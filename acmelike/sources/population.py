@@ -45,11 +45,12 @@ class Population:
       return {}
     tasks, scores = self.sampler.ranked(state.sampler)
     files: dict[str, Any] = {
-      'levels.npz': by_path({'score': scores, **tasks._asdict()})
+      'levels.npz': by_path({'level_score': scores, **tasks._asdict()})
     }
     if len(scores) and hasattr(self.environment, 'render_level'):
+      kind = type(self.sampler.score).__name__
       files['levels.png'] = [
-        (f'score {score:.3g}', self.environment.render_level(_row(tasks.level, i)))
+        (f'{kind} {score:.3g}', self.environment.render_level(_row(tasks.level, i)))
         for i, score in enumerate(scores[:_NUM_PICTURES])
       ]
     return files

@@ -81,8 +81,10 @@ def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
   if 'groove' in recipe:
     assert rows[-1]['steps'] == 8 * 2 * 6 * 2 * 20
     with np.load(folder / 'artifacts' / 'levels.npz') as levels:
-      assert levels['format_version'] == 1 and (np.diff(levels['score']) <= 0).all()
-      assert len(levels['level/walls']) == len(levels['score']) >= 3
+      assert (
+        levels['format_version'] == 1 and (np.diff(levels['level_score']) <= 0).all()
+      )
+      assert len(levels['level/walls']) == len(levels['level_score']) >= 3
     assert (folder / 'artifacts' / 'levels.png').stat().st_size > 5000
   else:
     assert 2 < rows[-1]['steps'] / (8 * 6 * 2 * 20) < 5
@@ -94,6 +96,11 @@ def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
   shutil.copy(shipped, tmp_path / 'rule' / 'policy.npz')
   settings = [f'RULE={str(tmp_path / "rule")!r}', "ENV='gymnasium:CartPole-v1'"]
   settings += ['STEPS=120', 'NUM_ENVS=2', 'Evaluator.episodes=2', 'Evaluator.every=1e6']
+  config = tmp_path / 'rule' / 'config.gin'
+  config.write_text('RuleAgent.rule = @mine.Negated()')
+  with pytest.raises(UsageError, match='learned a Negated'):
+    load_rule(config.parent)
+  config.unlink()
   summary = acmelike.train('gin/learned_rule.gin', settings, run_dir=tmp_path / 'run')
   shutil.rmtree(tmp_path / 'rule')
   assert summary['updates'] == 3
@@ -137,6 +144,7 @@ def test_every_recipe_fits_together_at_its_own_size(recipe):
   ('recipe', 'binding', 'message'),
   [
     ('groove', 'ReplaySampler.size=47', 'too small for 16 agents'),
+    ('lpg', 'SequenceAdder.overlap=1', 'no overlap'),
     ('lpg', 'LIFETIME=4', 'shorter than the 5'),
     ('lpg_es', 'LIFETIME=(9, 3)', '(shortest, longest)'),
     (
@@ -162,5 +170,5 @@ def test_bad_input(cli, tmp_path, finished, recipe, binding, message):
   binding = binding.replace('{finished}', finished.as_posix())
   flags = runs.flags(binding, files=[recipe], run_dir=tmp_path / 'run')
   status, _, err = cli(*flags)
-  assert status == 2 and message in err and 'Traceback' not in err
+  assert status == 2 and message in err and 'raceback' not in err
   assert not (tmp_path / 'run').exists()

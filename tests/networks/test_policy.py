@@ -1,5 +1,6 @@
 """The policy network and the actor, on the spaces that people have."""
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,7 @@ from acmelike.actors import FeedForwardActor
 from acmelike.errors import UsageError
 from acmelike.experiment import spec_files
 from acmelike.networks import PolicyNetwork
+from acmelike.networks.torsos import orthogonal
 
 KEY, COST, INF = jax.random.key(0), Array((), np.float32), np.inf
 VECTOR = Array((3,), np.float32)
@@ -115,3 +117,22 @@ def test_only_quantities_are_standardised_and_then_clipped():
 def test_what_does_not_fit_is_refused(spec, message):
   with pytest.raises(UsageError, match=message):
     jax.eval_shape(PolicyNetwork(spec).init, KEY)
+
+
+@pytest.mark.parametrize('shape', [(3, 5), (4, 4), (2, 2, 3, 5)])
+def test_orthogonal_weights_are_haikus_with_no_batched_factorisation(shape):
+  def draw(initializer):
+    init = hk.transform(lambda: hk.get_parameter('w', shape, init=initializer)).init
+    return jax.jit(jax.vmap(lambda key: init(key)['~']['w']))
+
+  keys = jax.random.split(jax.random.key(0), 7)
+  ours, theirs = draw(orthogonal(2.0)), draw(hk.initializers.Orthogonal(2.0))
+  np.testing.assert_array_equal(ours(keys), theirs(keys))
+  batched = [
+    any(
+      'geqrf' in line and 'tensor<7x' in line
+      for line in f.lower(keys).as_text().split('\n')
+    )
+    for f in (ours, theirs)
+  ]
+  assert batched == [False, True] or jax.default_backend() != 'cpu'
