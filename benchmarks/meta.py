@@ -32,16 +32,14 @@ from acmelike.learners import A2CLearner, LearnedRule
 
 _ALONE = ('LifetimeEvaluator.baseline=None',)
 _SAMPLER = 'MetaGradientSource.sampler'
-_GROOVE = ('STEPS=1500', *_ALONE)
-_BOLD = ('policy/Optimizer.learning_rate=40',)
 
 ROWS = {
   'lpg': Row('lpg', 3),
   'lpg-es': Row('lpg_es', 3),
-  'groove': Row('groove', 3, _GROOVE),
-  'random': Row('groove', 3, (*_GROOVE, f'{_SAMPLER}=@RandomSampler()')),
+  'groove': Row('groove', 3, _ALONE),
+  'random': Row('groove', 3, (*_ALONE, f'{_SAMPLER}=@RandomSampler()')),
   'frozen': Row(
-    'groove', 3, (*_GROOVE, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
+    'groove', 3, (*_ALONE, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
   ),
   'time-aware': Row('ta_lpg', 3, _ALONE),
   'time-blind': Row('ta_lpg', 3, (*_ALONE, 'UpdateRule.time_aware=False')),

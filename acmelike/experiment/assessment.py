@@ -26,6 +26,8 @@ class Assessor:
     self._experiment, self._parts, self._data = experiment, parts, data
     evaluator, learner = experiment.evaluator, parts.loop.learner
     self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
+    if parts.environment is None:  # Only the last policy is judged then.
+      self._evaluate_every = parts.iterations
     self._player = self._camera = self._held_out = self.cost_limit = None
     self._examiner = None
     if isinstance(evaluator, LifetimeEvaluator):

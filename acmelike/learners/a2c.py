@@ -59,8 +59,8 @@ class A2CLearner:
     self, state: A2CState, sample: Sample, key: Key
   ) -> tuple[A2CState, Metrics, None]:
     del key
-    progress = state.updates / self.num_updates if self.num_updates else 0.0
     batch = on_policy.make_batch(self.policy, state.policy, sample.data)
+    progress = state.updates / self.num_updates if self.num_updates else 0.0
     critic, estimates = self.critic.step(state.critic, batch, progress)
     gradient, metrics = jax.grad(self.loss, has_aux=True)(
       state.policy.weights, batch, estimates.advantages

@@ -1,4 +1,3 @@
-import gin
 import minari
 import numpy as np
 import pytest
@@ -6,7 +5,7 @@ import pytest
 from acmelike.datasets.environment_names import from_minari
 from acmelike.datasets.reading import read_episodes
 from acmelike.errors import UsageError
-from acmelike.experiment.collection import collect
+from acmelike.experiment.collection import _changed_settings, collect
 from acmelike.experiment.configuration import configured
 
 
@@ -69,13 +68,15 @@ def test_bad_input(tmp_path, policy, options, message):
   assert not list(tmp_path.iterdir())
 
 
-def test_what_is_collected_names_its_environment_and_what_was_changed(tmp_path):
+def test_what_is_collected_names_its_environment_and_what_was_changed():
   name = 'velocity:envpool:Hopper-v5'
   assert from_minari({'acmelike_environment': name}) == (name, [])
-  with configured([]):
-    gin.bind_parameter('Pendulum.gravity', 2)
-    collect('random', tmp_path / 'moon', steps=5, env='Pendulum')
-  assert 'Pendulum.gravity = 2' in read_episodes(tmp_path / 'moon').guesses[0]
+  with configured([], ['Pendulum.gravity = 2', 'Pendulum.dt = 0.05']):
+    changed = _changed_settings(
+      {'name': 'Pendulum', 'action_repeat': 2, 'kwargs': None}
+    )
+  assert changed == 'make_environment.action_repeat = 2, Pendulum.gravity = 2'
+  assert changed in from_minari({'acmelike_environment_settings': changed})[1][0]
 
 
 def test_the_destination_is_checked_first(tmp_path):

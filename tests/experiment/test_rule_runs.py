@@ -18,9 +18,10 @@ from acmelike.experiment.settings import configured_experiment
 from benchmarks.resume import outcome
 from tests import runs
 
-# The papers' recipes at a small batch. Their rule and their levels stay as they are.
+# The papers' recipes at a small batch. Their rule stays as it is.
 SMALL = [
   'STEPS=8',
+  "make_environment.kwargs={'horizons': (20, 30)}",
   'NUM_ENVS=2',
   'LifetimeEvaluator.levels=3',
   'LifetimeEvaluator.every=4',
