@@ -84,7 +84,7 @@ ROWS = {
   'iql-cartpole': Row(
     'iql', 1, ("ENV='CartPole'", 'STEPS=5e3', 'Evaluator.episodes=100')
   ),
-  'iql-finetune-pendulum': Row('iql_finetune', 2, _WEAK),
+  'iql-finetune-pendulum': Row('iql_finetune', 1, _WEAK),
   'iql-hopper': _medium('iql_locomotion', 3, 'Hopper'),
   'iql-halfcheetah': _medium('iql_locomotion', 3, 'HalfCheetah'),
   'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),
