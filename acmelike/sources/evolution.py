@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Positive, component
-from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree, counters
+from acmelike.core import Actor, Adder, Items, Key, Mean, Total, Tree, counters
 from acmelike.core.batching import map_in_chunks
 from acmelike.core.trees import all_finite
 from acmelike.errors import UsageError
@@ -77,15 +77,6 @@ class EvolutionSource(Population):
   def init(self, key: Key, params: Tree) -> _State:
     sampler, tasks = self.sampler.init(key, self.lifetimes.draw_task, self.num_pairs)
     return _State(tasks, sampler, counters.new())
-
-  def produce(
-    self, state: _State, params: Tree, key: Key
-  ) -> tuple[_State, Items, Metrics]:
-    return self._traced_once(state, params, key)
-
-  @functools.cached_property
-  def _traced_once(self) -> Any:
-    return jax.jit(self._produce)
 
   def _produce(self, state: _State, params: Tree, key: Key) -> Any:
     sampler_key, key = jax.random.split(key)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, component
-from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree
+from acmelike.core import Actor, Adder, Items, Key, Mean, Total, Tree
 from acmelike.core.batching import map_in_chunks, map_where
 from acmelike.core.trees import all_finite, select_rows
 from acmelike.errors import UsageError
@@ -90,15 +90,6 @@ class MetaGradientSource(Population):
     ages = self.window * (windows * jnp.arange(self.num_agents) // self.num_agents)
     agents = lives.agent._replace(age=ages.astype(jnp.int32))
     return _State(lives._replace(agent=agents, is_whole=ages == 0), sampler)
-
-  def produce(
-    self, state: _State, params: Tree, key: Key
-  ) -> tuple[_State, Items, Metrics]:
-    return self._traced_once(state, params, key)
-
-  @functools.cached_property
-  def _traced_once(self) -> Any:
-    return jax.jit(self._produce)
 
   def _produce(self, state: _State, params: Tree, key: Key) -> Any:
     play_key, score_key, sampler_key, birth_key = jax.random.split(key, 4)

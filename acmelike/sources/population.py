@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from acmelike.core import Actor, Adder, Items, Metrics, Tree
+from acmelike.core import Actor, Adder, Items, Key, Metrics, Tree
 from acmelike.core.trees import by_path
 from acmelike.learners import RuleAgent
 from acmelike.sources.level_samplers import LevelSampler
@@ -26,13 +26,20 @@ class Population:
   lifetime: Lifetime
   sampler: LevelSampler
   init: Any
-  produce: Any
+  _produce: Any
 
   @functools.cached_property
   def lifetimes(self) -> Lifetimes:
     return Lifetimes(
       self.environment, self.agent, self.actor, self.adder, self.num_envs, self.lifetime
     )
+
+  def produce(self, state: Tree, params: Tree, key: Key) -> tuple[Tree, Items, Metrics]:
+    return self._traced_once(state, params, key)
+
+  @functools.cached_property
+  def _traced_once(self) -> Any:
+    return jax.jit(self._produce)
 
   def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
     key = jax.eval_shape(jax.random.key, 0)
