@@ -30,19 +30,21 @@ from acmelike.experiment.run_directory import RunDirectory
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import A2CLearner, LearnedRule
 
-_ALONE = ('LifetimeEvaluator.baseline=None',)
+# The rows that are compared with each other train for about five minutes of a core.
+_LEVELS = ('STEPS=3000', 'LifetimeEvaluator.baseline=None')
+_TIME = ('STEPS=1700', 'LifetimeEvaluator.baseline=None')
 _SAMPLER = 'MetaGradientSource.sampler'
 
 ROWS = {
   'lpg': Row('lpg', 3),
   'lpg-es': Row('lpg_es', 3),
-  'groove': Row('groove', 3, _ALONE),
-  'random': Row('groove', 3, (*_ALONE, f'{_SAMPLER}=@RandomSampler()')),
+  'groove': Row('groove', 3, _LEVELS),
+  'random': Row('groove', 3, (*_LEVELS, f'{_SAMPLER}=@RandomSampler()')),
   'frozen': Row(
-    'groove', 3, (*_ALONE, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
+    'groove', 3, (*_LEVELS, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
   ),
-  'time-aware': Row('ta_lpg', 3, _ALONE),
-  'time-blind': Row('ta_lpg', 3, (*_ALONE, 'UpdateRule.time_aware=False')),
+  'time-aware': Row('ta_lpg', 3, _TIME),
+  'time-blind': Row('ta_lpg', 3, (*_TIME, 'UpdateRule.time_aware=False')),
 }
 # Factors on the recipe's learning rate, and entropy costs.
 _A2C_SEARCH = list(itertools.product((0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.01, 0.05)))
