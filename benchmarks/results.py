@@ -79,6 +79,10 @@ ROWS = {
   'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
+  'dqn-cartpole': Row('dqn', 3),
+  'dqn-breakout': Row('dqn_minatar', 1),
+  'sac-pendulum': Row('sac', 3),
+  'sac-halfcheetah': Row('sac_mujoco', 1, ('STEPS=3e5', 'Evaluator.every=5e4')),
   'iql-pendulum': Row('iql', 1),
   'bc-pendulum': Row('bc', 1),
   'iql-cartpole': Row(

@@ -1,7 +1,8 @@
 """Actors: from parameters and a time step to an action."""
 
 from acmelike.actors.d4rl import D4RLActor
+from acmelike.actors.epsilon_greedy import EpsilonGreedyActor
 from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
 
-__all__ = ['D4RLActor', 'FeedForwardActor', 'RandomActor']
+__all__ = ['D4RLActor', 'EpsilonGreedyActor', 'FeedForwardActor', 'RandomActor']

@@ -4,6 +4,7 @@ import jax
 
 from acmelike.components import component
 from acmelike.core import Key, TimeStep, Tree
+from acmelike.errors import UsageError
 from acmelike.networks import PolicyNetwork, PolicyParams
 
 
@@ -22,6 +23,11 @@ class FeedForwardActor:
   def select_action(
     self, params: PolicyParams, memory: Tree, timestep: TimeStep, noise: Tree | None
   ) -> tuple[jax.Array, Tree, Tree]:
+    if not isinstance(params, PolicyParams):
+      raise UsageError(
+        f'A FeedForwardActor needs PolicyParams, and the learner gives '
+        f'{type(params).__name__}. Bind another Phase.actor.'
+      )
     batch_of_one = jax.tree.map(lambda x: x[None], timestep.observation)
     pi = self.policy.apply(params.weights, self.policy.features(params, batch_of_one))
     sample = pi.mode() if noise is None else pi.sample(noise)

@@ -1,5 +1,6 @@
 """The protocols, and the values that pass between their implementations."""
 
+from acmelike.core import across
 from acmelike.core.metrics import Mean, Metrics, Total
 from acmelike.core.protocols import (
   Actor,
@@ -54,6 +55,7 @@ __all__ = [
   'Total',
   'Transition',
   'Tree',
+  'across',
   'make_environment_spec',
   'restart',
   'transition',

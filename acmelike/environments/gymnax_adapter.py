@@ -68,6 +68,8 @@ class GymnaxEnvironment:
     observation, _ = jax.eval_shape(
       lambda: self.environment.reset(jax.random.key(0), self.params)
     )
+    if '.minatar.' in type(self.environment).__module__:  # Flags, given as floats.
+      return specs.BoundedArray(observation.shape, np.uint8, 0, 1)
     with jax.ensure_compile_time_eval():
       return _to_spec(self.environment.observation_space(self.params), observation)
 

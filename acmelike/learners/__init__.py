@@ -5,6 +5,7 @@ from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.bc import BCLearner
 from acmelike.learners.cpo import CPOLearner
 from acmelike.learners.critic import Critic
+from acmelike.learners.dqn import DQNLearner
 from acmelike.learners.evolution import EvolutionLearner, PairedTrial
 from acmelike.learners.iql import IQLLearner
 from acmelike.learners.lagrangian import LagrangianLearner
@@ -15,6 +16,7 @@ from acmelike.learners.multipliers import GradientMultiplier, Multiplier, PIDMul
 from acmelike.learners.plain_critic import PlainCritic
 from acmelike.learners.ppo import PPOLearner
 from acmelike.learners.rule_agent import RuleAgent
+from acmelike.learners.sac import SACLearner
 from acmelike.learners.step_solver import (
   ConjugateGradientSolver,
   LocalProblem,
@@ -35,6 +37,7 @@ __all__ = [
   'CPOLearner',
   'ConjugateGradientSolver',
   'Critic',
+  'DQNLearner',
   'EvolutionLearner',
   'GradientMultiplier',
   'IQLLearner',
@@ -51,6 +54,7 @@ __all__ = [
   'PlainCritic',
   'Proposal',
   'RuleAgent',
+  'SACLearner',
   'StepSolver',
   'TD3BCLearner',
   'TRPOLearner',

@@ -45,6 +45,9 @@ class TwinCritic:
   def first_value(self, state: TwinCriticState, inputs: Features) -> jax.Array:
     return self.network.apply(state.weights[0], inputs)
 
+  def least_value(self, state: TwinCriticState, inputs: Features) -> jax.Array:
+    return jnp.minimum(*(self.network.apply(w, inputs) for w in state.weights))
+
   def target_value(self, state: TwinCriticState, inputs: Features) -> jax.Array:
     return jnp.minimum(*(self.network.apply(w, inputs) for w in state.targets))
 

@@ -1,8 +1,13 @@
 """Haiku networks whose inputs and outputs follow from the environment's specs."""
 
-from acmelike.networks.distributions import Categorical, Distribution, Gaussian
+from acmelike.networks.distributions import (
+  Categorical,
+  Distribution,
+  Gaussian,
+  SquashedGaussian,
+)
 from acmelike.networks.observations import Features
-from acmelike.networks.policy import PolicyNetwork, PolicyParams
+from acmelike.networks.policy import EpsilonGreedyParams, PolicyNetwork, PolicyParams
 from acmelike.networks.torsos import ConvTorso, MLPTorso
 from acmelike.networks.update_rule import (
   PredictionNetwork,
@@ -16,6 +21,7 @@ __all__ = [
   'Categorical',
   'ConvTorso',
   'Distribution',
+  'EpsilonGreedyParams',
   'Features',
   'Gaussian',
   'MLPTorso',
@@ -24,6 +30,7 @@ __all__ = [
   'PredictionNetwork',
   'RuleInputs',
   'RuleTargets',
+  'SquashedGaussian',
   'UpdateRule',
   'ValueNetwork',
 ]

@@ -11,6 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acmelike.errors import UsageError
+
+IMPOSSIBLE = -1e9  # A logit. Finite, so that 0 * log(0) is 0.
+
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -25,6 +29,10 @@ class Categorical(NamedTuple):
 
   def mode(self) -> jax.Array:
     return jnp.argmax(self.logits, axis=-1)
+
+  def uniform(self) -> 'Categorical':
+    """Over the choices that are possible."""
+    return Categorical(jnp.where(self.logits > IMPOSSIBLE, 0, self.logits))
 
   def log_prob(self, sample: jax.Array) -> jax.Array:
     # A mask and a sum, because a gather's gradient is a slow scatter.
@@ -69,4 +77,38 @@ class Gaussian(NamedTuple):
     return jnp.sum(0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio, axis=-1)
 
 
-Distribution = Categorical | Gaussian
+class SquashedGaussian(NamedTuple):
+  """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C). Samples: [..., D]."""
+
+  inner: Gaussian
+
+  def sample(self, noise: jax.Array) -> jax.Array:
+    return jnp.tanh(self.inner.sample(noise))
+
+  def mode(self) -> jax.Array:
+    """As is the custom, the tanh of the mean, which is really the median."""
+    return jnp.tanh(self.inner.mean)
+
+  def sample_and_log_prob(self, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Unlike `log_prob`, this stays exact where the tanh rounds to 1."""
+    draw = self.inner.sample(noise)
+    return jnp.tanh(draw), self._log_prob_of_draw(draw)
+
+  def log_prob(self, sample: jax.Array) -> jax.Array:
+    return self._log_prob_of_draw(jnp.arctanh(jnp.clip(sample, -1 + 1e-6, 1 - 1e-6)))
+
+  def entropy(self) -> jax.Array:
+    raise UsageError(
+      "This learner needs the policy's entropy, which has no formula with "
+      "PolicyNetwork.head = 'squashed'."
+    )
+
+  def kl(self, other: 'SquashedGaussian') -> jax.Array:
+    return self.inner.kl(other.inner)
+
+  def _log_prob_of_draw(self, draw: jax.Array) -> jax.Array:
+    log_slope = 2 * (math.log(2) - draw - jax.nn.softplus(-2 * draw))
+    return self.inner.log_prob(draw) - log_slope.sum(axis=-1)
+
+
+Distribution = Categorical | Gaussian | SquashedGaussian

@@ -1,5 +1,7 @@
 """From a torso's output to a distribution, and from its samples to actions."""
 
+from typing import Literal
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -8,10 +10,17 @@ from dm_env import specs
 
 from acmelike.core import ACTION_MASK, Key
 from acmelike.errors import UsageError
-from acmelike.networks.distributions import Categorical, Gaussian
+from acmelike.networks.distributions import (
+  IMPOSSIBLE,
+  Categorical,
+  Distribution,
+  Gaussian,
+  SquashedGaussian,
+)
 from acmelike.networks.torsos import Hidden, output_layer
 
-_IMPOSSIBLE = -1e9  # Finite, so that 0 * log(0) is 0.
+HeadKind = Literal['plain', 'dueling', 'squashed']
+
 _LOG_STD_RANGE = (-5.0, 2.0)
 _OUTPUT_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
@@ -34,10 +43,9 @@ class CategoricalHead:
 
   def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Categorical:
     """`hidden`: [B, H]. `mask`: [B, number of choices of all dimensions]."""
-    logits = output_layer(hidden, self._exists.size, _OUTPUT_GAIN)
-    logits = logits.reshape(-1, *self._exists.shape)
+    logits = self._logits(hidden).reshape(-1, *self._exists.shape)
     if mask is None:
-      return Categorical(jnp.where(self._exists, logits, _IMPOSSIBLE))
+      return Categorical(jnp.where(self._exists, logits, IMPOSSIBLE))
     if mask.shape[-1] != self._exists.sum():
       raise UsageError(
         f"The observation's {ACTION_MASK!r} has {mask.shape[-1]} flags, but the "
@@ -47,7 +55,7 @@ class CategoricalHead:
     allowed = mask[:, place] & self._exists
     # Last observations often allow nothing: then the mask is ignored.
     allowed |= self._exists & ~allowed.any(axis=-1, keepdims=True)
-    return Categorical(jnp.where(allowed, logits, _IMPOSSIBLE))
+    return Categorical(jnp.where(allowed, logits, IMPOSSIBLE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     return jax.random.gumbel(key, (*batch_shape, *self._exists.shape))
@@ -62,6 +70,18 @@ class CategoricalHead:
   def as_input(self, samples: jax.Array) -> jax.Array:
     return jax.nn.one_hot(samples, self._exists.shape[1]).reshape(len(samples), -1)
 
+  def _logits(self, hidden: Hidden) -> jax.Array:
+    return output_layer(hidden, self._exists.size, _OUTPUT_GAIN)
+
+
+class DuelingHead(CategoricalHead):
+  """Action values V + A - mean A (Wang et al. 2016, equation 9)."""
+
+  def _logits(self, hidden: Hidden) -> jax.Array:
+    both = output_layer(hidden, 1 + self._exists.size, _OUTPUT_GAIN)
+    value, advantages = both[:, :1], both[:, 1:]
+    return value + advantages - advantages.mean(axis=1, keepdims=True)
+
 
 class GaussianHead:
   """For real actions. Samples of -1 and 1 are the bounds, where both are finite."""
@@ -75,17 +95,21 @@ class GaussianHead:
     low = np.where(has_low, self._low, np.where(has_high, self._high - 2.0, -1.0))
     high = np.where(has_high, self._high, low + 2.0)
     self._centre, self._radius = (high + low) / 2, (high - low) / 2
-    self._squashed = has_low & has_high & bounded_mean
+    self.is_bounded = has_low & has_high
+    self._has_bounded_mean = self.is_bounded & bounded_mean
 
-  def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Gaussian:
+  def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Distribution:
     if mask is not None:
       raise UsageError(f'An {ACTION_MASK!r} needs discrete actions.')
+    return self._distribution(hidden)
+
+  def _distribution(self, hidden: Hidden) -> Distribution:
     start = hk.initializers.Constant(self._initial_log_std)
     log_std = hk.get_parameter('log_std', (1, len(self._low)), init=start)
     mean = output_layer(hidden, len(self._low), _OUTPUT_GAIN)
-    if not self._squashed.any():
+    if not self._has_bounded_mean.any():
       return Gaussian(mean, log_std)
-    mean = jnp.where(self._squashed, jnp.tanh(mean), mean)
+    mean = jnp.where(self._has_bounded_mean, jnp.tanh(mean), mean)
     return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
@@ -104,13 +128,40 @@ class GaussianHead:
     return samples
 
 
+class SquashedHead(GaussianHead):
+  """The tanh of a Gaussian whose spread, too, depends on the observation."""
+
+  def _distribution(self, hidden: Hidden) -> Distribution:
+    both = output_layer(hidden, 2 * len(self._low), _OUTPUT_GAIN)
+    mean, log_std = jnp.split(both, 2, axis=1)
+    log_std = jnp.clip(log_std + self._initial_log_std, *_LOG_STD_RANGE)
+    return SquashedGaussian(Gaussian(mean, log_std))
+
+
 def make_head(
-  spec: specs.BoundedArray, initial_log_std: float, bounded_mean: bool
+  spec: specs.BoundedArray, kind: HeadKind, initial_log_std: float, bounded_mean: bool
 ) -> CategoricalHead | GaussianHead:
   if isinstance(spec, specs.Array) and np.issubdtype(spec.dtype, np.floating):
-    return GaussianHead(spec, initial_log_std, bounded_mean)
+    if kind == 'dueling':
+      raise UsageError(
+        "PolicyNetwork.head = 'dueling' needs discrete actions, and these are real. "
+        'gin/sac.gin takes those.'
+      )
+    make = SquashedHead if kind == 'squashed' else GaussianHead
+    head = make(spec, initial_log_std, bounded_mean)
+    if kind == 'squashed' and not head.is_bounded.all():
+      raise UsageError(
+        "PolicyNetwork.head = 'squashed' needs actions with finite bounds, and these "
+        f'are {spec}.'
+      )
+    return head
   if isinstance(spec, specs.BoundedArray) and np.issubdtype(spec.dtype, np.integer):
-    return CategoricalHead(spec)
+    if kind == 'squashed':
+      raise UsageError(
+        "PolicyNetwork.head = 'squashed' needs real actions, and these are discrete. "
+        'gin/dqn.gin takes those.'
+      )
+    return DuelingHead(spec) if kind == 'dueling' else CategoricalHead(spec)
   raise UsageError(
     f'Actions must be one array, of floats or of bounded integers, but are {spec}.'
   )

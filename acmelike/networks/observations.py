@@ -47,7 +47,7 @@ def to_features(spec: Tree, observations: Tree) -> Features:
     if path == (jax.tree_util.DictKey(ACTION_MASK),):
       mask = flat.astype(bool)
     elif part_spec.dtype == np.uint8 and len(part_spec.shape) in (2, 3):
-      images.append(_channels_last(part))
+      images.append(_channels_last(part) * _brightening(part_spec))
     elif num_values := _num_categories(part_spec):
       one_hot = jax.nn.one_hot(part - part_spec.minimum, num_values)
       categories.append(one_hot.reshape(size, -1))
@@ -95,6 +95,11 @@ def _num_categories(spec: specs.Array) -> int:
     return 0
   count = int(np.max(spec.maximum.astype(float) - spec.minimum)) + 1
   return count if count <= _MAX_CATEGORIES else 0
+
+
+def _brightening(spec: specs.Array) -> np.uint8:
+  """The factor that takes an image's upper bound, such as MinAtar's 1, toward 255."""
+  return np.uint8(255 // max(1, int(np.max(getattr(spec, 'maximum', 255)))))
 
 
 def _channels_last(images: jax.Array) -> jax.Array:

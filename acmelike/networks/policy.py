@@ -24,6 +24,11 @@ class PolicyParams(NamedTuple):
   statistics: Moments | None  # Of the real-valued observations.
 
 
+class EpsilonGreedyParams(NamedTuple):
+  policy: PolicyParams  # Its logits are action values.
+  epsilon: jax.Array  # The chance of a random action.
+
+
 @component
 class PolicyNetwork:
   """Maps observations to a distribution: categorical, or Gaussian with a free std.
@@ -43,6 +48,8 @@ class PolicyNetwork:
     observation_clip: the largest magnitude of a standardised observation, if any.
     tabular: in place of torsos, this network and its critics are tables with a row
       for each possible observation.
+    head: in place of the 'plain' output layer, a 'dueling' one for action values, or
+      for real actions a 'squashed' Gaussian whose spread depends on the observation.
   """
 
   spec: EnvironmentSpec
@@ -54,6 +61,7 @@ class PolicyNetwork:
   observation_statistics: Moments | None = None
   observation_clip: Positive | None = 10.0
   tabular: bool = False
+  head: heads.HeadKind = 'plain'
 
   @property
   def is_discrete(self) -> bool:
@@ -61,7 +69,9 @@ class PolicyNetwork:
 
   @functools.cached_property
   def _head(self) -> heads.CategoricalHead | heads.GaussianHead:
-    return heads.make_head(self.spec.actions, self.initial_log_std, self.bounded_mean)
+    return heads.make_head(
+      self.spec.actions, self.head, self.initial_log_std, self.bounded_mean
+    )
 
   def _forward(self, features: Features) -> Distribution:
     hidden = apply_torsos(self.torso, self.image_torso, features)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, check, component
 from acmelike.core import Items, Key, Sample, Table, Tree
+from acmelike.core.division import part_of_table
 from acmelike.core.trees import first_difference
 from acmelike.errors import UsageError
 from acmelike.replay.uniform import DatasetTable, UniformTable
@@ -51,6 +52,9 @@ class MixedTable:
     return dataclasses.replace(
       self, tables=[t if own is None else t.with_dataset(own) for t, own in tables]
     )
+
+  def part(self, count: int) -> 'MixedTable':
+    return MixedTable([part_of_table(table, count) for table in self.tables])
 
   def init(self, item_spec: Items | None) -> Tree:
     return tuple(table.init(item_spec) for table in self.tables)

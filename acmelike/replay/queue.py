@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample
+from acmelike.core.division import equal_share
 from acmelike.errors import UsageError
 from acmelike.replay.ring import Ring
 
@@ -37,6 +38,9 @@ class Queue:
   def most_batches(self, item_spec: Items | None, inserts: int) -> int:
     inserted = item_spec.valid.shape[0] if item_spec else 1
     return inserts * inserted // (self.max_size or inserted)
+
+  def part(self, count: int) -> 'Queue':
+    return Queue(self.max_size and equal_share(self, 'max_size', count))
 
   def insert(self, state: Ring, items: Items) -> Ring:
     return state.insert(items)

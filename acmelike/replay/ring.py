@@ -1,11 +1,15 @@
 """The storage of tables that take inserts."""
 
-from typing import NamedTuple
+import dataclasses
+import sys
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from acmelike.core import Items, Tree
+from acmelike.core.division import equal_share
+from acmelike.errors import UsageError
 
 
 class Ring(NamedTuple):
@@ -26,13 +30,54 @@ class Ring(NamedTuple):
   def capacity(self) -> int:
     return len(jax.tree.leaves(self.items)[0])
 
+  def slots_for(self, valid: jax.Array) -> jax.Array:
+    """Where the next items would go; past the end, for those that are not valid."""
+    rank = jnp.cumsum(valid, dtype=jnp.int32)
+    return jnp.where(valid, (self.cursor + rank - 1) % self.capacity, self.capacity)
+
   def insert(self, items: Items) -> 'Ring':
     """Writes the valid items, at most a capacity of them, over the oldest."""
-    capacity = self.capacity
-    rank = jnp.cumsum(items.valid, dtype=jnp.int32)
-    slots = jnp.where(items.valid, (self.cursor + rank - 1) % capacity, capacity)
+    slots, count = self.slots_for(items.valid), jnp.sum(items.valid, dtype=jnp.int32)
     stored = jax.tree.map(
       lambda old, new: old.at[slots].set(new, mode='drop'), self.items, items.data
     )
-    cursor = (self.cursor + rank[-1]) % capacity
-    return Ring(stored, cursor, size=jnp.minimum(self.size + rank[-1], capacity))
+    cursor = (self.cursor + count) % self.capacity
+    return Ring(stored, cursor, size=jnp.minimum(self.size + count, self.capacity))
+
+
+class NewestItems:
+  """What tables share that keep the newest `max_size` items, after a warm-up."""
+
+  batch_size: int
+  max_size: int
+  min_size: int
+
+  def __post_init__(self) -> None:
+    if self.min_size > self.max_size:
+      raise UsageError(
+        f'{type(self).__name__}.min_size = {self.min_size:,} is more than its '
+        f'max_size, {self.max_size:,}, so it would never give a batch.'
+      )
+
+  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
+    is_too_few = item_spec and inserts * item_spec.valid.shape[0] < self.min_size
+    return 0 if is_too_few else sys.maxsize
+
+  def part(self, count: int) -> Any:
+    return dataclasses.replace(  # type: ignore[type-var]
+      self,
+      batch_size=equal_share(self, 'batch_size', count),
+      max_size=-(-self.max_size // count),
+      min_size=-(-self.min_size // count),
+    )
+
+  def _empty_ring(self, item_spec: Items | None) -> Ring:
+    name = type(self).__name__
+    if item_spec is None:
+      raise UsageError(f'A {name} needs a source to fill it.')
+    if (inserted := item_spec.valid.shape[0]) > self.max_size:
+      raise UsageError(
+        f'{name}.max_size = {self.max_size:,} is less than the {inserted:,} items '
+        'that the source produces at once.'
+      )
+    return Ring.empty(item_spec, self.max_size)

@@ -1,7 +1,6 @@
 """Tables that draw every item with the same chance, with replacement."""
 
 import dataclasses
-import sys
 from typing import Any
 
 import jax
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample, Tree
-from acmelike.errors import UsageError
-from acmelike.replay.ring import Ring
+from acmelike.core.division import equal_share
+from acmelike.replay.ring import NewestItems, Ring
 
 
 def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
@@ -21,7 +20,7 @@ def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
 
 
 @component
-class UniformTable:
+class UniformTable(NewestItems):
   """Holds the newest items that a source has produced.
 
   Attributes:
@@ -34,26 +33,8 @@ class UniformTable:
   max_size: Count = 1_000_000
   min_size: Count = 1000
 
-  def __post_init__(self) -> None:
-    if self.min_size > self.max_size:
-      raise UsageError(
-        f'UniformTable.min_size = {self.min_size:,} is more than its max_size, '
-        f'{self.max_size:,}, so it would never give a batch.'
-      )
-
   def init(self, item_spec: Items | None) -> Ring:
-    if item_spec is None:
-      raise UsageError('A UniformTable needs a source to fill it.')
-    if (inserted := item_spec.valid.shape[0]) > self.max_size:
-      raise UsageError(
-        f'UniformTable.max_size = {self.max_size:,} is less than the {inserted:,} '
-        'items that the source produces at once.'
-      )
-    return Ring.empty(item_spec, self.max_size)
-
-  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
-    is_too_few = item_spec and inserts * item_spec.valid.shape[0] < self.min_size
-    return 0 if is_too_few else sys.maxsize
+    return self._empty_ring(item_spec)
 
   def insert(self, state: Ring, items: Items) -> Ring:
     return state.insert(items)
@@ -85,6 +66,9 @@ class DatasetTable:
 
   def with_dataset(self, dataset: Tree) -> 'DatasetTable':
     return dataclasses.replace(self, dataset=dataset)
+
+  def part(self, count: int) -> 'DatasetTable':
+    return dataclasses.replace(self, batch_size=equal_share(self, 'batch_size', count))
 
   def init(self, item_spec: Items | None) -> Tree:
     del item_spec

@@ -1,0 +1,69 @@
+"""Prioritised replay (Schaul et al. 2016), on the device."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, NonNegative, component
+from acmelike.core import Items, Key, Sample
+from acmelike.replay.ring import NewestItems, Ring
+from acmelike.replay.sum_tree import SumTree
+
+_LEAST_WEIGHT = 1e-30  # Where every priority is 0, draws are uniform, as Reverb's.
+
+
+class _State(NamedTuple):
+  ring: Ring
+  weights: SumTree
+  highest: jax.Array  # Of all priorities so far.
+
+
+@component
+class PrioritizedTable(NewestItems):
+  """Draws, with replacement, in proportion to priority ** `priority_exponent`.
+
+  A new item gets the highest priority so far, which is 1 at first.
+
+  Attributes:
+    batch_size: the items in a batch.
+    max_size: past this many items, the oldest go.
+    min_size: the warm-up: there is no batch until the table has this many.
+    priority_exponent: alpha. At 0, draws are uniform.
+  """
+
+  batch_size: Count = 256
+  max_size: Count = 1_000_000
+  min_size: Count = 1000
+  priority_exponent: NonNegative = 0.6
+
+  def init(self, item_spec: Items | None) -> _State:
+    ring = self._empty_ring(item_spec)
+    return _State(ring, SumTree.empty(self.max_size), jnp.float32(1))
+
+  def insert(self, state: _State, items: Items) -> _State:
+    weights = jnp.full(len(items.valid), self._weigh(state.highest))
+    slots = state.ring.slots_for(items.valid)
+    return state._replace(
+      ring=state.ring.insert(items),
+      weights=state.weights.set(slots, weights, where=items.valid),
+    )
+
+  def can_sample(self, state: _State) -> jax.Array:
+    return state.ring.size >= self.min_size
+
+  def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
+    slots, weights = state.weights.find(jax.random.uniform(key, (self.batch_size,)))
+    data = jax.tree.map(lambda x: x[slots], state.ring.items)
+    return state, Sample(data, slots, probabilities=weights / state.weights.total)
+
+  def update_priorities(
+    self, state: _State, keys: jax.Array, priorities: jax.Array
+  ) -> _State:
+    usable = jnp.isfinite(priorities) & (priorities >= 0)
+    highest = jnp.max(priorities, where=usable, initial=state.highest)
+    weights = state.weights.set(keys, self._weigh(priorities), where=usable)
+    return _State(state.ring, weights, highest)
+
+  def _weigh(self, priorities: jax.Array) -> jax.Array:
+    return jnp.maximum(priorities**self.priority_exponent, _LEAST_WEIGHT)
