@@ -36,8 +36,10 @@ EXTRAS = {
   'envpool': ['envpool>=1.2'],
   'robotics': ['gymnasium-robotics>=1.4', 'cloudpickle>=3'],
   'gymnax': ['gymnax>=1'],
+  'reverb': ['grpcio>=1.60', 'protobuf>=4.25', 'cramjam>=2.8'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
+EXTRAS['ray'] = [*EXTRAS['reverb'], 'ray>=2.61', 'cloudpickle>=3']
 EXTRAS['test'] = [
   *sorted({need for name in EXTRAS.keys() - {'dm_control'} for need in EXTRAS[name]}),
   'dm-control; python_version < "3.13"',  # Its labmaze has no wheels after that.

@@ -22,6 +22,10 @@ class SimulatorError(AcmelikeError, RuntimeError):
   """A host environment raised, hung, died or returned something unusable."""
 
 
+class RemoteError(AcmelikeError, RuntimeError):
+  """A replay server, a worker or another host died, or did not answer in time."""
+
+
 class Interrupted(AcmelikeError):
   """Ctrl-C or SIGTERM stopped the work before its end."""
 

@@ -34,6 +34,7 @@ from acmelike.learners import A2CLearner, LearnedRule
 _LEVELS = ('STEPS=3000', 'LifetimeEvaluator.baseline=None')
 _TIME = ('STEPS=1700', 'LifetimeEvaluator.baseline=None')
 _SAMPLER = 'MetaGradientSource.sampler'
+_RATE = 'policy/Optimizer.learning_rate={}'
 
 ROWS = {
   'lpg': Row('lpg', 3),
@@ -45,6 +46,10 @@ ROWS = {
   ),
   'time-aware': Row('ta_lpg', 3, _TIME),
   'time-blind': Row('ta_lpg', 3, (*_TIME, 'UpdateRule.time_aware=False')),
+  # Attempts on A2C: longer training, larger steps for the agents, a shorter lifetime.
+  'lpg-long': Row('lpg', 1, ('STEPS=8000', _RATE.format(40))),
+  'lpg-es-long': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(40))),
+  'lpg-es-brief': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(80), 'LIFETIME=5')),
 }
 # Factors on the recipe's learning rate, and entropy costs.
 _A2C_SEARCH = list(itertools.product((0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.01, 0.05)))
@@ -202,6 +207,7 @@ def time(runs: Runs) -> None:
 
 TABLES = {
   'learning': (learning, ('lpg', 'lpg-es')),
+  'longer': (learning, ('lpg-long', 'lpg-es-long', 'lpg-es-brief')),
   'transfer': (transfer, ('lpg',)),
   'sampling': (sampling, ('groove', 'random', 'frozen')),
   'time': (time, ('time-aware', 'time-blind')),

@@ -49,6 +49,25 @@ def add_inspect(add: _Add) -> None:
   _add_json(add)
 
 
+def add_serve(add: _Add) -> None:
+  _add_gin(add)
+  add('--port', type=int, help='default: a free one')
+  add(
+    '--public',
+    action='store_true',
+    help='accept other hosts. Whoever can reach the port can read and change the items',
+  )
+  add(
+    '--checkpoint_dir',
+    metavar='FOLDER',
+    help='keep the newest checkpoint there, and start from it; default: keep none',
+  )
+
+
+def add_install_reverb(add: _Add) -> None:
+  add('--python', help='a Python from 3.9 to 3.11; default: one from the PATH')
+
+
 def _add_gin(add: _Add, example: str = '"STEPS=1e6"') -> None:
   add(
     '--gin_files',

@@ -84,6 +84,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
   flags.add_evaluate(verb('evaluate', verbs.evaluate))
   flags.add_collect(verb('collect', verbs.collect))
   flags.add_inspect(verb('inspect', verbs.inspect))
+  flags.add_serve(verb('serve', verbs.serve))
+  flags.add_install_reverb(verb('install-reverb', verbs.install_reverb))
   verb('list', verbs.list_contents)
 
   if arguments and arguments[0][:1] != '-' and arguments[0] not in commands.choices:

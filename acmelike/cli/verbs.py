@@ -14,6 +14,8 @@ def train(**options: Any) -> None:
   """Train an agent, or resume a run."""
   with contextlib.redirect_stdout(sys.stderr):
     summary = acmelike.train(**options)
+  if not summary:  # Another host has it.
+    return
   lines = {'run': summary['run_dir'], **_describe_counts(summary)}
   lines |= _describe_evaluation(summary)
   if 'train/total_cost' in summary:
@@ -63,6 +65,20 @@ def inspect(
     episodes = read_episodes(path)
   results = description.describe(episodes)
   _print_results(results, description.describe_in_words(results), as_json)
+
+
+def serve(**options: Any) -> None:
+  """Serve a recipe's Reverb tables, until Ctrl-C."""
+  from acmelike.experiment import serving
+
+  serving.serve(**options)
+
+
+def install_reverb(python: str | None) -> None:
+  """Install the Reverb server, in an environment of its own."""
+  from acmelike.replay.reverb import installation
+
+  print(installation.install(python))
 
 
 def list_contents() -> None:

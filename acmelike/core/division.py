@@ -3,6 +3,7 @@
 `Source` and `Table` say what one must have to be divided.
 """
 
+import dataclasses
 from typing import Any
 
 from acmelike.core.protocols import Source, Table
@@ -42,6 +43,9 @@ class Division:
     self.field: str = source.row_count_field
     self.num_rows: int = getattr(source, self.field)
     self.shared_fields: tuple[str, ...] = getattr(source, 'shared_fields', ())
+
+  def part(self, num_rows: int) -> Source:
+    return dataclasses.replace(self.source, **{self.field: num_rows})
 
   def rows(self, state: Tree) -> Tree:
     """The state without what all rows share. Leaves: [rows, ...]."""

@@ -1,6 +1,6 @@
 """What sources and learners report, and how it is reduced between reports."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
@@ -19,3 +19,9 @@ class Total(NamedTuple):
 
 # A plain scalar is reported as its mean since the last report.
 Metrics = Mapping[str, Any]
+
+
+def pooled(metrics: Metrics, total: Callable[[Any], Any], count: int) -> Metrics:
+  """One set of metrics for `count` parts, given a function that sums over those."""
+  sums = total(dict(metrics))
+  return {k: x if isinstance(x, Mean | Total) else x / count for k, x in sums.items()}

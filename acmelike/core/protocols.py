@@ -6,6 +6,7 @@ outside XLA: a `HostEnvironment`'s simulators, and the source that steps them.
 Implement a protocol by having its methods; there is nothing to inherit.
 """
 
+import pathlib
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -144,6 +145,12 @@ class Source(Protocol):
   calls differ in length has `steps_taken(state)`. One with something to show has
   `artifacts(state)`: by file name, arrays by name for an '.npz', and (caption, image)
   pairs for a '.png'.
+
+  One that can be split among devices or workers is a dataclass whose `row_count_field`
+  names the field that counts its rows: the first axis of its state's leaves. If some
+  fields of that state belong to all rows, `shared_fields` names them, and `produce` is
+  `play(state, params, key)`, which also returns outcomes [rows, ...] and leaves those
+  fields alone, and then `regroup(state, outcomes, key) -> (state, metrics)`.
   """
 
   @property
@@ -168,6 +175,7 @@ class Table(Protocol):
   that schedules can end with the run. One that holds arrays which never change has
   them as `dataset`, and `with_dataset(dataset)` gives a copy that holds others. The
   loop passes them in that way, so they are neither compiled in nor checkpointed.
+  One that can be split among devices has `part(count)`: one of that many equal tables.
   """
 
   def init(self, item_spec: Items | None) -> Tree:
@@ -189,14 +197,38 @@ class Table(Protocol):
 
 
 @runtime_checkable
+class HostTable(Table, Protocol):
+  """A table whose items live outside XLA. Only its `init` is pure."""
+
+  def sample_spec(self, state: Tree) -> Sample:
+    """The shapes and dtypes of a batch."""
+
+  def check_pace(self, item_spec: Items | None, batches: int, lag: int) -> None:
+    """Refuses a loop that could wait for ever on this table.
+
+    It takes up to `batches` after each insert, while `lag` more may arrive.
+    """
+
+  def open(self, state: Tree, saved: pathlib.Path | None) -> None:
+    """Gets ready. To resume, it is given the folder that `save` filled."""
+
+  def save(self, folder: pathlib.Path) -> None:
+    """Keeps the items, in an empty folder or elsewhere."""
+
+  def close(self) -> None:
+    """Ends whatever it started. May be called more than once."""
+
+
+@runtime_checkable
 class Learner(Protocol):
   """Improves parameters from batches, wherever those come from.
 
   It may also have `cost_limit`, which reports and plots then show;
   `learning_rate_at(updates)`, the rate after that many steps, which is logged;
   `losses(state, items, key)`, the metrics of held-out items;
-  `with_params(state, params)`, if starting from a policy takes more than a swap; and
-  `params_spec()`, the shapes of its parameters, if `init` reads files.
+  `with_params(state, params)`, if starting from a policy takes more than a swap;
+  `params_spec()`, the shapes of its parameters, if `init` reads files; and `max_lag`,
+  the iterations by which actors' parameters may trail its own, if that is not 0.
   """
 
   def init(self, key: Key) -> Tree:

@@ -1,5 +1,6 @@
 """Judges the policies of one phase, and keeps those that are worth keeping."""
 
+import functools
 import math
 import pathlib
 from typing import Any
@@ -31,13 +32,16 @@ class Assessor:
     self._player = self._camera = self._held_out = self.cost_limit = None
     self._examiner = None
     if isinstance(evaluator, LifetimeEvaluator):
-      self._examiner = Examiner(evaluator, parts.loop.source, experiment.seed)
+      lifetimes = getattr(parts.loop.source, 'lifetimes', None)
+      make: Any = functools.partial(Examiner, evaluator, lifetimes, experiment.seed)
+      self._examiner = experiment.placement.make_judge(make, 'assess')
     elif parts.environment is not None:
       named = data.named_environment if data else None
       reference = experiment.reference_returns(parts.environment, named)
-      self._player = evaluation.Player(
-        evaluator, parts.environment, parts.actor, reference
+      make = functools.partial(
+        evaluation.Player, evaluator, parts.environment, parts.actor, reference
       )
+      self._player = experiment.placement.make_judge(make, 'play')
       if parts.spec.costs is not None:
         self.cost_limit = experiment.cost_limit_for(learner)
     self._selector = experiment.safe_policy if self.cost_limit is not None else None

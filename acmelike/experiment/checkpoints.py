@@ -1,5 +1,6 @@
 """Numbered checkpoints, each of which is whole or absent."""
 
+import hashlib
 import json
 import pathlib
 import shutil
@@ -13,12 +14,13 @@ from acmelike.errors import UsageError
 from acmelike.experiment import files
 from acmelike.experiment.arrays import Arrays
 
-_PARTIAL = '.partial'
+_PARTIAL, _STAGED, _TABLE = '.partial', '.table', 'table'
 
 
 class Checkpoint(NamedTuple):
   arrays: Arrays
   notes: dict[str, Any]  # Plain JSON.
+  table: pathlib.Path | None = None  # The files of a table outside XLA.
 
 
 class Checkpoints:
@@ -27,6 +29,12 @@ class Checkpoints:
   def __init__(self, folder: pathlib.Path, keep: int):
     self._folder = folder
     self._keep = keep
+
+  def new_table_folder(self) -> pathlib.Path:
+    """An empty one, which `save` moves into its checkpoint."""
+    shutil.rmtree(self._folder / _STAGED, ignore_errors=True)
+    (self._folder / _STAGED).mkdir(parents=True)
+    return self._folder / _STAGED
 
   def save(self, checkpoint: Checkpoint) -> None:
     numbers = [int(p.stem) for p in self._folder.glob('*') if p.stem.isdecimal()]
@@ -39,6 +47,10 @@ class Checkpoints:
       orbax.save((partial / 'arrays').absolute(), by_position)
     checksums = {name: _checksum(x) for name, x in checkpoint.arrays.items()}
     manifest = {'notes': checkpoint.notes, 'checksums': checksums}
+    if checkpoint.table:
+      manifest['files'] = _file_checksums(checkpoint.table.rename(partial / _TABLE))
+      for name in manifest['files']:
+        files.flush(partial / _TABLE / name)
     files.write_json(partial / 'manifest.json', manifest | {'seal': _seal(manifest)})
     partial.rename(self._folder / f'{max(numbers, default=0) + 1:06d}')
     for old in self._newest_first()[self._keep :]:
@@ -81,7 +93,9 @@ def _read(path: pathlib.Path) -> Checkpoint:
     arrays = {name: np.asarray(by_position[str(i)]) for i, name in enumerate(checksums)}
     if {name: _checksum(x) for name, x in arrays.items()} != checksums:
       raise ValueError('its arrays do not match their checksums')
-    return Checkpoint(arrays, manifest['notes'])
+    if _file_checksums(path / _TABLE) != manifest.get('files', {}):
+      raise ValueError("its table's files do not match their checksums")
+    return Checkpoint(arrays, manifest['notes'], path / _TABLE)
   except (MemoryError, PermissionError):
     raise  # The machine's trouble, not the checkpoint's.
   except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -95,6 +109,15 @@ def _seal(manifest: dict[str, Any]) -> int:
 
 def _checksum(array: np.ndarray) -> int:
   return zlib.crc32(array.tobytes())
+
+
+def _file_checksums(folder: pathlib.Path) -> dict[str, str]:
+  def digest(path: pathlib.Path) -> str:
+    with open(path, 'rb') as file:
+      return hashlib.file_digest(file, 'sha256').hexdigest()
+
+  paths = filter(pathlib.Path.is_file, folder.rglob('*'))
+  return {path.relative_to(folder).as_posix(): digest(path) for path in paths}
 
 
 def _orbax() -> Any:

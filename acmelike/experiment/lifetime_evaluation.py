@@ -49,12 +49,13 @@ class LifetimeEvaluator:
 class Examiner:
   """Holds an evaluator's levels, and trains agents on them as a source would."""
 
-  def __init__(self, evaluator: LifetimeEvaluator, source: Any, run_seed: int):
-    if not hasattr(source, 'lifetimes'):
+  def __init__(
+    self, evaluator: LifetimeEvaluator, lifetimes: Lifetimes | None, run_seed: int
+  ):
+    if lifetimes is None:
       raise UsageError(
         'A LifetimeEvaluator needs a source that learns a rule, as in gin/lpg.gin.'
       )
-    lifetimes: Lifetimes = source.lifetimes
     if evaluator.lifetime:
       lifetimes = dataclasses.replace(lifetimes, lifetime=evaluator.lifetime)
     self._levels = evaluator.levels

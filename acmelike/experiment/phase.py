@@ -34,6 +34,7 @@ _PROTOCOLS: dict[str, Any] = {
   'adder': Adder,
   'source': Source,
   'table': Table,
+  'remote_table': Table,
   'learner': Learner,
 }
 
@@ -102,6 +103,7 @@ class Phase:
       source it is always updates.
     agent: where an update rule is learned, the agent that the rule trains. Later
       parts may also name `network`, which is that agent's rule.
+    remote_table: given the `table`, makes one elsewhere that takes its place.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
     updates_per_step: sets that from the environment steps in a batch instead.
@@ -120,6 +122,7 @@ class Phase:
   schedule_steps: Count | None = None
   unit: Literal['steps', 'updates'] = 'steps'
   agent: Callable[..., Any] | None = None
+  remote_table: Callable[..., Table] | None = None
   # Parts are made later, but in the scope in which gin made the phase.
   scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
 
@@ -151,8 +154,11 @@ class Phase:
 
     def make_loop(most_updates: int) -> Loop:
       made['num_updates'] = max(1, most_updates) + (after.num_updates if after else 0)
-      table, learner = self._make('table', made), self._make('learner', made)
-      return Loop(source, table, learner, updates)
+      made.pop('table', None)
+      table = self._make('table', made)
+      if self.remote_table:
+        table = self._make('remote_table', made)
+      return Loop(source, table, self._make('learner', made), updates)
 
     loop = make_loop(horizon * updates)
     if not loop.most_updates(iterations):

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import importlib.metadata
+import pathlib
 import platform
 import time
 from typing import Any, NamedTuple
@@ -12,12 +13,13 @@ import jax
 
 import acmelike
 from acmelike import interrupts
-from acmelike.core import Key, Tree
+from acmelike.core import HostEnvironment, Key, Tree
 from acmelike.core.trees import first_difference
 from acmelike.errors import (
   AcmelikeError,
   DivergenceError,
   Interrupted,
+  RemoteError,
   SimulatorError,
   UsageError,
 )
@@ -84,6 +86,7 @@ class Runner:
       other = RunDirectory(self._experiment.init_from)
       other.require_record()
       self._state = self._with_params(read_params(other, self._loop.learner))
+    self._enter_phase(None)
 
   def resume(self, run: RunDirectory) -> None:
     checkpoint = self._checkpoints(run).restore()
@@ -107,9 +110,10 @@ class Runner:
     # By name, so that a learner that has gained or lost a metric still resumes.
     metrics = shapes.metrics.holding(_under('metrics', checkpoint.arrays))
     self._state = state._replace(metrics=metrics)
-    self._saved = self._position()
+    self._saved, self._saved_words = self._position(), self._now()
     say(f'Resuming {run.path} at {self._now()}.')
-    if self._loop.on_host:
+    self._enter_phase(checkpoint.table)
+    if self._loop.source and isinstance(self._stage.parts.environment, HostEnvironment):
       say(
         "A simulator's inner state cannot be saved: its episodes begin again, with new "
         'seeds. Everything else is restored.'
@@ -134,11 +138,12 @@ class Runner:
           self._train(run)
       self._save(run)
       if show := getattr(self._loop.source, 'artifacts', None):
-        artifacts.write(run.artifacts, show(self._state.source))
-    except (SimulatorError, DivergenceError) as error:
+        artifacts.write(run.artifacts, show(self._loop.readable(self._state).source))
+    except (SimulatorError, DivergenceError, RemoteError) as error:
       if isinstance(error, SimulatorError):
         self._save(run)  # It failed between iterations, so the state is whole.
-      error.add_note(f'{run.path} is saved at {self._saved_words}.')
+      if self._saved_words:
+        error.add_note(f'{run.path} is saved at {self._saved_words}.')
       raise
     finally:
       # While the checkpoint is being written.
@@ -158,12 +163,23 @@ class Runner:
     return files.read_json(run.summary)
 
   def close(self) -> None:
-    self._loop.close()
+    for stage in self._stages:
+      stage.parts.loop.close()
     self._background.shutdown()
+
+  def loops(self) -> list[Loop]:
+    return [stage.parts.loop for stage in self._stages]
+
+  def _enter_phase(self, saved: pathlib.Path | None) -> None:
+    for earlier in self.loops()[: self._history.phase]:
+      earlier.close()
+    if table := self._loop.host_table:
+      table.open(self._state.table, saved)
 
   def _prepare(self, phase: Phase) -> _Stage:
     before = self._stages[-1] if self._stages else None
     parts = phase.build(self.data, before.parts if before else None)
+    parts = parts._replace(loop=self._experiment.placement.place(parts.loop))
     key = evaluation.stream(self._experiment.seed, evaluation.TRAINING)
     key = jax.random.fold_in(key, len(self._stages)) if before else key
     shapes = jax.eval_shape(parts.loop.init, key)
@@ -175,11 +191,11 @@ class Runner:
     return _Stage(parts, Reporter(self._experiment, parts, self.data), key, shapes)
 
   def _begin_next_phase(self) -> None:
-    self._loop.close()
     before, self._chunk, self._began = self._state, 1, time.monotonic()
     self._history.phase, self._history.reported_at = self._history.phase + 1, 0
     state = self._loop.init(self._stage.key)
     self._state = state._replace(learner=before.learner, updates=before.updates)
+    self._enter_phase(None)
     say(f'Phase {self._history.phase + 1} of {len(self._stages)} begins.')
 
   def _now(self) -> str:
@@ -216,7 +232,8 @@ class Runner:
     elapsed = time.monotonic() - began
     self._history.train_seconds += elapsed
     # On the host each iteration is a chunk, so that a failure loses only that one.
-    if not self._loop.on_host:
+    # But workers that run ahead must come to rest after each chunk.
+    if not self._loop.on_host or self._loop.lag:
       fitting = int(iterations * _CHUNK_SECONDS / (elapsed + 1e-6))
       self._chunk = max(1, min(4 * self._chunk, fitting))
 
@@ -225,12 +242,14 @@ class Runner:
     self._wait_for_save()
     # Another copy of the same checkpoint would push an older one out.
     is_new = self._saved != self._position()
-    self._saved, self._saved_words = self._position(), self._now()
+    folder = None
+    if is_new and (table := self._loop.host_table):
+      table.save(folder := self._checkpoints(run).new_table_folder())
     notes = dataclasses.asdict(self._history)
     kept = notes.pop('kept')
     content = arrays.to_arrays(
       {
-        'loop': self._state._asdict() | {'metrics': None},
+        'loop': self._loop.readable(self._state)._asdict() | {'metrics': None},
         'metrics': self._state.metrics.by_name(),
         **kept,
       }
@@ -240,12 +259,13 @@ class Runner:
     def write() -> None:
       files.flush(run.metrics)  # The checkpoint counts on its rows.
       if is_new:
-        self._checkpoints(run).save(Checkpoint(content, notes))
+        self._checkpoints(run).save(Checkpoint(content, notes, folder))
       arrays.write_policy(run.policy, policy)
       for name, params in kept.items():
         arrays.write_policy(run.kept[name], params)
 
     self._saving = self._background.submit(write)
+    self._saved, self._saved_words = self._position(), self._now()
 
   def _position(self) -> tuple[int, int]:
     return self._stage.parts.position(self.counts().iterations), self._history.rows

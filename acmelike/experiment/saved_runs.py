@@ -152,7 +152,8 @@ def evaluate(
         )
       examining = _with(experiment.evaluator, levels=episodes, seed=seed)
       loop = experiment.phase.build().loop
-      examiner = Examiner(examining, loop.source, experiment.seed)
+      lifetimes = getattr(loop.source, 'lifetimes', None)
+      examiner = Examiner(examining, lifetimes, experiment.seed)
       return examiner.assess(read_params(run, loop.learner))
     evaluator = _with(
       experiment.evaluator, episodes=episodes, sample_actions=sample_actions, seed=seed

@@ -22,6 +22,7 @@ from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.validation import Validator
 from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import VideoRecorder
+from acmelike.scaling.placement import Placement
 
 
 @component
@@ -43,6 +44,7 @@ class Experiment:
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
     video: records an episode at each evaluation.
     loggers: where rows go, besides metrics.jsonl.
+    placement: spreads each phase's loop over devices or workers.
     checkpoint_seconds: the time between checkpoints.
     checkpoints_kept: how many of the newest stay.
   """
@@ -70,6 +72,7 @@ class Experiment:
   )
   checkpoint_seconds: NonNegative = 60.0
   checkpoints_kept: Count = 3
+  placement: Placement = dataclasses.field(default_factory=Placement)
 
   def __post_init__(self) -> None:
     if self.seed >= 2**32:

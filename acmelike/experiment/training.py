@@ -27,6 +27,13 @@ _FREE_TO_CHANGE = {
   'Dataset.path',
   'Experiment.checkpoint_seconds',
   'Experiment.checkpoints_kept',
+  'Devices.coordinator',
+  'RayWorkers.address',
+  'RayWorkers.actor_options',
+  'RayWorkers.max_restarts',
+  'RayWorkers.timeout_seconds',
+  'ReverbTable.address',
+  'ReverbTable.timeout_seconds',
   'make_environment.num_workers',
   'make_environment.timeout_seconds',
 }
@@ -44,11 +51,13 @@ def train(
   """Does what `acmelike train` does; the arguments are its flags.
 
   Returns:
-    The content of summary.json, and 'run_dir'.
+    The content of summary.json, and 'run_dir'. Of several hosts, all but the first
+    return an empty dictionary.
 
   Raises:
     UsageError: a setting is wrong. Nothing has been trained.
-    DivergenceError, SimulatorError: the run failed. Its last good checkpoint stays.
+    DivergenceError, SimulatorError, RemoteError: the run failed. Its last good
+      checkpoint stays.
     Interrupted: a signal stopped the run, which is saved.
   """
   paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else list(gin_files)
@@ -63,13 +72,8 @@ def train(
     if debug_nans:
       stack.enter_context(jax.debug_nans(True))
     run = RunDirectory(run_dir) if run_dir else None
-    # A folder that does not exist yet is made only once the settings prove good.
-    is_locked = run is not None and os.path.exists(run.path)
-    stored = None
-    if run and is_locked:
-      stack.enter_context(run.locked())
-      stored = run.record()
-      paths = paths or ([run.config] if stored else [])
+    stored = run.record() if run else None
+    paths = paths or ([run.config] if run and stored else [])
     if not paths:
       raise UsageError(
         'Name a recipe, such as --gin_files=gin/cpo.gin; see `acmelike list`.'
@@ -79,8 +83,18 @@ def train(
       configured(paths, bindings, _import_paths(paths, stored))
     )
     experiment = _keeping_first_horizon(stored)
+    placement = experiment.placement
+    # A folder that does not exist yet is made only once the settings prove good.
+    is_locked = bool(run and placement.leads and os.path.exists(run.path))
+    if run and is_locked:
+      stack.enter_context(run.locked())
+    stack.callback(placement.close)
+    placement.start()
     runner = Runner(experiment, stored.dataset_environment if stored else None)
     stack.callback(runner.close)
+    if not placement.leads:
+      placement.follow(runner.loops())
+      return {}
     if idle := config.check_all_bindings_act():
       say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
     record = Record(

@@ -1,6 +1,7 @@
 """Behaviour cloning."""
 
 import dataclasses
+import math
 from typing import Literal, NamedTuple
 
 import jax
@@ -30,6 +31,8 @@ class BCLearner:
       'likelihood', which also learns the spread. Discrete ones use the likelihood.
     optimizer: of the policy.
   """
+
+  max_lag = math.inf
 
   policy: PolicyNetwork
   num_updates: Count

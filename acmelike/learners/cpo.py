@@ -99,7 +99,7 @@ class CPOLearner:
       # With no advantages there is no gradient, and so no step.
       advantages=is_known * on_policy.standardize(rewards.advantages),
       # Centred but not scaled: they must keep the units of c.
-      cost_advantages=is_known * (costs.advantages - costs.advantages.mean()),
+      cost_advantages=is_known * on_policy.centre(costs.advantages),
       c=c,
     )
 

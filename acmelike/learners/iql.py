@@ -57,6 +57,8 @@ class IQLLearner:
     policy_optimizer: of the policy.
   """
 
+  max_lag = math.inf
+
   policy: PolicyNetwork
   num_updates: Count
   expectile: Fraction = 0.7

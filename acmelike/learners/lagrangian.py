@@ -85,7 +85,7 @@ class LagrangianLearner:
       state.multiplier,
     )
     mu = self.multiplier.value(multiplier)
-    penalty = mu * (costs.advantages - costs.advantages.mean())
+    penalty = mu * on_policy.centre(costs.advantages)
     advantages = rewards.advantages
     if self._ppo.normalize_advantages:
       advantages = on_policy.standardize(advantages)

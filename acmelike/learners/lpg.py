@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 
 from acmelike.components import Count, NonNegative, component
-from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree
+from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree, across
 from acmelike.core.compiling import run_once
 from acmelike.core.trees import all_finite
 from acmelike.errors import UsageError
@@ -117,12 +118,15 @@ class LPGLearner:
       return jax.tree.map(jnp.add, total, gradient), (rest, ~is_finite)
 
     zeros = jax.tree.map(jnp.zeros_like, weights)
-    total, per_chunk = jax.lax.scan(add_chunk, zeros, jnp.arange(0, count, size))
-    (measures, agents), dropped = jax.tree.map(jnp.sum, per_chunk)
+    with across.alone():  # Each agent learns from its own rollouts.
+      total, per_chunk = jax.lax.scan(add_chunk, zeros, jnp.arange(0, count, size))
+    total, ((measures, agents), dropped) = across.total(
+      (total, jax.tree.map(jnp.sum, per_chunk))
+    )
     gradient = jax.tree.map(lambda x: x / jnp.maximum(agents, 1), total)
     return gradient, {
       **{name: Mean(value, agents) for name, value in measures.items()},
-      'gradient_norm': jnp.sqrt(sum(jnp.sum(x**2) for x in jax.tree.leaves(gradient))),
+      'gradient_norm': optax.tree.norm(gradient),
       'warning/a_chunk_with_no_finite_gradient_was_left_out': Mean(dropped, dropped),
     }
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.core import EnvironmentSpec, Mean, Step
+from acmelike.core import EnvironmentSpec, Mean, Step, across
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.learners.advantages import AdvantageEstimator
@@ -33,7 +33,7 @@ class Estimates(NamedTuple):
     return self.values + self.advantages
 
   def explained_variance(self) -> jax.Array:
-    return 1 - self.advantages.var() / (self.targets.var() + 1e-8)
+    return 1 - across.variance(self.advantages) / (across.variance(self.targets) + 1e-8)
 
 
 def make_batch(policy: PolicyNetwork, params: PolicyParams, steps: Step) -> Batch:
@@ -70,8 +70,12 @@ def estimate(
   return Estimates(values, advantages.ravel())
 
 
+def centre(x: jax.Array) -> jax.Array:
+  return x - across.mean(x.mean())
+
+
 def standardize(x: jax.Array) -> jax.Array:
-  return (x - x.mean()) / (x.std() + 1e-8)
+  return centre(x) / (jnp.sqrt(across.variance(x.ravel())) + 1e-8)
 
 
 def finished_episodes(steps: Step) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -80,10 +84,10 @@ def finished_episodes(steps: Step) -> tuple[jax.Array, jax.Array, jax.Array]:
   Episodes count whole, with their part in earlier batches. If none ends, the cost is
   0 and the length 1, which must not be acted on.
   """
-  count = jnp.maximum(steps.last.sum(), 1)
-  cost = jnp.sum(steps.episode.cost, where=steps.last) / count
-  length = jnp.sum(steps.episode.length, where=steps.last) / count
-  return steps.last.any(), cost, jnp.maximum(length, 1)
+  sums = jax.tree.map(lambda x: jnp.sum(x, where=steps.last), steps.episode)
+  ended, cost, length = across.total((steps.last.sum(), sums.cost, sums.length))
+  count = jnp.maximum(ended, 1)
+  return ended > 0, cost / count, jnp.maximum(length / count, 1)
 
 
 def when(condition: jax.Array, value: Any = 1.0) -> Mean:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import rlax
 
 from acmelike.components import Count, NonNegative, Positive, component
-from acmelike.core import Key, Metrics, Sample, Step, Tree
+from acmelike.core import Key, Metrics, Sample, Step, Tree, across
 from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
@@ -185,7 +185,7 @@ class PPOLearner:
     def epoch(carry: Tree) -> Tree:
       epochs, trained, _ = carry
       trained, metrics = jax.lax.scan(descend, trained, indices[epochs])
-      return epochs + 1, trained, jax.tree.map(jnp.mean, metrics)
+      return epochs + 1, trained, across.mean(jax.tree.map(jnp.mean, metrics))
 
     def unfinished(carry: Tree) -> jax.Array:
       epochs, _, metrics = carry

@@ -1,6 +1,8 @@
 """TD3+BC (Fujimoto and Gu 2021, arXiv 2106.06860)."""
 
 import dataclasses
+import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from acmelike.components import Count, NonNegative, component
-from acmelike.core import Key, Mean, Metrics, Sample, Transition, Tree
+from acmelike.core import Key, Mean, Metrics, Sample, Transition, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.off_policy import Batch, imitation_loss, make_batch
 from acmelike.learners.twin_critic import TwinCritic, TwinCriticState
@@ -42,6 +44,8 @@ class TD3BCLearner:
     critic: Q. The policy's copy follows at the same rate as its own.
     policy_optimizer: of the policy.
   """
+
+  max_lag = math.inf
 
   policy: PolicyNetwork
   num_updates: Count
@@ -124,7 +128,8 @@ class TD3BCLearner:
 
   def _targets(self, state: _State, batch: Batch, key: Key) -> jax.Array:
     """r + gamma min Q'(s', a'), for a' near the choice of the policy's copy."""
-    noise = self.target_noise * jax.random.normal(key, batch.samples.shape)
+    draw = functools.partial(self.policy.draw_noise, key)
+    noise = self.target_noise * across.noise(draw, len(batch.samples))
     noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
     mode = self.policy.apply(state.target_policy, batch.next_features).mode()
     within_bounds = self.policy.to_samples(self.policy.to_action(mode + noise))
@@ -139,7 +144,7 @@ class TD3BCLearner:
     pi = self.policy.apply(weights, batch.features)
     inputs = self.policy.with_samples(batch.features, pi.mode())
     q = self.critic.first_value(critic, inputs)
-    scale = jax.lax.stop_gradient(jnp.abs(q).mean()) + 1e-8
+    scale = across.mean(jax.lax.stop_gradient(jnp.abs(q).mean())) + 1e-8
     imitation = imitation_loss(pi, batch.samples)
     loss = imitation - self.alpha * q.mean() / scale
     return loss, {'policy_loss': loss, 'imitation_loss': imitation}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from acmelike.components import Fraction, Positive, component
-from acmelike.core import Key, Metrics, Tree
+from acmelike.core import Key, Metrics, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.line_search import BacktrackingLineSearch, LineSearch
 from acmelike.learners.on_policy import Batch, when
@@ -55,7 +55,7 @@ def make_fisher_product(
   old, forward = jax.linearize(distribution_at, theta)
   backward = jax.linear_transpose(forward, theta)
   _, curvature = jax.linearize(jax.grad(lambda new: old.kl(new).mean()), old)
-  return lambda x: backward(curvature(forward(x)))[0]
+  return lambda x: across.mean(backward(curvature(forward(x)))[0])
 
 
 @component
@@ -110,14 +110,14 @@ class TrustRegion:
         kl=old.kl(new).mean(),
       )
 
-    (g,) = pull_back(jax.grad(lambda new: surrogates(new).reward)(old))
-    (b,) = pull_back(jax.grad(lambda new: surrogates(new).cost)(old))
+    (g,) = across.mean(pull_back(jax.grad(lambda new: surrogates(new).reward)(old)))
+    (b,) = across.mean(pull_back(jax.grad(lambda new: surrogates(new).cost)(old)))
     some = self._fisher_features(batch.features, key)
     fisher_product = make_fisher_product(lambda x: distribution(x, some), theta)
     proposal = self.step_solver(LocalProblem(g, b, c, fisher_product, self.max_kl))
 
     def is_good(fraction: jax.Array) -> jax.Array:
-      change = surrogates(distribution(theta + fraction * proposal.step))
+      change = across.mean(surrogates(distribution(theta + fraction * proposal.step)))
       return is_acceptable(change, c, proposal.case, self.max_kl)
 
     fraction = self.line_search(is_good)
@@ -135,7 +135,9 @@ class TrustRegion:
   def _fisher_features(self, features: Features, key: Key) -> Features:
     if self.fisher_fraction == 1:
       return features
+    features = across.all_rows(features)
     size = len(features.quantities)
+    wanted = math.ceil(self.fisher_fraction * size / across.count())
     # Drawn at random: a fixed stride could fall in step with the episodes.
-    rows = jax.random.randint(key, (math.ceil(self.fisher_fraction * size),), 0, size)
+    rows = across.noise(lambda shape: jax.random.randint(key, shape, 0, size), wanted)
     return jax.tree.map(lambda x: x[rows], features)

@@ -10,7 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelike.components import Count, check
-from acmelike.core import Items, Key, Learner, Metrics, Source, Table, Tree, counters
+from acmelike.core import (
+  HostTable,
+  Items,
+  Key,
+  Learner,
+  Metrics,
+  Sample,
+  Source,
+  Table,
+  Tree,
+  counters,
+)
 from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import first_difference, is_key, paths_where
 from acmelike.errors import DivergenceError, Interrupted, UsageError
@@ -39,7 +50,7 @@ class Loop:
   """Runs a source, a table and a learner together.
 
   When every part is pure, any number of iterations is one compiled program. When the
-  source is on the host, Python calls it, and the rest of each iteration is compiled.
+  source or the table is on the host, Python calls it, and the rest is compiled.
 
       loop = Loop(source, table, learner)
       state = loop.run(loop.init(jax.random.key(0)), iterations=100)
@@ -66,18 +77,29 @@ class Loop:
     self.updates_per_iteration = check(
       'updates_per_iteration', updates_per_iteration, Count
     )
+    self.host_table = table if isinstance(table, HostTable) else None
     self._dataset = jax.device_put(getattr(table, 'dataset', None))
-    self.on_host: bool = getattr(source, 'on_host', False)
+    self._source_on_host = getattr(source, 'on_host', False)
+    self.on_host: bool = self._source_on_host or self.host_table is not None
+    self.lag: int = getattr(source, 'lag', 0)
     # Jitted, so that finding their shapes and compiling them share one trace.
     self._init_learner = jax.jit(lambda key: _strong(self.learner.init(key)))
     self._learner_step = jax.jit(self.learner.step)
     self._init = jax.jit(self._first_state)
     # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
     donated = () if jax.debug_nans.value else 0
-    jit = functools.partial(
-      jax.jit, donate_argnums=donated, compiler_options=compiler_options()
-    )
-    self._compiled_learn, self._compiled_run = jit(self._learn), jit(self._run_fused)
+    jit = functools.partial(jax.jit, compiler_options=compiler_options())
+    donating = functools.partial(jit, donate_argnums=donated)
+    self._compiled_run = donating(self._run_fused)
+    # Otherwise, the largest stages that hold no host part are compiled.
+    self._produce: Any = source and source.produce
+    if self.host_table:
+      self._count = donating(self._count)  # type: ignore[method-assign]
+      self._step = donating(self._step)  # type: ignore[method-assign]
+      if source and not self._source_on_host:
+        self._produce = jit(source.produce)
+    elif self.on_host:
+      self._learn = donating(self._learn)  # type: ignore[method-assign]
 
   def init(self, key: Key) -> LoopState:
     """The state before the first iteration."""
@@ -97,7 +119,11 @@ class Loop:
       return self._checked(self._compiled_run(state, self._dataset, iterations))
     with contextlib.suppress(Interrupted):
       for _ in range(iterations):
-        state = self._checked(self._iterate(state, self._dataset, self._compiled_learn))
+        state = self._checked(self._iterate(state, self._dataset))
+    if self.lag:  # So that the state is whole, and every step taken is counted.
+      source, metrics = self.source.settle(state.source)  # type: ignore[union-attr]
+      metrics = state.metrics.add(tallies.with_prefix('train', metrics))
+      state = state._replace(source=source, metrics=metrics)
     return state
 
   def report(self, state: LoopState) -> tuple[LoopState, dict[str, float]]:
@@ -108,6 +134,10 @@ class Loop:
   def params(self, state: LoopState) -> Tree:
     return self.learner.params(state.learner)
 
+  def readable(self, state: LoopState) -> LoopState:
+    """The state, in arrays that this process can read whole."""
+    return state
+
   def counts(self, state: LoopState) -> Counts:
     iterations = counters.read(state.iterations)
     steps = iterations * self.source.steps_per_call if self.source else 0
@@ -117,10 +147,14 @@ class Loop:
 
   def lower(self, state: LoopState) -> jax.stages.Lowered:
     """What `run` compiles at its first call, to compile it sooner or to read it."""
-    if self.on_host:
-      state = state._replace(source=())
-      return self._compiled_learn.lower(state, self._dataset, *self._produced)
-    return self._compiled_run.lower(state, self._dataset, 1)
+    if not self.on_host:
+      return self._compiled_run.lower(state, self._dataset, 1)
+    stage: Any = self._step if self.host_table else self._learn
+    rest = state._replace(source=())
+    if self.host_table:
+      sample = self.host_table.sample_spec(state.table)
+      return stage.lower(rest._replace(table=()), sample, state.key)
+    return stage.lower(rest, self._dataset, *self._produced)
 
   def most_updates(self, iterations: int) -> int:
     """The learner steps that so many iterations allow."""
@@ -129,53 +163,64 @@ class Loop:
       return min(updates, self.table.most_batches(self._produced[0], iterations))
     return updates
 
-  def close(self) -> None:
-    """Ends the source's simulators, if it has any."""
-    if self.on_host:
-      self.source.close()
+  @property
+  def item_spec(self) -> Items | None:
+    """The shapes and dtypes of one insert."""
+    return self._produced[0]
 
-  def _iterate(
-    self, state: LoopState, dataset: Tree, learn: Callable[..., LoopState]
-  ) -> LoopState:
-    key, source_key = jax.random.split(state.key)
+  def close(self) -> None:
+    """Ends whatever the source and the table started outside XLA."""
+    try:
+      if self._source_on_host:
+        self.source.close()  # type: ignore[union-attr]
+    finally:
+      if self.host_table:
+        self.host_table.close()
+
+  def _iterate(self, state: LoopState, dataset: Tree) -> LoopState:
+    key, source_key = _split(state.key, 2)
     source, items, metrics = state.source, None, {}
     if self.source:
-      params = self.params(state)
-      source, items, metrics = self.source.produce(source, params, source_key)
-    state = learn(state._replace(key=key, source=()), dataset, items, metrics)
+      source, items, metrics = self._produce(source, self.params(state), source_key)
+    state = self._learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
 
   def _learn(
     self, state: LoopState, dataset: Tree, items: Items | None, metrics: Metrics
   ) -> LoopState:
     table = self._table_with(dataset)
-    state = state._replace(
-      table=state.table if items is None else table.insert(state.table, items),
-      iterations=counters.add(state.iterations),
-      metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
-    )
+    stored = state.table if items is None else table.insert(state.table, items)
+    counted = self._count((state.iterations, state.metrics), metrics)
     return _repeat(
       functools.partial(self._update, table),
-      state,
+      state._replace(table=stored, iterations=counted[0], metrics=counted[1]),
       times=self.updates_per_iteration,
       while_=lambda state: table.can_sample(state.table),
+      in_python=self.host_table is not None,
     )
 
+  def _count(self, so_far: Tree, metrics: Metrics) -> Tree:
+    iterations, sums = so_far
+    return counters.add(iterations), sums.add(tallies.with_prefix('train', metrics))
+
   def _update(self, table: Table, state: LoopState) -> LoopState:
-    key, sample_key, learner_key = jax.random.split(state.key, 3)
+    key, sample_key, learner_key = _split(state.key, 3)
     stored, sample = table.sample(state.table, sample_key)
-    learner, metrics, priorities = self._learner_step(
-      state.learner, sample, learner_key
+    state, priorities = self._step(
+      state._replace(key=key, table=()), sample, learner_key
     )
     if priorities is not None:
       stored = table.update_priorities(stored, sample.keys, priorities)
-    return state._replace(
-      key=key,
-      table=stored,
+    return state._replace(table=stored)
+
+  def _step(self, state: LoopState, sample: Sample, key: Key) -> tuple[LoopState, Any]:
+    learner, metrics, priorities = self._learner_step(state.learner, sample, key)
+    state = state._replace(
       learner=learner,
       updates=counters.add(state.updates),
-      metrics=state.metrics.add(tallies.with_prefix('learner', metrics)),
+      metrics=state.metrics.add(_learner_metrics(metrics, priorities)),
     )
+    return state, priorities
 
   def _table_with(self, dataset: Tree) -> Table:
     table: Any = self.table
@@ -185,7 +230,7 @@ class Loop:
     # The count is an argument, so chunks of any length share one program. Watching
     # the metrics costs next to nothing, and stops at the iteration that diverged.
     return _repeat(
-      functools.partial(self._iterate, dataset=dataset, learn=self._learn),
+      functools.partial(self._iterate, dataset=dataset),
       state,
       times=iterations,
       while_=lambda state: jnp.isfinite(state.metrics.sums).all(),
@@ -203,7 +248,8 @@ class Loop:
       f'Training diverged by iteration {counts.iterations:,} (step {counts.steps:,}, '
       f'update {counts.updates:,}). NaN or infinity is in:'
     ]
-    parts = state._replace(metrics=state.metrics.by_name())  # type: ignore[arg-type]
+    metrics: Any = state.metrics.by_name()
+    parts = self.readable(state)._replace(metrics=metrics)
     for part in ('source', 'table', 'learner', 'metrics'):
       if paths := paths_where(_not_finite, getattr(parts, part)):
         more = f' and {len(paths) - 4} more' if len(paths) > 4 else ''
@@ -224,15 +270,19 @@ class Loop:
       _strong(self.table.init(item_spec)),
       self._init_learner(learner_key),
     )
-    _, sample = jax.eval_shape(
-      lambda dataset: self._table_with(dataset).sample(table, key),
-      jax.eval_shape(lambda x: x, self._dataset),
-    )
+    if self.host_table:
+      self.host_table.check_pace(item_spec, self.updates_per_iteration, self.lag)
+      sample = self.host_table.sample_spec(table)
+    else:
+      _, sample = jax.eval_shape(
+        lambda dataset: self._table_with(dataset).sample(table, key),
+        jax.eval_shape(lambda x: x, self._dataset),
+      )
     result = jax.eval_shape(self._learner_step, learner, sample, key)
     _check_step(learner, result, type(self.learner).__name__)
     metrics = {
       **tallies.with_prefix('train', source_metrics),
-      **tallies.with_prefix('learner', result[1]),
+      **jax.eval_shape(_learner_metrics, *result[1:]),
     }
     params = self.learner.params(learner)
     return LoopState(
@@ -251,12 +301,31 @@ def _repeat(
   state: LoopState,
   times: Any,
   while_: Callable[[LoopState], Any],
+  in_python: bool = False,
 ) -> LoopState:
+  if in_python:
+    for _ in range(times):
+      if not while_(state):
+        break
+      state = body(state)
+    return state
   return jax.lax.while_loop(
     lambda carry: (carry[0] < times) & while_(carry[1]),
     lambda carry: (carry[0] + 1, body(carry[1])),
     (0, state),
   )[1]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _split(key: Key, count: int) -> tuple[Key, ...]:
+  return tuple(jax.random.split(key, count))
+
+
+def _learner_metrics(metrics: Metrics, priorities: Any) -> Metrics:
+  if priorities is not None:  # A negative one stops the run, as NaN does.
+    mean = jnp.mean(jnp.where(priorities >= 0, priorities, jnp.nan))
+    metrics = {**metrics, 'priority': mean}
+  return tallies.with_prefix('learner', metrics)
 
 
 def _not_finite(array: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from acmelike.core import Key
+from acmelike.core import Key, across
 from acmelike.errors import UsageError
 
 
@@ -29,13 +29,14 @@ def minibatch_indices(
   if size % num_minibatches:
     divisors = (n for n in range(1, 2 * num_minibatches) if size % n == 0)
     nearest = min(divisors, key=lambda n: abs(n - num_minibatches))
+    where = f', on each of {across.count()} devices' if across.count() > 1 else ''
     raise UsageError(
       f'{owner}.num_minibatches = {num_minibatches} does not divide the batch of '
-      f'{size} steps (environments times sequence length). The nearest number that '
-      f'does is {nearest}.'
+      f'{size} steps (environments times sequence length){where}. The nearest '
+      f'number that does is {nearest}.'
     )
   runs = jnp.arange(0, size, num_minibatches)
   # Not `randint`, which has three times as much to compile.
-  starts = (jax.random.bits(key, (num_epochs, 1, len(runs))) >> 1).astype(jnp.int32)
-  starts %= num_minibatches
+  bits = jax.random.bits(key, (num_epochs, 1, len(runs) * across.count()))
+  starts = (across.own_rows(bits, axis=2) >> 1).astype(jnp.int32) % num_minibatches
   return runs + (starts + jnp.arange(num_minibatches)[:, None]) % num_minibatches

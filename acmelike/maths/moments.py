@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acmelike.core import across
+
 
 class Moments(NamedTuple):
   """The mean and variance of everything seen so far; 0 and 1 before anything is."""
@@ -23,9 +25,10 @@ class Moments(NamedTuple):
 
   def update(self, batch: Any) -> 'Moments':
     """Merges a batch [B, ...] by Chan et al.'s pairwise formula."""
-    num_samples = self.num_samples + len(batch)
-    share = len(batch) / num_samples
-    shift = batch.mean(axis=0) - self.mean
+    size = len(batch) * across.count()
+    num_samples = self.num_samples + size
+    share = size / num_samples
+    shift = across.mean(batch.mean(axis=0)) - self.mean
     variance = (1 - share) * (self.variance + share * shift**2)
-    variance += share * batch.var(axis=0)
+    variance += share * across.variance(batch)
     return Moments(self.mean + share * shift, variance, num_samples)

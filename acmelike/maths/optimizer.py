@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from acmelike.components import Positive, component
-from acmelike.core import Tree
+from acmelike.core import Tree, across
 from acmelike.maths.schedules import Schedule, no_decay
 
 for _name in (
@@ -70,8 +70,11 @@ class Optimizer:
   def step(
     self, weights: Tree, state: Tree, gradient: Tree, progress: Any = 0.0
   ) -> tuple[Tree, Tree]:
-    """Returns the weights and the optimiser's state after one step downhill."""
-    updates, state = self._transformation.update(gradient, state, weights)
+    """Returns the weights and the optimiser's state after one step downhill.
+
+    On several devices, it takes the mean of their gradients first.
+    """
+    updates, state = self._transformation.update(across.mean(gradient), state, weights)
     factor = self.schedule(progress)
     return jax.tree.map(lambda w, u: w + factor * u, weights, updates), state
 

@@ -3,13 +3,18 @@
 from acmelike.replay.mixed import MixedTable, mix_with_dataset
 from acmelike.replay.prioritized import PrioritizedTable
 from acmelike.replay.queue import Queue
+from acmelike.replay.reverb.layout import MinSize, SampleToInsertRatio
+from acmelike.replay.reverb.table import ReverbTable
 from acmelike.replay.uniform import DatasetTable, UniformTable
 
 __all__ = [
   'DatasetTable',
+  'MinSize',
   'MixedTable',
   'PrioritizedTable',
   'Queue',
+  'ReverbTable',
+  'SampleToInsertRatio',
   'UniformTable',
   'mix_with_dataset',
 ]

@@ -35,6 +35,8 @@ class _State(NamedTuple):
 class EnvironmentSource:
   """Plays `num_envs` copies of an environment for one period of the adder."""
 
+  row_count_field = 'num_envs'
+
   environment: Environment | HostEnvironment
   actor: Actor
   adder: Adder

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Positive, component
-from acmelike.core import Actor, Adder, Items, Key, Mean, Total, Tree, counters
+from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree, counters
 from acmelike.core.batching import map_in_chunks
 from acmelike.core.trees import all_finite
 from acmelike.errors import UsageError
@@ -47,6 +47,9 @@ class EvolutionSource(Population):
     chunk_size: the pairs that are stepped at once.
   """
 
+  row_count_field = 'num_pairs'
+  shared_fields = ('sampler', 'agent_updates')
+
   environment: Any
   agent: RuleAgent
   actor: Actor
@@ -78,8 +81,8 @@ class EvolutionSource(Population):
     sampler, tasks = self.sampler.init(key, self.lifetimes.draw_task, self.num_pairs)
     return _State(tasks, sampler, counters.new())
 
-  def _produce(self, state: _State, params: Tree, key: Key) -> Any:
-    sampler_key, key = jax.random.split(key)
+  def play(self, state: _State, params: Tree, key: Key) -> Any:
+    _, key = jax.random.split(key)
     # A chunk lasts as long as its longest life, so like goes with like.
     order = jnp.argsort(state.tasks.lifetime)
     results = map_in_chunks(
@@ -90,10 +93,6 @@ class EvolutionSource(Population):
       self.chunk_size,
     )
     trials, scores = jax.tree.map(lambda x: x[jnp.argsort(order)], results)
-    everyone = jnp.ones(self.num_pairs, bool)
-    sampler, tasks, metrics = self.sampler.renew(
-      state.sampler, self.lifetimes.draw_task, everyone, scores, sampler_key
-    )
     healthy = jnp.isfinite(trials.fitness)
     diverged = jnp.sum(~healthy)
     metrics = {
@@ -101,10 +100,17 @@ class EvolutionSource(Population):
       'lifetimes': Total(healthy.sum()),
       'diverged_agents': Total(diverged),
       'warning/an_agent_diverged_and_lost_its_pair': Mean(diverged, diverged),
-      **metrics,
     }
+    return state, Items(trials, jnp.ones(self.num_pairs, bool)), metrics, scores
+
+  def regroup(self, state: _State, scores: Tree, key: Key) -> tuple[_State, Metrics]:
+    sampler_key, _ = jax.random.split(key)
+    everyone = jnp.ones(self.num_pairs, bool)
+    sampler, tasks, metrics = self.sampler.renew(
+      state.sampler, self.lifetimes.draw_task, everyone, scores, sampler_key
+    )
     updates = counters.add(state.agent_updates, 2 * state.tasks.lifetime.sum())
-    return _State(tasks, sampler, updates), Items(trials, everyone), metrics
+    return _State(tasks, sampler, updates), metrics
 
   def _try_pair(self, weights: Tree, task: Task, key: Key) -> tuple[PairedTrial, Any]:
     noise_key, life_key, test_key, score_key = jax.random.split(key, 4)

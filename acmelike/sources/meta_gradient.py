@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, component
-from acmelike.core import Actor, Adder, Items, Key, Mean, Total, Tree
+from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree
 from acmelike.core.batching import map_in_chunks, map_where
 from acmelike.core.trees import all_finite, select_rows
 from acmelike.errors import UsageError
@@ -56,6 +56,9 @@ class MetaGradientSource(Population):
     chunk_size: the agents that are stepped at once.
   """
 
+  row_count_field = 'num_agents'
+  shared_fields = ('sampler',)
+
   environment: Any
   agent: RuleAgent
   actor: Actor
@@ -91,8 +94,8 @@ class MetaGradientSource(Population):
     agents = lives.agent._replace(age=ages.astype(jnp.int32))
     return _State(lives._replace(agent=agents, is_whole=ages == 0), sampler)
 
-  def _produce(self, state: _State, params: Tree, key: Key) -> Any:
-    play_key, score_key, sampler_key, birth_key = jax.random.split(key, 4)
+  def play(self, state: _State, params: Tree, key: Key) -> Any:
+    play_key, score_key, _, _ = jax.random.split(key, 4)
     lives, windows, endings, returns = map_in_chunks(
       functools.partial(self._advance, params),
       (state.lives, jax.random.split(play_key, self.num_agents)),
@@ -106,20 +109,23 @@ class MetaGradientSource(Population):
 
     ended = healthy & (lives.agent.age >= lives.agent.lifetime)
     scores = self._scores(endings, ended & lives.is_whole, score_key)
-    finished = ended | ~healthy
-    sampler, tasks, metrics = self.sampler.renew(
-      state.sampler, self.lifetimes.draw_task, finished, scores, sampler_key
-    )
-    lives = select_rows(finished, self._begin(tasks, birth_key), lives)
     diverged = jnp.sum(~healthy)
     metrics = {
       'return': jax.tree.map(lambda x: jnp.sum(x, where=healthy), returns),
       'lifetimes': Total(ended.sum()),
       'diverged_agents': Total(diverged),
       'warning/an_agent_diverged_and_was_reset': Mean(diverged, diverged),
-      **metrics,
     }
-    return _State(lives, sampler), items, metrics
+    return state._replace(lives=lives), items, metrics, (ended | ~healthy, scores)
+
+  def regroup(self, state: _State, outcomes: Tree, key: Key) -> tuple[_State, Metrics]:
+    _, _, sampler_key, birth_key = jax.random.split(key, 4)
+    finished, scores = outcomes
+    sampler, tasks, metrics = self.sampler.renew(
+      state.sampler, self.lifetimes.draw_task, finished, scores, sampler_key
+    )
+    lives = select_rows(finished, self._begin(tasks, birth_key), state.lives)
+    return _State(lives, sampler), metrics
 
   def _begin(self, tasks: Task, key: Key) -> _Life:
     def begin(task: Task, key: Key) -> _Life:

@@ -16,7 +16,11 @@ _NUM_PICTURES = 12
 
 
 class Population:
-  """Its parameters are a rule's weights, and `state.sampler` is the sampler's."""
+  """Its parameters are a rule's weights, and `state.sampler` is the sampler's.
+
+  `play` takes each agent forward, and `regroup` deals new levels. They get the same
+  key, and each uses its own part of it.
+  """
 
   environment: Any
   agent: RuleAgent
@@ -26,7 +30,8 @@ class Population:
   lifetime: Lifetime
   sampler: LevelSampler
   init: Any
-  _produce: Any
+  play: Any
+  regroup: Any
 
   @functools.cached_property
   def lifetimes(self) -> Lifetimes:
@@ -39,7 +44,12 @@ class Population:
 
   @functools.cached_property
   def _traced_once(self) -> Any:
-    return jax.jit(self._produce)
+    def produce(state: Tree, params: Tree, key: Key) -> tuple[Tree, Items, Metrics]:
+      state, items, metrics, outcomes = self.play(state, params, key)
+      state, more = self.regroup(state, outcomes, key)
+      return state, items, metrics | more
+
+    return jax.jit(produce)
 
   def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
     key = jax.eval_shape(jax.random.key, 0)

@@ -113,7 +113,9 @@ def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
 def test_the_shipped_rule_and_a2c_learn_unseen_levels_and_an_untrained_rule_does_not():
   with configured(['gin/lpg.gin'], ["ENV='grid:small'"]):
     experiment, rule = configured_experiment(), load_rule()
-    examiner = Examiner(experiment.evaluator, experiment.phase.build().loop.source, 0)
+    examiner = Examiner(
+      experiment.evaluator, experiment.phase.build().loop.source.lifetimes, 0
+    )
     trained = examiner.assess(rule.weights)
     untrained = examiner.assess(jax.jit(rule.network.init)(jax.random.key(0)))
   assert min(trained['eval/score'], trained['eval/baseline_score']) > 0.6

@@ -1,0 +1,74 @@
+"""A Reverb server with a recipe's tables, for runs on any machine to join."""
+
+import contextlib
+import os
+import pathlib
+import re
+import socket
+import time
+from collections.abc import Sequence
+
+from acmelike import interrupts
+from acmelike.errors import RemoteError, UsageError
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.progress import say
+from acmelike.experiment.settings import configured_experiment
+from acmelike.replay import ReverbTable
+from acmelike.replay.reverb.layout import Layout
+from acmelike.replay.reverb.server import Server
+
+
+def serve(
+  gin_files: Sequence[str],
+  gin_bindings: Sequence[str],
+  port: int | None,
+  public: bool,
+  checkpoint_dir: str | None,
+) -> None:
+  """Prints the server's address once it answers, and returns at Ctrl-C or SIGTERM."""
+  layouts = _layouts(gin_files, gin_bindings)
+  checkpoints = _own_folder(checkpoint_dir) if checkpoint_dir else None
+  with interrupts.stop_on_signals():
+    server = Server(layouts, port=port, public=public, checkpoints=checkpoints)
+    with contextlib.closing(server):
+      who = 'any host that can reach it' if public else 'this host alone; see --public'
+      say(f'Serving {", ".join(repr(x.name) for x in layouts)} to {who}.')
+      host = socket.gethostname() if public else '127.0.0.1'
+      print(f'{host}:{server.port}', flush=True)
+      while not interrupts.stop_requested():
+        if server.process.poll() is not None:
+          raise RemoteError(f'The Reverb server has died. {server.last_words()}')
+        time.sleep(0.2)
+
+
+def _layouts(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> list[Layout]:
+  if not gin_files:
+    raise UsageError('Name a recipe, such as --gin_files=gin/dqn.gin.')
+  by_name: dict[str, Layout] = {}
+  with configured(gin_files, gin_bindings):
+    experiment = configured_experiment()
+    data, parts = experiment.load_data(), None
+    for phase in (*experiment.earlier_phases, experiment.phase):
+      parts = phase.build(data, parts)
+      table = parts.loop.table
+      table = table if isinstance(table, ReverbTable) else ReverbTable(table)
+      for layout in table.layouts(parts.loop.item_spec):
+        if by_name.setdefault(layout.name, layout) != layout:
+          raise UsageError(
+            f'Two phases need different tables named {layout.name!r}. Give one another '
+            'ReverbTable.name.'
+          )
+  return list(by_name.values())
+
+
+def _own_folder(path: str) -> pathlib.Path:
+  """Reverb deletes all else in its folder, so it gets one inside the user's."""
+  folder = pathlib.Path(os.path.expanduser(path), 'reverb-checkpoints')
+  try:
+    folder.mkdir(parents=True, exist_ok=True)
+  except OSError as error:
+    raise UsageError(f'Cannot write to {folder}: {error.strerror}.') from None
+  for each in folder.iterdir():
+    if not re.match(r'\d{4}-\d\d-\d\dT', each.name):
+      raise UsageError(f'Reverb would delete {each}. Choose another --checkpoint_dir.')
+  return folder

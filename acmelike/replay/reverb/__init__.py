@@ -1,0 +1,1 @@
+"""Tables on a Reverb server, reached without TensorFlow."""

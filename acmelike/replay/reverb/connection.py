@@ -1,0 +1,111 @@
+"""One run's link to its tables on a server, which it may have started."""
+
+import functools
+import pathlib
+import secrets
+import shutil
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from acmelike.core import Items
+from acmelike.errors import UsageError
+from acmelike.replay.reverb import encoding
+from acmelike.replay.reverb.client import Client
+from acmelike.replay.reverb.layout import Column, Layout, to_columns
+from acmelike.replay.reverb.server import Server
+
+
+class Destination(NamedTuple):
+  """Where a `Writer`, on any machine, puts its items."""
+
+  address: str
+  timeout_seconds: float
+  tables: tuple[str, ...]
+  columns: tuple[Column, ...]
+
+
+class Writer:
+  def __init__(self, destination: Destination):
+    self._destination = destination
+    self.codec = encoding.Codec(destination.columns)
+    self.client = Client(destination.address, destination.timeout_seconds)
+
+  def write(
+    self, items: Items, first_key: int, priority: float, table: str | None = None
+  ) -> None:
+    """Row i gets the key `first_key` + i, so a second attempt adds no duplicates."""
+    (rows,) = np.nonzero(np.asarray(items.valid))
+    arrays = to_columns(jax.device_get(items.data), self._destination.columns)
+    if len(rows) < len(items.valid):
+      arrays = [array[rows] for array in arrays]
+    keys = np.uint64(first_key) + rows.astype(np.uint64)
+    for name in [table] if table else self._destination.tables:
+      self.client.insert(name, self.codec, keys, priority, arrays)
+
+
+class Connection(Writer):
+  """Joins the server at `address`, or with None starts one from `restore`, if any."""
+
+  def __init__(
+    self,
+    layouts: Sequence[Layout],
+    taking_inserts: Sequence[str],
+    address: str | None,
+    timeout_seconds: float,
+    restore: pathlib.Path | None,
+  ):
+    self.server = None
+    if address is None:
+      self.server = Server(layouts, restore=restore)
+      address = self.server.address
+    self.destination = Destination(
+      address, timeout_seconds, tuple(taking_inserts), layouts[0].columns or ()
+    )
+    super().__init__(self.destination)
+    # From the system, not from the seed: a rerun must not collide with live keys.
+    self._first_key = self._next_key = encoding.KEY_FLOOR + secrets.randbits(62)
+    self.priority = 1.0  # Of new items.
+    try:
+      self.sizes_at_first = self._check(layouts)
+    except BaseException:
+      self.close()
+      raise
+
+  def reserve_keys(self, count: int) -> int:
+    """The first of `count`. Keys rise with the parameters' version, then the row."""
+    self._next_key += count
+    return self._next_key - count
+
+  def are_own(self, keys: np.ndarray) -> bool:
+    return self._first_key <= int(keys.min()) and int(keys.max()) < self._next_key
+
+  def save(self, target: pathlib.Path) -> None:
+    """Another's server keeps its checkpoint. Our own hands it over."""
+    path = self.client.checkpoint()
+    if self.server:
+      shutil.move(path, target)
+
+  def close(self) -> None:
+    self.client.close()
+    if self.server:
+      self.server.close()
+
+  def _check(self, layouts: Sequence[Layout]) -> dict[str, int]:
+    tables = self.client.tables()
+    error: Any = functools.partial(_misfit, self.client.address)
+    for layout in layouts:
+      if layout.name not in tables:
+        raise error(f'has no table {layout.name!r}, only {sorted(tables)}.')
+      if lines := layout.differences(encoding.layout_from(tables[layout.name])):
+        raise error(f'has a table {layout.name!r} that does not fit:', *lines)
+    return {name: table.size for name, table in tables.items()}
+
+
+def _misfit(address: str, heading: str, *lines: str) -> UsageError:
+  return UsageError(
+    '\n  '.join([f'The Reverb server at {address} {heading}', *lines])
+    + "\n`acmelike serve`, with this run's gin files and bindings, serves its tables."
+  )

@@ -1,0 +1,255 @@
+"""The `Table` whose items are on a Reverb server."""
+
+import dataclasses
+import pathlib
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.components import Count, Index, NonNegative, Positive, component
+from acmelike.core import Items, Key, Sample, Table, Tree
+from acmelike.core.trees import by_path
+from acmelike.errors import UsageError
+from acmelike.replay.reverb.layout import (
+  Layout,
+  MinSize,
+  SampleToInsertRatio,
+  Selector,
+  columns_of,
+)
+from acmelike.replay.reverb.shares import Share, make_shares
+from acmelike.replay.uniform import UniformTable
+
+_SETTINGS = (
+  'name',
+  'batch_size',
+  'sampler',
+  'remover',
+  'priority_exponent',
+  'max_size',
+  'max_times_sampled',
+)
+
+
+class _State(NamedTuple):
+  """The first two hold nothing but their shapes."""
+
+  item: Tree  # Leaves: [0, ...].
+  insert: Any  # [0, the items of one insert].
+  highest: Any  # Of all priorities so far.
+
+
+@dataclasses.dataclass
+class _Link:
+  connection: Any
+  shares: list[Share]
+  is_ready_for_good: bool = False
+
+
+@component
+class ReverbTable:
+  """Keeps the items on a Reverb server. What is not set here follows `table`.
+
+  A dataset is uploaded each time that a run starts, and takes none of the settings
+  from `name` on. A new item gets the highest priority so far. Reverb's draws are not
+  seeded, and its keys have 64 bits, so they mean nothing inside JAX.
+
+  Attributes:
+    table: the embedded table that this stands for. By default a `UniformTable`.
+    address: 'host:port' of a server to join. With None it starts its own, which
+      accepts loopback alone and ends with this process.
+    timeout_seconds: how long a call to the server may take.
+    name: on the server. By default 'queue' or 'replay'.
+    batch_size: the items in a batch.
+    sampler: picks the items of a batch.
+    remover: picks the item that goes when there are `max_size`.
+    priority_exponent: for a 'prioritized' sampler or remover.
+    max_size: see `remover`.
+    max_times_sampled: an item goes after this many samples; at 0, never.
+    rate_limiter: when items may be sampled and inserted.
+  """
+
+  table: Table | None = None
+  address: str | None = None
+  timeout_seconds: Positive = 30.0
+  name: str | None = None
+  batch_size: Count | None = None
+  sampler: Selector | None = None
+  remover: Selector | None = None
+  priority_exponent: NonNegative | None = None
+  max_size: Count | None = None
+  max_times_sampled: Index | None = None
+  rate_limiter: MinSize | SampleToInsertRatio | None = None
+  _links: list[_Link] = dataclasses.field(init=False, default_factory=list)
+
+  def __post_init__(self) -> None:
+    pattern = r'([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}'
+    if self.address is not None and not re.fullmatch(pattern, self.address):
+      raise UsageError(
+        f"ReverbTable.address must be 'host:port', but is {self.address!r}."
+      )
+    if self.table is None:
+      object.__setattr__(self, 'table', UniformTable())
+
+  def init(self, item_spec: Items | None) -> _State:
+    items = item_spec.data if item_spec else getattr(self.table, 'dataset', None)
+    if items is None:
+      raise UsageError('A ReverbTable needs a source or a dataset to fill it.')
+    return _State(
+      item=jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), items),
+      insert=jnp.zeros((0, item_spec.valid.shape[0] if item_spec else 0)),
+      highest=jnp.float32(1),
+    )
+
+  def layouts(self, item_spec: Items | None) -> list[Layout]:
+    """The tables that a server must have."""
+    return [share.layout for share in self._shares_for(item_spec)]
+
+  def sample_spec(self, state: _State) -> Sample:
+    size = sum(share.batch_size for share in self._shares(state))
+    return Sample(
+      jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), state.item
+      ),
+      keys=jax.ShapeDtypeStruct((size,), jax.dtypes.canonicalize_dtype(np.uint64)),
+      probabilities=jax.ShapeDtypeStruct((size,), np.float32),
+    )
+
+  def most_batches(self, item_spec: Items | None, inserts: int) -> int:
+    items = inserts * item_spec.valid.shape[0] if item_spec else 0
+    return min(share.most_batches(items) for share in self._shares_for(item_spec))
+
+  def check_pace(self, item_spec: Items | None, batches: int, lag: int) -> None:
+    for share in self._shares_for(item_spec):
+      share.check_pace(item_spec.valid.shape[0] if item_spec else 0, batches, lag)
+
+  def open(self, state: _State, saved: pathlib.Path | None = None) -> None:
+    from acmelike.replay.reverb.connection import Connection
+
+    self.close()
+    shares = self._shares(state)
+    restore = saved / 'reverb' if saved and (saved / 'reverb').exists() else None
+    connection = Connection(
+      layouts=[share.layout for share in shares],
+      taking_inserts=[s.layout.name for s in shares if s.dataset is None],
+      address=self.address,
+      timeout_seconds=self.timeout_seconds,
+      restore=restore,
+    )
+    self._links.append(_Link(connection, shares))
+    connection.priority = float(state.highest)
+    for share in shares:
+      self._prepare(share, connection, is_resuming=saved is not None)
+
+  def connection(self) -> Any:
+    """Of a table that is open, for those who write to it from elsewhere."""
+    return self._links[0].connection if self._links else None
+
+  def insert(self, state: _State, items: Items) -> _State:
+    connection = self._link(state).connection
+    first_key = connection.reserve_keys(len(items.valid))
+    connection.write(items, first_key, connection.priority)
+    return state
+
+  def can_sample(self, state: _State) -> Any:
+    link = self._link(state)
+    if link.is_ready_for_good:
+      return True
+    tables = link.connection.client.tables()
+    is_ready = all(s.is_ready(tables[s.layout.name]) for s in link.shares)
+    link.is_ready_for_good = is_ready and all(s.stays_ready for s in link.shares)
+    return is_ready
+
+  def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
+    del key
+    link = self._link(state)
+    size = sum(share.batch_size for share in link.shares)
+    drawn = [self._draw(share, link.connection, size) for share in link.shares]
+    keys, chances, arrays = (
+      jax.tree.map(lambda *x: np.concatenate(x), *drawn) if drawn[1:] else drawn[0]
+    )
+    names = [column.name for column in link.connection.destination.columns]
+    by_name = dict(zip(names, arrays, strict=True))
+    leaves = [
+      by_name[path] if path in by_name else np.zeros((size, *x.shape[1:]), x.dtype)
+      for path, x in by_path(state.item).items()
+    ]
+    data = jax.tree.unflatten(jax.tree.structure(state.item), leaves)
+    return state, Sample(data, keys, chances)
+
+  def update_priorities(self, state: _State, keys: Any, priorities: Any) -> _State:
+    link, priorities = self._link(state), np.asarray(priorities)
+    for layout in (share.layout for share in link.shares):
+      if {layout.sampler, layout.remover} - {'fifo', 'lifo', 'uniform'}:
+        # A table passes over the keys that are not its own.
+        link.connection.client.update_priorities(layout.name, keys, priorities)
+        link.connection.priority = max(
+          link.connection.priority, float(priorities.max())
+        )
+    return state._replace(highest=np.float32(link.connection.priority))
+
+  def save(self, folder: pathlib.Path) -> None:
+    for link in self._links:
+      if any(share.dataset is None for share in link.shares):
+        link.connection.save(folder / 'reverb')
+
+  def close(self) -> None:
+    while self._links:
+      self._links.pop().connection.close()
+
+  def _link(self, state: _State) -> _Link:
+    if not self._links:
+      self.open(state)
+    return self._links[0]
+
+  def _shares(self, state: _State) -> list[Share]:
+    chosen = {k: getattr(self, k) for k in _SETTINGS if getattr(self, k) is not None}
+    if self.rate_limiter:
+      chosen['limits'] = self.rate_limiter.limits
+    assert self.table is not None
+    inserted = state.insert.shape[1] or None
+    shares = make_shares(self.table, inserted, columns_of(state.item), chosen)
+    if len({share.layout.name for share in shares}) < len(shares):
+      raise UsageError('On Reverb, a MixedTable takes one dataset and one other table.')
+    return shares
+
+  def _shares_for(self, item_spec: Items | None) -> list[Share]:
+    return self._shares(jax.eval_shape(lambda: self.init(item_spec)))
+
+  def _prepare(self, share: Share, connection: Any, is_resuming: bool) -> None:
+    name, address = share.layout.name, connection.client.address
+    size = connection.sizes_at_first[name]
+    if share.dataset is not None:
+      connection.client.reset(name)
+      count = share.layout.max_size
+      items = Items(share.dataset, np.ones(count, bool))
+      connection.write(items, connection.reserve_keys(count), 1.0, table=name)
+    elif share.is_queue and size and self.address:
+      if not is_resuming:
+        raise UsageError(
+          f'The queue {name!r} on the Reverb server at {address} holds {size:,} items '
+          'of another run. Restart the server, or use another.'
+        )
+      connection.client.reset(name)  # They are from after the checkpoint.
+    elif size and not is_resuming:
+      warnings.warn(
+        f'The table {name!r} at {address} holds {size:,} items already, and this run '
+        'will learn from them too.',
+        stacklevel=1,
+      )
+    elif is_resuming and not size and not share.is_queue:
+      warnings.warn(f'The table {name!r} at {address} starts empty.', stacklevel=1)
+
+  def _draw(self, share: Share, connection: Any, whole_batch: int) -> Any:
+    keys, chances, arrays = connection.client.sample(
+      share.layout.name, connection.codec, share.batch_size
+    )
+    is_fifo = share.layout.sampler == 'fifo'
+    if is_fifo and connection.are_own(keys) and (keys[1:] < keys[:-1]).any():
+      order = np.argsort(keys)  # As they were made, whichever worker came first.
+      keys, arrays = keys[order], [array[order] for array in arrays]
+    return keys, chances * np.float32(share.batch_size / whole_batch), arrays

@@ -1,0 +1,151 @@
+"""One loop on the devices of several hosts, through `jax.distributed`.
+
+The first host runs the experiment as a single one would, and tells the others what to
+run. So they need none of its files, and no decision rests on their clocks.
+"""
+
+import contextlib
+import enum
+import math
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
+
+from acmelike.core import Tree
+from acmelike.core.trees import is_key
+from acmelike.errors import RemoteError, UsageError
+from acmelike.loop import Loop, LoopState
+from acmelike.scaling.device_loop import DeviceLoop
+
+
+def join(coordinator: str, count: int, number: int, timeout_seconds: float) -> None:
+  if jax.distributed.is_initialized():
+    return
+  seconds = math.ceil(timeout_seconds)
+  print(
+    f'Waiting up to {seconds} seconds for {count} hosts to meet at {coordinator}.',
+    file=sys.stderr,
+  )
+  try:
+    jax.distributed.initialize(
+      coordinator,
+      count,
+      number,
+      cluster_detection_method='deactivate',  # It would ask clouds for their metadata.
+      coordinator_bind_address=coordinator,  # And not every interface.
+      initialization_timeout=seconds,
+      heartbeat_timeout_seconds=seconds,
+      shutdown_timeout_seconds=seconds,
+    )
+  except RuntimeError as error:
+    raise RemoteError(
+      f'The hosts did not meet at {coordinator}: {error!s:.200}'
+    ) from None
+
+
+class _Order(enum.IntEnum):
+  TAKE_STATE, RUN, HAND_STATE_IN, STOP = range(4)
+
+
+class HostsLoop(DeviceLoop):
+  """On the first host, an ordinary loop. The others call `follow`."""
+
+  def __init__(self, whole: Loop, mesh: Mesh):
+    super().__init__(whole, mesh)
+    self._is_shared = False
+    self._is_over = jax.process_index() > 0
+
+  def readable(self, state: LoopState) -> LoopState:
+    if not self._is_shared:
+      return state
+    with self._naming_a_lost_host():
+      _tell(_Order.HAND_STATE_IN)
+      return _gather(state)
+
+  def close(self) -> None:
+    if not self._is_over:
+      with contextlib.suppress(RemoteError), self._naming_a_lost_host():
+        _tell(_Order.STOP)
+      self._is_over = True
+
+  def follow(self) -> None:
+    state = self.init(jax.random.key(0))
+    with self._naming_a_lost_host():
+      while (order := _tell())[0] != _Order.STOP:
+        if order[0] == _Order.TAKE_STATE:
+          state = self._share(state)
+        elif order[0] == _Order.RUN:
+          state, _ = super()._run_on_all(state, order[1])
+        else:
+          _gather(state)
+
+  def _run_on_all(self, state: LoopState, iterations: int) -> tuple[LoopState, Any]:
+    with self._naming_a_lost_host():
+      if not self._is_shared:
+        _tell(_Order.TAKE_STATE)
+        state, self._is_shared = self._share(state), True
+      _tell(_Order.RUN, iterations)
+      return jax.block_until_ready(super()._run_on_all(state, iterations))
+
+  def _share(self, state: LoopState) -> LoopState:
+    """The first host's state, once all are known to run one program on one dataset."""
+    checksum = zlib.crc32(self.lower(state).as_text().encode())
+    for leaf in jax.tree.leaves(self._dataset):
+      checksum = zlib.crc32(np.ascontiguousarray(leaf).tobytes(), checksum)
+    if len(set(multihost_utils.process_allgather(np.uint32(checksum)).tolist())) > 1:
+      self._is_over = True
+      raise UsageError(
+        'The hosts differ in their settings, data or code. Give all the same command, '
+        'but for Devices.process_id; and to raise STEPS, a --run_dir that all can read.'
+      )
+    return jax.tree.map(
+      lambda x: _through_key_data(multihost_utils.broadcast_one_to_all, x), state
+    )
+
+  def _put(self, array: Any, spec: PartitionSpec) -> jax.Array:
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+      return array
+
+    def spread(x: Any) -> jax.Array:
+      whole = np.asarray(x)
+      return jax.make_array_from_callback(x.shape, self._on(spec), whole.__getitem__)
+
+    return _through_key_data(spread, array)
+
+  @contextlib.contextmanager
+  def _naming_a_lost_host(self) -> Iterator[None]:
+    try:
+      yield
+    except UsageError:
+      raise
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+      self._is_over = True
+      raise RemoteError(
+        f'Another host has stopped, or cannot be reached: {error!s:.200}'
+      ) from None
+
+
+def _tell(order: int = 0, amount: int = 0) -> list[int]:
+  """What the first host gave."""
+  return multihost_utils.broadcast_one_to_all(np.int32([order, amount])).tolist()
+
+
+def _gather(state: Tree) -> Tree:
+  def gather(x: Any) -> Any:
+    if getattr(x, 'is_fully_addressable', True):
+      return x
+    return multihost_utils.process_allgather(x, tiled=True)
+
+  return jax.tree.map(lambda x: _through_key_data(gather, x), state)
+
+
+def _through_key_data(move: Any, array: Any) -> Any:
+  if is_key(array):
+    return jax.random.wrap_key_data(move(jax.random.key_data(array)), dtype=array.dtype)
+  return move(array)

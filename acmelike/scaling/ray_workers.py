@@ -1,0 +1,80 @@
+"""A source and an evaluator in Ray's processes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from acmelike.components import Count, Index, Positive, component
+from acmelike.errors import UsageError, import_extra
+from acmelike.loop import Loop
+from acmelike.replay import ReverbTable
+from acmelike.scaling.placement import Placement
+
+T = TypeVar('T')
+
+
+@component
+class RayWorkers(Placement):
+  """Splits the source's rows among workers, which insert into the Reverb table.
+
+  Sizes keep their meaning: NUM_ENVS is that of all workers together.
+
+  Attributes:
+    num_workers: besides which there is one evaluator.
+    address: 'host:port' of a cluster to join. With None it starts a local Ray, which
+      listens on loopback alone and ends with this process.
+    lag: the iterations by which workers may run ahead of the learner. By default 1 if
+      the learner tolerates that, and otherwise 0.
+    timeout_seconds: a worker that takes longer over one call is replaced.
+    max_restarts: how often in a row one worker is replaced before the run fails.
+    actor_options: for Ray, such as {'num_cpus': 4}. By default, a worker takes one CPU.
+  """
+
+  num_workers: Count = 2
+  address: str | None = None
+  lag: Index | None = None
+  timeout_seconds: Positive = 600.0
+  max_restarts: Index = 3
+  actor_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+  @functools.cached_property
+  def _cluster(self) -> Any:
+    import_extra('ray', 'ray')
+    from acmelike.scaling.ray_cluster import Cluster
+
+    options = {'num_cpus': 1, 'scheduling_strategy': 'SPREAD', **self.actor_options}
+    return Cluster(
+      self.address, self.num_workers, options, self.timeout_seconds, self.max_restarts
+    )
+
+  def place(self, loop: Loop) -> Loop:
+    if loop.source is None:
+      return loop
+    if not isinstance(loop.table, ReverbTable):
+      raise UsageError(
+        "Ray's workers send their items through Reverb. Give gin/with/ray.gin, or bind "
+        'Phase.remote_table = @ReverbTable.'
+      )
+    tolerated = getattr(loop.learner, 'max_lag', 0)
+    lag = min(1, tolerated) if self.lag is None else self.lag
+    if lag > tolerated:
+      raise UsageError(
+        f'RayWorkers.lag = {lag}, but {type(loop.learner).__name__} tolerates at most '
+        f'{tolerated}.'
+      )
+    cluster = self._cluster
+    from acmelike.scaling.worker_source import WorkerSource
+
+    source = WorkerSource(loop.source, loop.table, cluster, self.num_workers, lag)
+    return Loop(source, loop.table, loop.learner, loop.updates_per_iteration)
+
+  def make_judge(self, make: Callable[[], T], method: str) -> T:
+    worker = self._cluster.worker('The evaluator', make, num_cpus=0)
+    judge: Any = make()  # Here too, so that mistakes show at once and gin sees it all.
+    setattr(judge, method, functools.partial(worker.call, method))
+    return judge
+
+  def close(self) -> None:
+    if '_cluster' in vars(self):
+      self._cluster.close()
