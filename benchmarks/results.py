@@ -24,6 +24,7 @@ class Row(NamedTuple):
   seeds: int
   bindings: tuple[str, ...] = ()
   robot: str | None = None  # Whose medium dataset it learns from.
+  overlay: str | None = None
 
 
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
@@ -83,7 +84,7 @@ ROWS = {
   'dqn-breakout': Row('dqn_minatar', 1),
   'sac-pendulum': Row('sac', 3),
   'sac-halfcheetah': Row('sac_mujoco', 1, ('STEPS=3e5', 'Evaluator.every=5e4')),
-  'iql-pendulum': Row('iql', 1),
+  'iql-pendulum': Row('iql', 3),
   'bc-pendulum': Row('bc', 1),
   'iql-cartpole': Row(
     'iql', 1, ("ENV='CartPole'", 'STEPS=5e3', 'Evaluator.episodes=100')
@@ -96,6 +97,14 @@ ROWS = {
   'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
   'bc-hopper': _medium('bc', 1, 'Hopper'),
   'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
+}
+ROWS |= {
+  f'{recipe}-{overlay}': Row(recipe, 1, overlay=overlay)
+  for overlay, recipes in {
+    'reverb': ('ppo', 'cpo', 'iql', 'dqn', 'lpg'),
+    'ray': ('ppo', 'cpo', 'sac', 'lpg'),
+  }.items()
+  for recipe in recipes
 }
 
 
@@ -117,6 +126,7 @@ def train(row: Row, seed: int, run_dir: pathlib.Path, cores: Any) -> dict[str, A
   """Trains on a core of its own where the system allows: runs then do not contend."""
   command = [sys.executable, '-m', 'acmelike', 'train', f'--run_dir={run_dir}']
   command += [f'--gin_files=gin/{row.recipe}.gin', f'--seed={seed}']
+  command += [f'--gin_files=gin/with/{row.overlay}.gin'] if row.overlay else []
   command += [f'--gin_bindings={binding}' for binding in row.bindings]
   core = cores.get()
   try:

@@ -191,9 +191,11 @@ def _loopback_and_silent() -> Iterator[None]:
 
   variables = {'RAY_USAGE_STATS_ENABLED': '0', 'RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER': '0'}
   with (
+    warnings.catch_warnings(),
     mock.patch.dict(os.environ, variables),
     mock.patch.object(ray_constants, 'ENABLE_RAY_CLUSTER', False),
     mock.patch.object(node.Node, 'start_api_server'),
     mock.patch.object(node.Node, 'start_monitor'),  # The autoscaler.
   ):
+    warnings.filterwarnings('ignore', r'os\.fork')  # Ray forks only to exec at once.
     yield
