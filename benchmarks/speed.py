@@ -15,6 +15,7 @@ from typing import Any
 import meta_speed
 import offline_speed
 import peers
+import scaling_speed
 from workloads import launch, protocol, report
 from workloads.contest import Contest, check_same_work, show
 from workloads.protocol import Json
@@ -218,6 +219,8 @@ _COMPARISONS = {
   'collecting': (collecting, None),
   'iql': (offline_speed.iql, peers.D3RLPY),
   'lpg': (meta_speed.lpg, None),
+  'reverb': (scaling_speed.reverb, None),
+  'workers': (scaling_speed.workers, None),
   'loading': (offline_speed.loading, None),
 }
 

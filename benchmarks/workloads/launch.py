@@ -69,10 +69,12 @@ def workload(
   return _run(command, protocol.RESULT_FILE, pinned, variables)
 
 
-def train(recipe: str, bindings: protocol.Json, **variables: str) -> Run:
+def train(
+  recipe: str, bindings: protocol.Json, *overlays: str, **variables: str
+) -> Run:
   """Runs our command line. The result holds the `rows` of metrics.jsonl."""
   command = [sys.executable, _BENCHMARKS.parent / 'examples' / 'run.py']
-  command += [f'--gin_files={recipe}', '--run_dir=run']
+  command += [*(f'--gin_files={file}' for file in (recipe, *overlays)), '--run_dir=run']
   command += [f'--gin_bindings={text}' for text in as_gin(bindings)]
   return _run(command, 'run/metrics.jsonl', False, variables)
 

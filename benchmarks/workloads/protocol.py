@@ -24,6 +24,16 @@ def steady(rates: Sequence[float]) -> float:
   return statistics.median(rates[1:])
 
 
+def rate_for(seconds: float, work: Callable[[int], None], count: int) -> float:
+  """Of `work(count)`, repeated for about that long after once to start things."""
+  work(count)
+  began, done = time.perf_counter(), 0
+  while (elapsed := time.perf_counter() - began) < seconds:
+    work(count)
+    done += count
+  return done / elapsed
+
+
 class Stopwatch:
   """Times a run's stretches. The first begins at construction."""
 

@@ -1,6 +1,7 @@
 """Calls to a Reverb server. None waits longer than its timeout."""
 
 import contextlib
+import queue
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from acmelike.errors import DivergenceError, RemoteError, import_extra
-from acmelike.replay.reverb.encoding import Codec
+from acmelike.replay.reverb.decoding import Drawn, decode
+from acmelike.replay.reverb.encoding import Encoder
 from acmelike.replay.reverb.messages import pb
 
 grpc = import_extra('grpc', 'reverb')
@@ -22,9 +24,15 @@ _OPTIONS = (
   ('grpc.use_local_subchannel_pool', 1),  # Or it inherits another channel's back-off.
   ('SingleThreadedUnaryStream', 1),
 )
+# A tiny window makes the server gather its confirmations until we ask for them. Left
+# alone it sends most one by one, and each costs as much as ten items.
+_FEW_ANSWERS = (('grpc.http2.lookahead_bytes', 1), ('grpc.http2.bdp_probe', 0))
 # One call carries at most this much, so that its timeout suits any number of items.
 _CALL_BYTES, _CALL_ITEMS = 2**25, 4096
 _REQUEST_BYTES, _REQUEST_ITEMS = 2**20, 256
+_WAITING_BYTES = 2**23  # Sent and not yet confirmed, which bounds a writer's memory.
+_LATE = grpc.StatusCode.DEADLINE_EXCEEDED
+_TICK_SECONDS = 0.25
 _SECONDS_BEFORE_WARNING = 5.0
 _SECONDS_TO_DIAGNOSE = 2.0
 _SECONDS_TO_CHECKPOINT = 600.0
@@ -36,12 +44,12 @@ class Client:
   def __init__(self, address: str, timeout_seconds: float):
     self.address, self._timeout = address, timeout_seconds
     self._channel = channel = grpc.insecure_channel(address, _OPTIONS)
-    self._insert = channel.stream_stream(
+    self._insert_channel = grpc.insecure_channel(address, _OPTIONS + _FEW_ANSWERS)
+    self._insert = self._insert_channel.stream_stream(
       f'{_SERVICE}InsertStream', None, pb.InsertResponse.FromString
     )
-    self._sample = channel.unary_stream(
-      f'{_SERVICE}SampleStream', None, pb.SampleResponse.FromString
-    )
+    self._sample = channel.unary_stream(f'{_SERVICE}SampleStream')
+    self._stream: _InsertStream | None = None
     self._calls = {
       name: channel.unary_unary(_SERVICE + name)
       for name in ('ServerInfo', 'MutatePriorities', 'Reset', 'Checkpoint')
@@ -55,7 +63,7 @@ class Client:
   def insert(
     self,
     table: str,
-    codec: Codec,
+    encoder: Encoder,
     keys: np.ndarray,
     priority: float,
     arrays: Sequence[np.ndarray],
@@ -65,30 +73,36 @@ class Client:
     An item whose key is still in the table is not added again.
     """
     _check_priorities(np.array(priority))
-    size = _fitting(codec, _CALL_BYTES, _CALL_ITEMS)
-    for start in range(0, len(keys), size):
-      rows = slice(start, start + size)
-      some = [array[rows] for array in arrays]
-      self._insert_some(table, codec, keys[rows].tolist(), priority, some)
+    size = _fitting(encoder, _REQUEST_BYTES, _REQUEST_ITEMS)
+    most_waiting = _fitting(encoder, _WAITING_BYTES, _CALL_ITEMS)
+    stream, self._stream = self._stream or _InsertStream(self._insert), None
+    try:
+      with self._reporting(f'its table {table!r} is full, or its rate limiter blocks'):
+        for start in range(0, len(keys), size):
+          rows = slice(start, start + size)
+          request = encoder.encode(
+            table, keys[rows], priority, [x[rows] for x in arrays]
+          )
+          stream.send(request, len(keys[rows]))
+          self._wait(stream, most_waiting, table)
+        self._wait(stream, 0, table)
+    except BaseException:
+      stream.close()
+      raise
+    self._stream = stream
 
-  def sample(
-    self, table: str, codec: Codec, count: int
-  ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The keys, the probabilities, and an array [count, ...] for each column."""
-    keys: list[int] = []
-    chances, arrays = [], codec.empty(count)
-    size = _fitting(codec, _CALL_BYTES, _CALL_ITEMS)
-    for start in range(0, count, size):
-      request = pb.SampleRequest(table=table, num_samples=min(size, count - start))
-      with self._reporting(f'its table {table!r} has too few items to give'):
-        responses = self._sample(request.SerializeToString(), timeout=self._timeout)
-        for infos, items in _whole_items(responses):
-          codec.decode(items, [x[len(keys) : len(keys) + len(items)] for x in arrays])
-          keys += [item.key for item, _ in items]
-          chances += [info.probability for info in infos]
-    if len(keys) != count:
-      raise self._error(f'ended a batch after {len(keys)} of {count} items')
-    return np.array(keys, np.uint64), np.array(chances, np.float32), arrays
+  def sample(self, table: str, encoder: Encoder, count: int) -> Drawn:
+    def responses() -> Iterator[bytes]:
+      size = _fitting(encoder, _CALL_BYTES, _CALL_ITEMS)
+      for start in range(0, count, size):
+        request = pb.SampleRequest(table=table, num_samples=min(size, count - start))
+        yield from self._sample(request.SerializeToString(), timeout=self._timeout)
+
+    with self._reporting(f'its table {table!r} has too few items to give'):
+      drawn = decode(responses(), encoder, count)
+    if len(drawn.keys) != count:
+      raise self._error(f'ended a batch after {len(drawn.keys)} of {count} items')
+    return drawn
 
   def update_priorities(self, table: str, keys: Any, priorities: Any) -> None:
     priorities = np.asarray(priorities, float)
@@ -109,43 +123,24 @@ class Client:
     return pb.CheckpointResponse.FromString(answer).path
 
   def close(self) -> None:
+    if self._stream:
+      self._stream.close()
     self._channel.close()
+    self._insert_channel.close()
 
-  def _insert_some(
-    self, table: str, codec: Codec, keys: list[int], priority: float, arrays: Any
-  ) -> None:
-    size, done = _fitting(codec, _REQUEST_BYTES, _REQUEST_ITEMS), threading.Event()
-    failures = []
-
-    def requests() -> Iterator[bytes]:  # gRPC runs this in a thread of its own.
-      try:
-        for start in range(0, len(keys), size):
-          rows = slice(start, start + size)
-          yield codec.encode(table, keys[rows], priority, [x[rows] for x in arrays])
-      except Exception as error:
-        failures.append(error)
-        return
-      # A stream that ends sooner may drop the items that still wait.
-      if not done.wait(_SECONDS_BEFORE_WARNING):
+  def _wait(self, stream: '_InsertStream', down_to: int, table: str) -> None:
+    # In ticks, so that a run which was suspended does not wake to find a timeout.
+    ticks = 0
+    while stream.waiting > down_to:
+      ticks = 0 if stream.take_confirmation(_TICK_SECONDS) else ticks + 1
+      if ticks * _TICK_SECONDS >= self._timeout:
+        raise TimeoutError
+      if ticks * _TICK_SECONDS == _SECONDS_BEFORE_WARNING:
         warnings.warn(
           f'Waiting for the Reverb server at {self.address} to take items into '
           f'{table!r}, for up to {self._timeout:g} seconds.',
           stacklevel=1,
         )
-        done.wait()
-
-    waiting = len(keys)
-    try:
-      with self._reporting(f'its table {table!r} is full, or its rate limiter blocks'):
-        for response in self._insert(requests(), timeout=self._timeout):
-          if not (waiting := waiting - len(response.keys)):
-            done.set()
-    finally:
-      done.set()
-    if failures:
-      raise failures[0]
-    if waiting:
-      raise self._error(f'did not confirm {waiting:,} items')
 
   def _call(self, name: str, request: Any, seconds: float | None = None) -> bytes:
     with self._reporting(None, seconds):
@@ -159,8 +154,10 @@ class Client:
   ) -> Iterator[None]:
     try:
       yield
-    except grpc.RpcError as error:
-      if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+    except EOFError:
+      raise self._error('has stopped taking items') from None
+    except (grpc.RpcError, TimeoutError) as error:
+      if isinstance(error, TimeoutError) or error.code() == _LATE:
         waited = f'{seconds or self._timeout:g} seconds'
         if if_alive and self._answers():
           raise self._error(f'kept this run waiting for {waited}: {if_alive}') from None
@@ -179,24 +176,48 @@ class Client:
     return RemoteError(f'The Reverb server at {self.address} {what}.')
 
 
-def _whole_items(responses: Any) -> Iterator[tuple[list[Any], list[Any]]]:
-  """For each response, the infos and the (item, chunks) that it completes."""
-  info, chunks = None, []
-  for response in responses:
-    infos, items = [], []
-    for entry in response.entries:
-      info = info or entry.info  # Only an item's first entry has one.
-      chunks += entry.chunks
-      if entry.is_last:
-        infos.append(info)
-        items.append((info.item, chunks))
-        info, chunks = None, []
-    if items:
-      yield infos, items
+class _InsertStream:
+  """Stays open, as starting one costs as much as a hundred items.
+
+  A thread reads the confirmations, so that waiting for them can time out.
+  """
+
+  def __init__(self, method: Any):
+    self.waiting = 0  # Items sent, and not yet confirmed.
+    self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    self._answers: queue.SimpleQueue[int | Exception] = queue.SimpleQueue()
+    self._call = method(iter(self._requests.get, None))
+    threading.Thread(target=self._read, daemon=True).start()
+
+  def send(self, request: bytes, num_items: int) -> None:
+    self.waiting += num_items
+    self._requests.put(request)
+
+  def take_confirmation(self, seconds: float) -> bool:
+    try:
+      answer = self._answers.get(timeout=seconds)
+    except queue.Empty:
+      return False
+    if isinstance(answer, Exception):
+      raise answer
+    self.waiting -= answer
+    return True
+
+  def close(self) -> None:
+    self._call.cancel()
+    self._requests.put(None)
+
+  def _read(self) -> None:
+    try:
+      for response in self._call:
+        self._answers.put(len(response.keys))
+      self._answers.put(EOFError())
+    except grpc.RpcError as error:
+      self._answers.put(error)
 
 
-def _fitting(codec: Codec, most_bytes: int, most_items: int) -> int:
-  return max(1, min(most_items, most_bytes // codec.item_bytes))
+def _fitting(encoder: Encoder, most_bytes: int, most_items: int) -> int:
+  return max(1, min(most_items, most_bytes // encoder.item_bytes))
 
 
 def _check_priorities(priorities: np.ndarray) -> None:

@@ -7,12 +7,11 @@ import shutil
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from acmelike.core import Items
 from acmelike.errors import UsageError
-from acmelike.replay.reverb import encoding
+from acmelike.replay.reverb import decoding, encoding
 from acmelike.replay.reverb.client import Client
 from acmelike.replay.reverb.layout import Column, Layout, to_columns
 from acmelike.replay.reverb.server import Server
@@ -30,7 +29,7 @@ class Destination(NamedTuple):
 class Writer:
   def __init__(self, destination: Destination):
     self._destination = destination
-    self.codec = encoding.Codec(destination.columns)
+    self.encoder = encoding.Encoder(destination.columns)
     self.client = Client(destination.address, destination.timeout_seconds)
 
   def write(
@@ -38,12 +37,12 @@ class Writer:
   ) -> None:
     """Row i gets the key `first_key` + i, so a second attempt adds no duplicates."""
     (rows,) = np.nonzero(np.asarray(items.valid))
-    arrays = to_columns(jax.device_get(items.data), self._destination.columns)
+    arrays = to_columns(items.data, self._destination.columns)
     if len(rows) < len(items.valid):
       arrays = [array[rows] for array in arrays]
     keys = np.uint64(first_key) + rows.astype(np.uint64)
     for name in [table] if table else self._destination.tables:
-      self.client.insert(name, self.codec, keys, priority, arrays)
+      self.client.insert(name, self.encoder, keys, priority, arrays)
 
 
 class Connection(Writer):
@@ -99,7 +98,7 @@ class Connection(Writer):
     for layout in layouts:
       if layout.name not in tables:
         raise error(f'has no table {layout.name!r}, only {sorted(tables)}.')
-      if lines := layout.differences(encoding.layout_from(tables[layout.name])):
+      if lines := layout.differences(decoding.layout_from(tables[layout.name])):
         raise error(f'has a table {layout.name!r} that does not fit:', *lines)
     return {name: table.size for name, table in tables.items()}
 

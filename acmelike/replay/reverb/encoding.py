@@ -1,223 +1,169 @@
-"""Items to Reverb's messages, and back.
+"""Items to the bytes of an insert request.
 
-Each of our items is one chunk of one step, with a tensor for each column: a server
-sends whole chunks, so shared ones would waste bandwidth. Those of other writers may be
-cut from any chunks.
+Each item is one chunk of one step, with a tensor for each column: a server sends whole
+chunks, so shared ones would waste bandwidth. The bytes are laid out here, since
+protobuf's own classes take 20 µs for each item, and copy a large one five times.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import struct
+from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from acmelike.errors import UsageError, import_extra
-from acmelike.replay.reverb.layout import DTYPE_CODES, Column, Layout, Limits
+from acmelike.errors import import_extra
+from acmelike.replay.reverb.layout import DTYPE_CODES, Column
 from acmelike.replay.reverb.messages import pb
 
 snappy = import_extra('cramjam', 'reverb').snappy
 
 KEY_FLOOR = 2**63  # Keys from here up all take ten bytes on the wire.
 
-_DTYPES = {code: name for name, code in DTYPE_CODES.items()}
 _LEAST_TO_COMPRESS = 4096  # Bytes in an item. Less is faster to send than to compress.
 
+_Pieces = list[Any]  # Of bytes, to be joined once.
 
-class Codec:
-  """For items of given columns."""
+
+class Encoder:
+  """For items of given columns.
+
+  A small item is stored as snappy's literals. So all have the same bytes around their
+  keys and values, and NumPy packs or unpacks a whole batch at once.
+  """
 
   def __init__(self, columns: Sequence[Column]):
-    self._columns = columns
+    self.columns = columns
     self.item_bytes = sum(column.nbytes for column in columns)
-    self._shapes = [
-      pb.Shape(dimensions=[{'size': size} for size in (1, *column.shape)])
+    self.is_small = self.item_bytes < _LEAST_TO_COMPRESS
+    self._forms = [
+      pb.Tensor(
+        dtype=DTYPE_CODES[column.dtype],
+        shape={'dimensions': [{'size': size} for size in (1, *column.shape)]},
+      ).SerializeToString()
       for column in columns
     ]
-    slices = [
-      {'slices': [{'chunk': KEY_FLOOR, 'length': 1, 'index': index}], 'squeeze': True}
-      for index in range(len(columns))
-    ]
-    trajectory = pb.Trajectory(columns=slices).SerializeToString()
-    self._around_keys = trajectory.split(_varint(KEY_FLOOR))
-    self._is_small = self.item_bytes < _LEAST_TO_COMPRESS
+    self._templates: dict[str, _Template] = {}
 
   def encode(
-    self, table: str, keys: list[int], priority: float, arrays: Sequence[np.ndarray]
+    self, table: str, keys: np.ndarray, priority: float, arrays: Sequence[np.ndarray]
   ) -> bytes:
-    """An insert request, from one array [N, ...] for each column."""
-    flat = [_as_bytes(array) for array in arrays]
-    request = pb.InsertRequest()
-    for key, data in zip(keys, self._pack(flat), strict=True):
-      chunk = request.chunks.add(
-        key=key, data=data, num_tensors=len(flat), size=self.item_bytes
-      )
-      chunk.range.episode = key
-      trajectory = self._trajectory(key)
-      request.items.add(key=key, table=table, priority=priority, trajectory=trajectory)
-    return request.SerializeToString()
+    """From keys [N] of at least `KEY_FLOOR`, and an array [N, ...] for each column."""
+    values = [as_bytes(array) for array in arrays]
+    wire_keys, wire_priority = _as_varints(keys), struct.pack('<d', priority)
+    if self.is_small:
+      as_array = np.frombuffer(wire_priority, np.uint8)
+      return self._template(table).fill(len(keys), [wire_keys, as_array, *values])
+    pieces = []
+    for key, *row in zip(wire_keys, *values, strict=True):
+      contents = list(map(_as_snappy, row))
+      pieces += self._item(table, key, wire_priority, contents)
+    return b''.join(pieces)
 
-  def empty(self, count: int) -> list[np.ndarray]:
-    return [np.empty((count, *c.shape), jnp.dtype(c.dtype)) for c in self._columns]
-
-  def decode(
-    self, items: Sequence[tuple[Any, Any]], arrays: Sequence[np.ndarray]
-  ) -> None:
-    """Fills the arrays [N, ...] from N pairs of an item and its chunks."""
-    if self._is_small and self._unpack_small(items, arrays):
-      return
-    for row, (item, chunks) in enumerate(items):
-      by_key = {c.key: (c, pb.Tensors.FromString(c.data).tensors) for c in chunks}
-      columns = pb.Trajectory.FromString(item.trajectory).columns
-      if len(columns) != len(arrays):
-        raise UsageError(
-          f'An item on the server has {len(columns)} parts, and these must have '
-          f'{len(arrays)}: {", ".join(map(str, self._columns))}.'
-        )
-      for column, wanted, array in zip(columns, self._columns, arrays, strict=True):
-        _read_column(column, by_key, wanted, array[row : row + 1])
-
-  def _trajectory(self, key: int) -> bytes:
-    return _varint(key).join(self._around_keys)
-
-  def _tensors(self, contents: Sequence[bytes]) -> bytes:
-    message = pb.Tensors()
-    for column, shape, content in zip(
-      self._columns, self._shapes, contents, strict=True
-    ):
-      message.tensors.add(dtype=DTYPE_CODES[column.dtype], shape=shape, content=content)
-    return message.SerializeToString()
-
-  @functools.cached_property
-  def _template(self) -> tuple[np.ndarray, list[slice], np.ndarray]:
-    """A small item's tensors, where each column's bytes go, and where the rest is.
-
-    Stored as snappy's literals, all items have the same bytes around their own, so
-    NumPy packs and unpacks a batch at once.
-    """
-    contents = [_literal_header(c.nbytes) + bytes(c.nbytes) for c in self._columns]
-    template, places, end = self._tensors(contents), [], 0
-    is_fixed = np.ones(len(template), bool)
-    for column, tensor in zip(
-      self._columns, pb.Tensors.FromString(template).tensors, strict=True
-    ):
-      end += pb.Tensors(tensors=[tensor]).ByteSize()  # The content is its last field.
-      places.append(slice(end - column.nbytes, end))
-      is_fixed[places[-1]] = False
-    return np.frombuffer(template, np.uint8), places, is_fixed
-
-  def _pack(self, flat: Sequence[np.ndarray]) -> Iterator[bytes]:
-    if not self._is_small:
-      for row in zip(*flat, strict=True):
-        yield self._tensors([bytes(snappy.compress_raw(x)) for x in row])
-      return
-    template, places, _ = self._template
-    rows = np.tile(template, (len(flat[0]), 1))
-    for place, values in zip(places, flat, strict=True):
-      rows[:, place] = values
-    yield from map(np.ndarray.tobytes, rows)
-
-  def _unpack_small(
-    self, items: Sequence[tuple[Any, Any]], arrays: Sequence[np.ndarray]
-  ) -> bool:
-    """False unless they are all as `encode` makes them."""
-    template, places, is_fixed = self._template
-    contents = []
-    for item, chunks in items:
-      chunk = chunks[0]
-      contents.append(data := chunk.data)
-      if len(data) != len(template) or item.trajectory != self._trajectory(chunk.key):
-        return False
-    rows = np.frombuffer(b''.join(contents), np.uint8).reshape(-1, len(template))
-    if (rows[:, is_fixed] != template[is_fixed]).any():
+  def unpack_own(self, data: Sequence[bytes], arrays: Sequence[np.ndarray]) -> bool:
+    """Fills the arrays from small items' tensors, if all are as `encode` makes them."""
+    template = self._tensors_template
+    if set(map(len, data)) != {len(template.blank)}:
       return False
-    for place, array in zip(places, arrays, strict=True):
-      _as_bytes(array)[:] = rows[:, place]
+    rows = np.frombuffer(b''.join(data), np.uint8).reshape(len(data), -1)
+    if ((rows != template.blank) & template.is_fixed).any():
+      return False
+    for (place,), array in zip(template.places, arrays, strict=True):
+      as_bytes(array)[:] = rows[:, place]
     return True
 
+  def _item(self, table: str, key: Any, priority: Any, contents: Any) -> _Pieces:
+    """A ChunkData and a PrioritizedItem, by the numbers of their fields."""
+    own_key = [b'\x08', key]  # It names the item, its chunk and its episode.
+    chunk = [*own_key, *_nested(2, own_key), *_nested(5, self._tensors(contents))]
+    chunk += [_number(6, len(contents)), _number(7, self.item_bytes)]
+    columns = []
+    for index in range(len(contents)):
+      one_step = [*own_key, _number(3, 1), _number(4, index)]
+      columns += _nested(1, [*_nested(1, one_step), _number(2, 1)])  # Squeezed.
+    item = [*own_key, *_nested(2, [table.encode()]), b'\x29', priority]
+    return [*_nested(1, chunk), *_nested(2, [*item, *_nested(8, columns)])]
 
-def layout_from(info: Any) -> Layout:
-  """Of a `TableInfo`."""
-  selectors = info.sampler, info.remover
-  exponents = [s.prioritized.exponent for s in selectors if s.HasField('prioritized')]
-  sampler, remover = map(_selector_name, selectors)
-  return Layout(
-    name=info.name,
-    sampler=sampler,
-    remover=remover,
-    priority_exponent=exponents[0] if exponents else None,
-    max_size=info.max_size,
-    max_times_sampled=info.max_times_sampled,
-    limits=Limits(*(getattr(info.limiter, name) for name in Limits._fields)),
-    columns=tuple(_leaves(info.signature)) or None,
-  )
+  def _tensors(self, contents: Sequence[_Pieces]) -> _Pieces:
+    pieces = []
+    for form, content in zip(self._forms, contents, strict=True):
+      pieces += _nested(1, [form, *_nested(4, content)])
+    return pieces
 
+  def _template(self, table: str) -> '_Template':
+    if table not in self._templates:
+      key, priority, (contents, gaps) = bytearray(10), bytearray(8), self._literals()
+      pieces = self._item(table, key, priority, contents)
+      self._templates[table] = _Template(pieces, [key, priority, *gaps])
+    return self._templates[table]
 
-def _selector_name(selector: Any) -> Any:
-  if selector.HasField('heap'):
-    return 'min_heap' if selector.heap.is_min else 'max_heap'
-  return next((field.name for field, _ in selector.ListFields()), 'unknown')
+  @functools.cached_property
+  def _tensors_template(self) -> '_Template':
+    contents, gaps = self._literals()
+    return _Template(self._tensors(contents), gaps)
 
-
-def _leaves(structure: Any) -> Iterator[Column]:
-  for field, value in structure.ListFields():
-    if field.name in ('tensor', 'bounded'):
-      yield Column(value.name, *_form(value))
-    elif field.name in ('list', 'tuple'):
-      for each in value.values:
-        yield from _leaves(each)
-    else:
-      is_sorted = field.name == 'dictionary'
-      for pair in sorted(value.pairs, key=lambda p: p.key if is_sorted else ''):
-        yield from _leaves(pair.value)
-
-
-def _form(tensor: Any) -> tuple[str, tuple[int, ...]]:
-  dtype = _DTYPES.get(tensor.dtype, f'dtype {tensor.dtype}')
-  return dtype, tuple(dimension.size for dimension in tensor.shape.dimensions)
+  def _literals(self) -> tuple[list[_Pieces], list[bytearray]]:
+    """Each column's content, and the gap in it."""
+    gaps = [bytearray(column.nbytes) for column in self.columns]
+    return list(map(_as_literal, gaps)), gaps
 
 
-def _read_column(column: Any, chunks: Any, wanted: Column, out: np.ndarray) -> None:
-  """Fills `out` [1, ...]."""
-  pieces = []
-  for piece in column.slices:
-    chunk, tensors = chunks[piece.chunk]
-    tensor = tensors[piece.index]
-    dtype, shape = _form(tensor)
-    if dtype != wanted.dtype:
-      raise _misfit(wanted, dtype, shape[1:])
-    if column.squeeze and shape == out.shape and not chunk.delta_encoded:
-      snappy.decompress_raw_into(tensor.content, _as_bytes(out)[0])  # With no copy.
-      return
-    steps = np.empty(shape, out.dtype)
-    snappy.decompress_raw_into(tensor.content, _as_bytes(steps).ravel())
-    if chunk.delta_encoded and steps.dtype.kind in 'iu' and steps.ndim > 1:
-      steps = steps.cumsum(axis=0, dtype=steps.dtype)
-    pieces.append(steps[piece.offset : piece.offset + piece.length])
-  value = pieces[0][0] if column.squeeze else np.concatenate(pieces)
-  if value.shape != wanted.shape:
-    raise _misfit(wanted, wanted.dtype, value.shape)
-  out[0] = value
+class _Template:
+  """Bytes with gaps, each of which may be in several places."""
+
+  def __init__(self, pieces: _Pieces, gaps: Sequence[bytearray]):
+    self.blank = np.frombuffer(b''.join(pieces), np.uint8)
+    ends = list(zip(pieces, itertools.accumulate(map(len, pieces)), strict=True))
+    self.places = [
+      [slice(end - len(gap), end) for piece, end in ends if piece is gap]
+      for gap in gaps
+    ]
+    self.is_fixed = np.ones(len(self.blank), bool)
+    for place in itertools.chain(*self.places):
+      self.is_fixed[place] = False
+
+  def fill(self, count: int, values: Sequence[np.ndarray]) -> bytes:
+    rows = np.tile(self.blank, (count, 1))
+    for places, value in zip(self.places, values, strict=True):
+      for place in places:
+        rows[:, place] = value
+    return rows.tobytes()
 
 
-def _misfit(wanted: Column, dtype: str, shape: tuple[int, ...]) -> UsageError:
-  return UsageError(
-    f'An item on the server has {dtype}{list(shape)} in place of {wanted}.'
-  )
-
-
-def _as_bytes(array: np.ndarray) -> np.ndarray:
+def as_bytes(array: np.ndarray) -> np.ndarray:
   """[N, bytes]: a view, if the array is contiguous."""
   return np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
 
 
+def _as_literal(value: Any) -> _Pieces:
+  """A raw snappy stream that is not compressed."""
+  return [_varint(len(value)), b'\xfc', (len(value) - 1).to_bytes(4, 'little'), value]
+
+
+def _as_snappy(value: np.ndarray) -> _Pieces:
+  """Compressed only if a trial shrinks: images do, and most floats do not."""
+  trial = value[len(value) // 2 :][:_LEAST_TO_COMPRESS]
+  if len(snappy.compress_raw(trial)) > 0.9 * len(trial):
+    return _as_literal(value)
+  return [memoryview(snappy.compress_raw(value))]
+
+
+def _nested(field: int, pieces: _Pieces) -> _Pieces:
+  return [_varint(field << 3 | 2) + _varint(sum(map(len, pieces))), *pieces]
+
+
+def _number(field: int, value: int) -> bytes:
+  return _varint(field << 3) + _varint(value)
+
+
 def _varint(number: int) -> bytes:
-  if number >= KEY_FLOOR:  # By protobuf's C, as this is done for every item.
-    return pb.Slice(chunk=number).SerializeToString()[1:]
   low, rest = number & 127, number >> 7
   return bytes([low | 128]) + _varint(rest) if rest else bytes([low])
 
 
-def _literal_header(size: int) -> bytes:
-  """What makes a raw snappy stream of the `size` bytes after it, up to 64 KiB."""
-  return _varint(size) + b'\xf4' + (size - 1).to_bytes(2, 'little')
+def _as_varints(keys: np.ndarray) -> np.ndarray:
+  """[N, 10]."""
+  groups = (keys[:, None] >> np.arange(0, 70, 7, dtype=np.uint64)).astype(np.uint8)
+  groups[:, :-1] |= 128
+  return groups

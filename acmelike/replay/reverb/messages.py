@@ -12,22 +12,24 @@ _SCHEMA = {
   'Shape': '2 dimensions Dimension*',
   'Tensor': '1 dtype int32, 2 shape Shape, 4 content bytes',
   'Tensors': '1 tensors Tensor*',
-  'Range': '1 episode uint64, 2 start int32, 3 end int32',
-  # `data` is `Tensors`, and an item's `trajectory` is a `Trajectory`. As bytes, they
-  # are parsed only where `encoding` needs that.
-  'Chunk': '1 key uint64, 2 range Range, 4 delta_encoded bool, 5 data bytes, '
-  '6 num_tensors int32, 7 size int64',
+  'Chunk': '1 key uint64, 4 delta_encoded bool, 5 data Tensors',
   'Slice': '1 chunk uint64, 2 offset int32, 3 length int32, 4 index int32',
   'Column': '1 slices Slice*, 2 squeeze bool',
   'Trajectory': '1 columns Column*',
-  'Item': '1 key uint64, 2 table string, 5 priority double, 8 trajectory bytes',
-  'InsertRequest': '1 chunks Chunk*, 2 items Item*',
+  'Item': '1 key uint64, 8 trajectory Trajectory',
   'InsertResponse': '1 keys uint64*',
   'Timeout': '1 milliseconds int64',
   'SampleRequest': '1 table string, 2 num_samples int64, 3 timeout Timeout',
   'SampleInfo': '1 item Item, 2 probability double',
   'Entry': '1 info SampleInfo, 2 chunks Chunk*, 3 is_last bool',
   'SampleResponse': '1 entries Entry*',
+  # The same bytes read another way. Protobuf merges a message that comes again, and so
+  # these give one list for each field, with no Python object for each entry.
+  'MergedItems': '1 keys uint64*',
+  'MergedInfos': '1 items MergedItems, 2 probabilities double*',
+  'MergedChunks': '5 data bytes*',
+  'MergedEntries': '1 infos MergedInfos, 2 chunks MergedChunks',
+  'MergedResponse': '1 entries MergedEntries',
   'Update': '1 key uint64, 2 priority double',
   'MutateRequest': '1 table string, 2 updates Update*',
   'ResetRequest': '1 table string',

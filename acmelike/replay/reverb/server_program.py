@@ -34,7 +34,8 @@ def _make_table(reverb: Any, tf: Any, layout: dict[str, Any]) -> Any:
     ),
     signature={
       name: tf.TensorSpec(shape, dtype) for name, dtype, shape in layout['columns']
-    },
+    }
+    or None,
   )
 
 

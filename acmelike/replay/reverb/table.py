@@ -246,7 +246,7 @@ class ReverbTable:
 
   def _draw(self, share: Share, connection: Any, whole_batch: int) -> Any:
     keys, chances, arrays = connection.client.sample(
-      share.layout.name, connection.codec, share.batch_size
+      share.layout.name, connection.encoder, share.batch_size
     )
     is_fifo = share.layout.sampler == 'fifo'
     if is_fifo and connection.are_own(keys) and (keys[1:] < keys[:-1]).any():
