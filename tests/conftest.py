@@ -9,12 +9,15 @@ import pytest
 
 import acmelike
 from acmelike.cli.main import run
+from acmelike.replay.reverb import installation
 from tests import runs
 
 # This halves the time to compile. XLA aborts on a flag that it does not know.
 if jax.__version__.startswith('0.10.'):
   flags = os.environ.get('XLA_FLAGS', '')
   os.environ['XLA_FLAGS'] = f'{flags} --xla_cpu_use_fusion_emitters=false'
+
+jax.config.update('jax_num_cpu_devices', 4)
 
 
 def _configure(name, value):
@@ -25,7 +28,9 @@ def _configure(name, value):
 @pytest.fixture(scope='session', autouse=True)
 def _compile_less(tmp_path_factory):
   _configure('jax_disable_most_optimizations', True)
-  _configure('jax_compilation_cache_dir', str(tmp_path_factory.mktemp('compiled')))
+  folder = tmp_path_factory.getbasetemp()
+  shared = folder.parent if 'PYTEST_XDIST_WORKER' in os.environ else folder
+  _configure('jax_compilation_cache_dir', str(shared / 'compiled'))
   _configure('jax_persistent_cache_min_compile_time_secs', 0.05)
   os.environ['PYTHONPATH'] = str(runs.ROOT)
 
@@ -60,6 +65,14 @@ def _finished(tmp_path_factory):
 def finished(_finished, tmp_path):
   """A copy of a finished run of tiny.gin, at a path with a space and an accent."""
   return pathlib.Path(shutil.copytree(_finished, tmp_path / 'my café run'))
+
+
+@pytest.fixture(scope='session')
+def reverb():
+  """The Python of the real server, which `make test` installs where it can."""
+  if not installation.is_installed():
+    pytest.skip('the Reverb server is not installed')
+  return installation.server_python()
 
 
 @pytest.fixture(scope='session')

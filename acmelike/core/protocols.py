@@ -203,10 +203,11 @@ class HostTable(Table, Protocol):
   def sample_spec(self, state: Tree) -> Sample:
     """The shapes and dtypes of a batch."""
 
-  def check_pace(self, item_spec: Items | None, batches: int, lag: int) -> None:
+  def check_pace(self, item_spec: Items | None, batches: int, lag: int | None) -> None:
     """Refuses a loop that could wait for ever on this table.
 
-    It takes up to `batches` after each insert, while `lag` more may arrive.
+    It takes up to `batches` after each insert. `lag` is None if the loop inserts, and
+    otherwise the inserts by which workers may be ahead.
     """
 
   def open(self, state: Tree, saved: pathlib.Path | None) -> None:

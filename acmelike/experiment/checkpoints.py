@@ -123,4 +123,8 @@ def _file_checksums(folder: pathlib.Path) -> dict[str, str]:
 def _orbax() -> Any:
   import orbax.checkpoint as ocp  # Late: the first save imports it in the background.
 
-  return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+  # Or, under `jax.distributed`, it would wait for the other hosts to save too.
+  alone = {
+    'multiprocessing_options': ocp.options.MultiprocessingOptions(active_processes={0})
+  }
+  return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)

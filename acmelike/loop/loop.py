@@ -81,7 +81,7 @@ class Loop:
     self._dataset = jax.device_put(getattr(table, 'dataset', None))
     self._source_on_host = getattr(source, 'on_host', False)
     self.on_host: bool = self._source_on_host or self.host_table is not None
-    self.lag: int = getattr(source, 'lag', 0)
+    self.lag: int | None = getattr(source, 'lag', None)  # If workers insert.
     # Jitted, so that finding their shapes and compiling them share one trace.
     self._init_learner = jax.jit(lambda key: _strong(self.learner.init(key)))
     self._learner_step = jax.jit(self.learner.step)
@@ -121,7 +121,7 @@ class Loop:
       for _ in range(iterations):
         state = self._checked(self._iterate(state, self._dataset))
     if self.lag:  # So that the state is whole, and every step taken is counted.
-      source, metrics = self.source.settle(state.source)  # type: ignore[union-attr]
+      source, metrics = self.source.settle(state.source)
       metrics = state.metrics.add(tallies.with_prefix('train', metrics))
       state = state._replace(source=source, metrics=metrics)
     return state
@@ -172,7 +172,7 @@ class Loop:
     """Ends whatever the source and the table started outside XLA."""
     try:
       if self._source_on_host:
-        self.source.close()  # type: ignore[union-attr]
+        self.source.close()
     finally:
       if self.host_table:
         self.host_table.close()

@@ -133,7 +133,9 @@ class HostsLoop(DeviceLoop):
 
 def _tell(order: int = 0, amount: int = 0) -> list[int]:
   """What the first host gave."""
-  return multihost_utils.broadcast_one_to_all(np.int32([order, amount])).tolist()
+  return multihost_utils.broadcast_one_to_all(
+    np.array([order, amount], np.int32)
+  ).tolist()
 
 
 def _gather(state: Tree) -> Tree:

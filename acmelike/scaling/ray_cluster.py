@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import math
 import os
 import signal
 import socket
@@ -49,7 +50,6 @@ class Cluster:
   def connect(self) -> None:
     if ray.is_initialized():
       return
-    quiet = {'logging_level': logging.ERROR, 'include_dashboard': False}
     handler = signal.getsignal(signal.SIGTERM)  # Ray replaces it.
     self._owns_session = True
     try:
@@ -59,7 +59,12 @@ class Cluster:
       else:
         with _loopback_and_silent():
           cpus = self._num_workers * self._options['num_cpus']
-          ray.init('local', num_cpus=max(1, round(cpus)), **quiet)
+          ray.init(
+            'local',
+            num_cpus=max(1, math.ceil(cpus)),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+          )
     except ConnectionError as error:
       raise RemoteError(
         f'Ray at {self.address or "this host"} cannot be joined: {error!s:.300}'

@@ -3,9 +3,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import acmelike
 from acmelike import recipe_files
+from acmelike.experiment.checkpoints import Checkpoints
 from tests import runs
 
 
@@ -82,6 +85,29 @@ RECIPES = [
   if name.count('/') == 1 and not re.search('lpg|groove|rule', name)
 ]
 OFFLINE = [name for name in RECIPES if re.search('iql|bc', name)]
+OFF_POLICY = [name for name in RECIPES if re.search('dqn|sac', name)]
+
+
+@pytest.mark.parametrize('recipe', OFF_POLICY)
+def test_every_off_policy_recipe_runs_and_its_policy_loads(cli, tmp_path, recipe):
+  pytest.importorskip(
+    {'mujoco': 'mujoco', 'minatar': 'gymnax'}.get(recipe[8:-4], 'jax')
+  )
+  table = 'PrioritizedTable' if 'dqn' in recipe else 'UniformTable'
+  small = ['STEPS=320', f'{table}.min_size=100', f'{table}.max_size=200']
+  small += ['Evaluator.episodes=2', 'Evaluator.every=1e6', 'MLPTorso.hidden_sizes=(8,)']
+  status, _, err = cli(*runs.flags(*small, files=[recipe], run_dir=tmp_path))
+  assert status == 0, err
+  assert runs.rows(tmp_path)[-1]['learner/critic_loss'] > 0
+  policy = acmelike.load_policy(tmp_path)
+  policy.spec.actions.validate(
+    np.asarray(
+      policy(policy.spec.observations.generate_value()), policy.spec.actions.dtype
+    )
+  )
+  if 'minatar' in recipe:
+    stored = Checkpoints(tmp_path / 'checkpoints', 1).restore().arrays
+    assert stored['loop/table/ring/items/observation'].dtype == np.uint8
 
 
 @pytest.mark.parametrize('recipe', OFFLINE)
@@ -103,7 +129,7 @@ def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
   assert (status, 'already finished' in err) == (0, True), err
 
 
-@pytest.mark.parametrize('recipe', [name for name in RECIPES if name not in OFFLINE])
+@pytest.mark.parametrize('recipe', sorted({*RECIPES} - {*OFFLINE, *OFF_POLICY}))
 def test_every_recipe_runs_and_its_config_is_a_fixed_point(cli, tmp_path, recipe):
   if 'velocity' in recipe or 'mujoco' in recipe:
     pytest.importorskip('mujoco')

@@ -143,7 +143,7 @@ def test_no_damage_to_any_file_of_a_checkpoint_is_read_as_good(tmp_path):
       (copy / path.relative_to(tmp_path / 'good')).write_bytes(damaged)
       with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter('always', UserWarning)
-        arrays, notes = Checkpoints(copy, keep=2).restore()
+        arrays, notes, _ = Checkpoints(copy, keep=2).restore()
       fell_back = any('Falling back' in str(warning.message) for warning in warned)
       assert notes == {'number': 1 if fell_back else 2}
       np.testing.assert_array_equal(arrays['x'], np.arange(2000) * notes['number'])

@@ -96,7 +96,7 @@ def test_a_loop_without_a_source_learns_from_its_table_and_sets_priorities():
   state, metrics = runner.report(runner.run(runner.init(KEY), 2))
   assert runner.counts(state) == (2, 0, 4)
   assert runner.params(state) == 3 * 15 / 16
-  assert metrics == {'learner/error': 3 * (1 + 1 / 2 + 1 / 4 + 1 / 8) / 4}
+  assert metrics['learner/error'] == 3 * (1 + 1 / 2 + 1 / 4 + 1 / 8) / 4
   np.testing.assert_allclose(state.table, np.abs(np.array([1, 2, 6]) - 3 * 7 / 8))
 
 

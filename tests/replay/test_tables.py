@@ -1,13 +1,9 @@
-"""What every table promises, and the laws of those that sample with replacement."""
-
-import collections
+"""What is particular to the embedded tables."""
 
 import jax
 import numpy as np
 import pytest
-from scipy import stats
 
-from acmelike import core
 from acmelike.errors import UsageError
 from acmelike.replay import (
   DatasetTable,
@@ -16,7 +12,7 @@ from acmelike.replay import (
   UniformTable,
   mix_with_dataset,
 )
-from tests import fakes
+from acmelike.replay.sum_tree import SumTree
 from tests.replay.test_queue import items
 
 KEY = jax.random.key(0)
@@ -35,47 +31,28 @@ def filled(table):
   return state
 
 
-@pytest.mark.parametrize(
-  'table',
-  [Queue(8), small(8), DatasetTable(DATASET, 8), mix_with_dataset(DATASET, small, 8)],
-  ids=lambda table: type(table).__name__,
-)
-def test_a_batch_holds_whole_valid_items_and_the_state_keeps_its_form(table):
-  assert isinstance(table, core.Table)
-  state = jax.jit(lambda: filled(table))()
-  assert table.can_sample(state)
-  sample = jax.jit(table.sample)
-  after, batch = sample(state, KEY)
-  fakes.assert_identical(batch, sample(state, KEY)[1])
-  numbers = np.asarray(batch.data['n'])
-  assert numbers.shape == batch.keys.shape == batch.probabilities.shape == (8,)
-  assert ((numbers < 0) | (numbers % 4 > 0)).all()
-  np.testing.assert_array_equal(batch.data['pair'], items(numbers, []).data['pair'])
-  after = table.update_priorities(after, batch.keys, batch.probabilities)
-  forms = [jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (state, after)]
-  assert forms[0] == forms[1]
-
-
-def test_a_uniform_table_holds_the_newest_and_waits_for_its_warm_up():
-  rng, table = np.random.default_rng(0), small(300)
-  insert, sample = jax.jit(table.insert), jax.jit(table.sample)
-  state, model = table.init(SPEC), collections.deque(maxlen=10)
-  for numbers in np.arange(80).reshape(20, 4):
-    valid = rng.random(4) < 0.6
-    state = insert(state, items(numbers, valid))
-    model.extend(numbers[valid])
-    assert table.can_sample(state) == (len(model) >= 6)
-    if table.can_sample(state):
-      batch = sample(state, jax.random.key(numbers[0]))[1]
-      assert set(batch.data['n'].tolist()) == set(model)
-      np.testing.assert_allclose(batch.probabilities, 1 / len(model), rtol=1e-6)
-
-
-def test_every_item_of_a_dataset_is_equally_likely():
-  batch = DatasetTable(DATASET, 20_000).sample((), KEY)[1]
-  counts = np.bincount(-batch.data['n'])[1:]
-  assert len(counts) == 10
-  assert stats.chisquare(counts).pvalue > 0.001
+@pytest.mark.parametrize('capacity', [1, 16, 17, 5000])
+def test_a_sum_tree_finds_what_a_cumulative_sum_does(capacity):
+  rng, weights, tree = (
+    np.random.default_rng(0),
+    np.zeros(capacity),
+    SumTree.empty(capacity),
+  )
+  change, find = jax.jit(SumTree.set), jax.jit(SumTree.find)
+  for _ in range(20):
+    slots = rng.permutation(capacity)[:9]
+    # Whole numbers, so that no sum is rounded.
+    new, where = rng.integers(1, 50, len(slots)), rng.random(len(slots)) < 0.8
+    where[0] = True
+    weights[slots[where]], tree = new[where], change(tree, slots, 1.0 * new, where)
+    points = rng.integers(weights.sum(), size=30) + 0.5
+    found, sizes = find(tree, np.r_[points / weights.sum(), 0, 1])
+    expected = [
+      *np.searchsorted(weights.cumsum(), points),
+      *weights.nonzero()[0][[0, -1]],
+    ]
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(sizes, weights[expected])
 
 
 @pytest.mark.parametrize(('share', 'rows'), [(0, 0), (1 / 16, 2), (0.5, 16), (1, 32)])

@@ -26,7 +26,8 @@ def decode(responses: Iterable[bytes], encoder: Encoder, count: int) -> Drawn:
   arrays = [np.empty((count, *c.shape), jnp.dtype(c.dtype)) for c in columns]
   keys: list[int] = []
   probabilities: list[float] = []
-  info, chunks = None, []
+  info: Any = None
+  chunks: list[Any] = []
   for response in responses:
     if encoder.is_small and not chunks:
       merged = pb.MergedResponse.FromString(response).entries
@@ -112,17 +113,17 @@ def _selector_name(selector: Any) -> Any:
   return next((field.name for field, _ in selector.ListFields()), 'unknown')
 
 
-def _leaves(structure: Any) -> Iterator[Column]:
+def _leaves(structure: Any, name: str = 'a part') -> Iterator[Column]:
   for field, value in structure.ListFields():
     if field.name in ('tensor', 'bounded'):
-      yield Column(value.name, *_form(value))
+      yield Column(value.name or name, *_form(value))
     elif field.name in ('list', 'tuple'):
       for each in value.values:
-        yield from _leaves(each)
+        yield from _leaves(each, name)
     else:
       is_sorted = field.name == 'dictionary'
       for pair in sorted(value.pairs, key=lambda p: p.key if is_sorted else ''):
-        yield from _leaves(pair.value)
+        yield from _leaves(pair.value, pair.key)
 
 
 def _form(tensor: Any) -> tuple[str, tuple[int, ...]]:

@@ -14,6 +14,10 @@ from acmelike.replay.queue import Queue
 from acmelike.replay.reverb.layout import UNBOUNDED, Column, Layout, Limits
 from acmelike.replay.uniform import DatasetTable, UniformTable
 
+# A full table blocks even an item that it holds already, which is what a worker's
+# successor may send. So a table that workers fill needs room for one more.
+SPARE = 1
+
 
 class Share(NamedTuple):
   """A server's table, and the items that each batch takes from it."""
@@ -53,8 +57,8 @@ class Share(NamedTuple):
     samples = items * limits.samples_per_insert - limits.min_diff
     return max(0, int(min(samples / self.batch_size, sys.maxsize)))
 
-  def check_pace(self, inserted: int, batches: int, lag: int) -> None:
-    """One thread waits for an insert and then samples, so neither may wait for long."""
+  def check_pace(self, inserted: int, batches: int, ahead: int) -> None:
+    """One thread inserts and then samples, while `ahead` more items may come."""
     limits, name = self.layout.limits, self.layout.name
     if self.least_size > self.layout.max_size:
       raise UsageError(
@@ -74,13 +78,14 @@ class Share(NamedTuple):
     # What a batch may leave behind, and then what arrives before the next.
     left = self.batch_size - self.is_queue * math.gcd(self.batch_size, inserted)
     first = (limits.min_size - 1) * limits.samples_per_insert
-    short = max(limits.min_diff + left, first) + owed * (1 + lag) - limits.max_diff
+    coming = (inserted + ahead) * limits.samples_per_insert
+    short = max(limits.min_diff + left, first) + coming - limits.max_diff
     if short > 0:
       setting = (
         'ReverbTable.max_size' if self.is_queue else 'SampleToInsertRatio.error_buffer'
       )
       raise UsageError(
-        f'{refusal} it has no room for the {inserted * (1 + lag):,} items that come '
+        f'{refusal} it has no room for the {inserted + ahead:,} items that come '
         f'between batches of {self.batch_size:,}. Raise {setting} by '
         f'{math.ceil(short):,}.'
       )
@@ -115,8 +120,8 @@ def make_shares(
     raise UsageError(f'A {type(table).__name__} needs a source to fill it.')
   elif isinstance(table, Queue):
     settings |= {'name': 'queue', 'sampler': 'fifo', 'max_times_sampled': 1}
-    settings |= dict.fromkeys(['batch_size', 'max_size'], table.max_size or inserted)
-    settings |= chosen
+    batch_size = chosen.get('batch_size', table.max_size or inserted)
+    settings |= {'batch_size': batch_size, 'max_size': batch_size + SPARE, **chosen}
     settings.setdefault('limits', Limits(1, 1.0, 0.0, float(settings['max_size'])))
   elif isinstance(table, UniformTable | PrioritizedTable):
     if isinstance(table, PrioritizedTable):

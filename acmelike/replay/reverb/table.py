@@ -21,7 +21,7 @@ from acmelike.replay.reverb.layout import (
   Selector,
   columns_of,
 )
-from acmelike.replay.reverb.shares import Share, make_shares
+from acmelike.replay.reverb.shares import SPARE, Share, make_shares
 from acmelike.replay.uniform import UniformTable
 
 _SETTINGS = (
@@ -123,9 +123,11 @@ class ReverbTable:
     items = inserts * item_spec.valid.shape[0] if item_spec else 0
     return min(share.most_batches(items) for share in self._shares_for(item_spec))
 
-  def check_pace(self, item_spec: Items | None, batches: int, lag: int) -> None:
+  def check_pace(self, item_spec: Items | None, batches: int, lag: int | None) -> None:
+    inserted = item_spec.valid.shape[0] if item_spec else 0
+    ahead = 0 if lag is None else lag * inserted + SPARE
     for share in self._shares_for(item_spec):
-      share.check_pace(item_spec.valid.shape[0] if item_spec else 0, batches, lag)
+      share.check_pace(inserted, batches, ahead)
 
   def open(self, state: _State, saved: pathlib.Path | None = None) -> None:
     from acmelike.replay.reverb.connection import Connection
