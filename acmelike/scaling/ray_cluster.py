@@ -1,14 +1,12 @@
-"""Ray's session, and workers in it that are replaced when they die."""
+"""Starts a local Ray, or joins a cluster, and leaves nothing behind."""
 
-import collections
 import contextlib
 import logging
 import math
 import os
 import signal
 import socket
-import sys
-import time
+import subprocess
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,12 +14,10 @@ from unittest import mock
 
 import ray
 
-from acmelike import interrupts
-from acmelike.errors import AcmelikeError, RemoteError, SimulatorError, UsageError
+from acmelike.errors import RemoteError, UsageError
 from acmelike.scaling import parcels
+from acmelike.scaling.remote_object import Worker
 
-_SECONDS_BEFORE_SAYING = 60.0
-_SECONDS_ONCE_STOPPING = 30.0
 _SECONDS_TO_JOIN = 10.0
 
 
@@ -40,8 +36,9 @@ class Cluster:
     self.timeout_seconds, self.max_restarts = timeout_seconds, max_restarts
     self._workers: list[Worker] = []
     self._owns_session = False
+    self._reaper: subprocess.Popen | None = None
 
-  def worker(self, name: str, make: Callable[[], Any], **options: Any) -> 'Worker':
+  def worker(self, name: str, make: Callable[[], Any], **options: Any) -> Worker:
     """It holds what `make` returns."""
     worker = Worker(self, name, parcels.pack(make), self._options | options)
     self._workers.append(worker)
@@ -65,6 +62,7 @@ class Cluster:
             include_dashboard=False,
             logging_level=logging.ERROR,
           )
+        self._reaper = _reap_agents()
     except ConnectionError as error:
       raise RemoteError(
         f'Ray at {self.address or "this host"} cannot be joined: {error!s:.300}'
@@ -83,93 +81,26 @@ class Cluster:
       worker.close()
     if self._owns_session:
       ray.shutdown()
+    if reaper := self._reaper:
+      with reaper:
+        reaper.kill()
 
 
-class Worker:
-  """An object in another process. Its calls run, and are answered, in order."""
+def _reap_agents() -> subprocess.Popen | None:
+  """If this process is killed, Ray's go with it, but for two agents of the raylet."""
+  import psutil  # Ray brings it.
 
-  def __init__(
-    self, cluster: Cluster, name: str, parcel: parcels.Parcel, options: dict[str, Any]
-  ):
-    self._cluster, self._name = cluster, name
-    self._parcel, self._options = parcel, options
-    self._actor: Any = None
-    self._pending: collections.deque[list[Any]] = collections.deque()
-
-  def submit(self, method: str, *arguments: Any) -> None:
-    if self._actor is None:
-      self._start()
-    self._pending.append(
-      [self._actor.call.remote(method, *arguments), method, arguments]
-    )
-
-  def result(self, amend: Callable[[tuple], tuple] = lambda same: same) -> Any:
-    """Of the oldest call. If it must be made again, `amend` gives its arguments."""
-    for restarts in range(self._cluster.max_restarts + 1):
-      try:
-        answer = self._wait(self._pending[0][0])
-      except (ray.exceptions.RayError, TimeoutError) as error:
-        reason = str(error).strip().splitlines()[0][:200]
-        if restarts == self._cluster.max_restarts or interrupts.stop_requested():
-          break
-        warnings.warn(f'{self._name} is being replaced: {reason}', stacklevel=1)
-        self._replace(amend)
-      else:
-        self._pending.popleft()
-        return self._unwrapped(*answer)
-    raise RemoteError(f'{self._name} failed {restarts + 1} times in a row: {reason}')
-
-  def call(self, method: str, *arguments: Any) -> Any:
-    self.submit(method, *arguments)
-    return self.result()
-
-  def close(self) -> None:
-    actor, self._actor = self._actor, None
-    self._pending.clear()
-    if actor is not None:
-      ray.kill(actor)
-
-  def _start(self) -> None:
-    self._cluster.connect()
-    try:
-      holder = ray.remote(parcels.Holder).options(**self._options)
-    except (ValueError, TypeError) as error:
-      raise UsageError(
-        f'Ray refuses RayWorkers.actor_options: {error!s:.300}'
-      ) from None
-    self._actor = holder.remote(self._parcel)
-
-  def _replace(self, amend: Callable[[tuple], tuple]) -> None:
-    calls = [(method, arguments) for _, method, arguments in self._pending]
-    self.close()
-    for number, (method, arguments) in enumerate(calls):
-      self.submit(method, *(arguments if number else amend(arguments)))
-
-  def _wait(self, reference: Any) -> Any:
-    # In ticks, so that a run which was suspended does not wake to find a timeout.
-    limit, began = self._cluster.timeout_seconds, time.monotonic()
-    for second in range(1, sys.maxsize):
-      with contextlib.suppress(ray.exceptions.GetTimeoutError):
-        return ray.get(reference, timeout=1)
-      if second >= (_SECONDS_ONCE_STOPPING if interrupts.stop_requested() else limit):
-        break
-      if second % _SECONDS_BEFORE_SAYING == 0:
-        print(
-          f'{self._name} has not answered for {second} of at most {limit:g} seconds. '
-          f'Free on the cluster: {ray.available_resources().get("CPU", 0):g} CPUs.',
-          file=sys.stderr,
-        )
-    raise TimeoutError(f'it gave no answer in {time.monotonic() - began:.0f} seconds')
-
-  def _unwrapped(self, value: Any, error: Any, messages: list[str]) -> Any:
-    for message in messages:
-      warnings.warn(message, stacklevel=1)
-    if error is None:
-      return value
-    # The other workers have gone on, so this cannot be saved as a SimulatorError is.
-    keeps_kind = isinstance(error, AcmelikeError) and type(error) is not SimulatorError
-    kind = type(error) if keeps_kind else RemoteError
-    raise kind(f'{self._name} failed: {error}')
+  raylets = [x for x in psutil.Process().children() if x.name() == 'raylet']
+  pids = [
+    str(child.pid)
+    for raylet in raylets
+    for child in raylet.children()
+    if 'agent' in ' '.join(child.cmdline()[:3]).lower()
+  ]
+  if os.name != 'posix' or not pids:
+    return None
+  command = ['/bin/sh', '-c', 'read line; kill -s KILL "$@" 2>/dev/null', 'sh', *pids]
+  return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _check_answers(address: str) -> None:
