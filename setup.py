@@ -37,6 +37,7 @@ EXTRAS = {
   'robotics': ['gymnasium-robotics>=1.4', 'cloudpickle>=3'],
   'gymnax': ['gymnax>=1'],
   'reverb': ['grpcio>=1.60', 'protobuf>=4.25', 'cramjam>=2.8'],
+  'xland': ['xminigrid>=0.9.3'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
 EXTRAS['ray'] = [*EXTRAS['reverb'], 'ray>=2.61', 'cloudpickle>=3']

@@ -4,5 +4,12 @@ from acmelike.actors.d4rl import D4RLActor
 from acmelike.actors.epsilon_greedy import EpsilonGreedyActor
 from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
+from acmelike.actors.recurrent import RecurrentActor
 
-__all__ = ['D4RLActor', 'EpsilonGreedyActor', 'FeedForwardActor', 'RandomActor']
+__all__ = [
+  'D4RLActor',
+  'EpsilonGreedyActor',
+  'FeedForwardActor',
+  'RandomActor',
+  'RecurrentActor',
+]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelike.components import Count, component
-from acmelike.core import Items, Step, zeros_like_spec
+from acmelike.core import MEMORY, Items, Step, zeros_like_spec
 from acmelike.errors import UsageError
 
 
@@ -14,7 +14,8 @@ from acmelike.errors import UsageError
 class SequenceAdder:
   """Cuts the stream into `Step`s of shape [sequence_length, ...].
 
-  Sequences run on across episode ends, which `last` marks, so none is padded.
+  Sequences run on across episode ends, which `last` marks, so none is padded. Of an
+  actor's `extras['memory']` they keep the first step's, as [1, ...].
 
   Attributes:
     sequence_length: the steps in an item.
@@ -51,5 +52,8 @@ class SequenceAdder:
       return x.reshape(len(starts), self.sequence_length, *x.shape[1:])  # No gather.
 
     sequences = jax.tree.map(cut, stream)
+    if isinstance(steps.extras, dict) and MEMORY in steps.extras:
+      first = jax.tree.map(lambda x: x[:, :1], sequences.extras[MEMORY])
+      sequences = sequences._replace(extras=sequences.extras | {MEMORY: first})
     items = Items(sequences, valid=(sequences.episode.length > 0).all(axis=1))
     return jax.tree.map(lambda x: x[length:], stream), items

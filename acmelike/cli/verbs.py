@@ -103,6 +103,7 @@ def list_contents() -> None:
       'd4rl:antmaze-umaze': "A D4RL task, with D4RL's observations and rewards.",
       'dm_control:cheetah-run': 'Any task of the DeepMind Control Suite.',
       'envpool:Hopper-v5': 'Any EnvPool task.',
+      'xland:R1-9x9': 'Any layout of XLand-MiniGrid, or a MiniGrid task.',
       'gymnax:Breakout-MinAtar': 'Any gymnax task.',
     },
   }
@@ -133,6 +134,8 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     f'{results["eval/return_std"]:.3g}, {results["eval/episodes"]:,} episodes)',
     'length': f'{results["eval/length"]:.5g}',
   }
+  if 'eval/wiped_return' in results:
+    lines |= _describe_trials(results)
   if 'eval/score' in results:
     lines['score'] = f'{results["eval/score"]:.3g} ' + (
       '(approximate: D4RL set its scale on an older simulator)'
@@ -150,6 +153,20 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
       f'{results["cost_limit"]:g}, which {share:.0%} of episodes are over'
     )
   return lines
+
+
+def _describe_trials(results: Mapping[str, Any]) -> dict[str, str]:
+  def by_trial(name: str) -> str:
+    prefix = f'eval/{name}_trial_'
+    return ' '.join(f'{x:.3f}' for key, x in results.items() if key.startswith(prefix))
+
+  return {
+    'median': f'{results["eval/return_median"]:.5g} (20th percentile '
+    f'{results["eval/return_p20"]:.5g})',
+    'by trial': by_trial('return'),
+    'memory wiped': f'{by_trial("wiped_return")} (sum {results["eval/wiped_return"]:.5g})',
+    'random policy': f'{results["eval/random_return"]:.5g}',
+  }
 
 
 def _describe_rule(results: Mapping[str, Any]) -> dict[str, str]:

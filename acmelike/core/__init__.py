@@ -21,6 +21,7 @@ from acmelike.core.specs import (
   zeros_like_spec,
 )
 from acmelike.core.types import (
+  MEMORY,
   EpisodeTotals,
   Items,
   Key,
@@ -35,6 +36,7 @@ from acmelike.core.types import (
 
 __all__ = [
   'ACTION_MASK',
+  'MEMORY',
   'Actor',
   'Adder',
   'Environment',

@@ -33,7 +33,8 @@ class Environment(_HasSpecs, Protocol):
   """One copy of a task, in pure JAX. The caller batches it and resets it.
 
   It may also have `render(state)`, which takes a state of NumPy arrays and returns
-  a uint8 image [H, W, 3], and `default_time_limit`, which `make_environment` applies.
+  a uint8 image [H, W, 3]; `default_time_limit`, which `make_environment` applies;
+  and `episode_steps`, if updates must fall evenly within episodes of that length.
   """
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
@@ -47,7 +48,8 @@ class Environment(_HasSpecs, Protocol):
 class LevelFamily(Environment, Protocol):
   """An environment that can also draw other levels, all with its specs.
 
-  It may also have `render_level(level)`, which is like `render`.
+  It may also have `render_level(level)`, which is like `render`, and
+  `held_out_levels(count)`: levels [count, ...] that `draw_level` never gives.
   """
 
   @property
@@ -101,7 +103,10 @@ class HostEnvironment(_HasSpecs, Protocol):
 
 @runtime_checkable
 class Actor(Protocol):
-  """Turns parameters and one time step into an action. The caller batches it."""
+  """Turns parameters and one time step into an action. The caller batches it.
+
+  One that looks at the time step's reward has `reads_rewards = True`.
+  """
 
   def initial_memory(self) -> Tree:
     """The memory at the start of an episode."""

@@ -45,6 +45,11 @@ def merge_leading_axes(tree: Tree) -> Tree:
   return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
 
 
+def split_leading_axis(tree: Tree, length: int) -> Tree:
+  """Leaves [A * length, ...] become [A, length, ...]."""
+  return jax.tree.map(lambda x: x.reshape(len(x) // length, length, *x.shape[1:]), tree)
+
+
 def all_finite(tree: Tree) -> jax.Array:
   return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 

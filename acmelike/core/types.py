@@ -10,6 +10,10 @@ from jax.typing import ArrayLike
 Tree = Any  # Arrays, nested in dictionaries and tuples.
 Key = jax.Array
 
+# Under this key of its extras, an actor may give the memory that it began a step with.
+# A sequence keeps that of its first step alone.
+MEMORY = 'memory'
+
 
 class TimeStep(NamedTuple):
   """A `dm_env.TimeStep` of arrays, with a cost beside the reward.

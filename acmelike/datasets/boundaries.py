@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.rows import Rows, differ
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from acmelike.datasets import limits
+from acmelike.storage import limits
 
 
 class Buffer:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits, pickles
+from acmelike.storage import limits, pickles
 
 PACKED = 'BCJNG'  # How an LZ4 frame begins in base64.
 _PLAIN = r'^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$'

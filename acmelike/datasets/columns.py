@@ -6,9 +6,9 @@ import functools
 import re
 from collections.abc import Sequence
 
-from acmelike.datasets import limits
 from acmelike.datasets.layout import Layout
 from acmelike.errors import UsageError, suggest
+from acmelike.storage import limits
 
 Roles = dict[str, list[str]]
 

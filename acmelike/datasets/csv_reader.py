@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.cells import EITHER_MARK, CellParser
 from acmelike.datasets.columns import is_expected
 from acmelike.datasets.files import File
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.tables import Block, Table, numbered
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _DELIMITERS = ',;\t|'
 _HEADER_WITHIN = 50  # Rows.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.hdf5 import Hdf5
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _GROUP = 'metadata/policy'
 _LOGGED_LOG_STD = 'infos/action_log_std'

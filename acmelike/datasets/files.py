@@ -15,8 +15,8 @@ import zipfile
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO, Any
 
-from acmelike.datasets import limits
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _DATA = re.compile(
   r'\.(csv|tsv|jsonl?|ndjson|parquet|pq|npz|h5|hdf5?|zip)(\.gz)?$', re.IGNORECASE

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import environment_names, limits
+from acmelike.datasets import environment_names
 from acmelike.datasets.cells import CellParser
 from acmelike.datasets.files import File
 from acmelike.datasets.hdf5 import Hdf5
 from acmelike.datasets.npz import Npz
 from acmelike.datasets.tables import Block, Table, numbered
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _D4RL = {'observations', 'actions', 'rewards', 'terminals'}
 _LOCOMOTION = ('d4rl:hopper', 'd4rl:halfcheetah', 'd4rl:walker2d', 'd4rl:ant')

@@ -3,8 +3,8 @@
 import math
 from typing import IO, Any
 
-from acmelike.datasets import limits
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _COMPRESSORS = {1, 4, 32000}  # gzip, szip and LZF, which h5py has built in.
 _OTHER_FILTERS = {2, 3, 5, 6}  # Shuffle, checksum, n-bit and scale-offset.

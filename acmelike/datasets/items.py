@@ -10,8 +10,8 @@ import numpy as np
 
 from acmelike.core import Adder, EpisodeTotals, Items, Step, Tree
 from acmelike.core.compiling import compiler_options
-from acmelike.datasets import limits
 from acmelike.datasets.episodes import Episodes
+from acmelike.storage import limits
 
 _CHUNK_BYTES = 2**21
 _MOST_CHUNK_STEPS = 16_384

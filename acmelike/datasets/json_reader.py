@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.cells import PACKED, CellParser
 from acmelike.datasets.columns import is_usual, key
 from acmelike.datasets.files import File
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.tables import Block, Table, numbered
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _MOST_TEXT_PER_BYTE = 20  # With keys and next observations, 10 is usual.
 

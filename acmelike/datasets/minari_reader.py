@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import environment_names, limits, minari_storage
+from acmelike.datasets import environment_names, minari_storage
 from acmelike.datasets.actions import settle_actions
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.joining import StoredEpisode, join
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 Space = Mapping[str, Any]  # As Minari writes a Gymnasium space in JSON.
 _WHOLE = ('Discrete', 'MultiDiscrete', 'MultiBinary')

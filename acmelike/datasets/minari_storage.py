@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.cells import CellParser
 from acmelike.datasets.files import File
 from acmelike.datasets.hdf5 import Hdf5
 from acmelike.datasets.parquet_reader import whole_columns
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 Path = tuple[str | int, ...]  # Keys of dictionaries, and places in tuples.
 _PADDED = ('actions', 'rewards', 'terminations', 'truncations')

@@ -6,9 +6,9 @@ from typing import IO
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.files import File, open_member
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 
 class Npz:

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from acmelike.datasets import limits
 from acmelike.datasets.cells import CellParser
 from acmelike.datasets.files import File
 from acmelike.datasets.tables import Block, Table, numbered
+from acmelike.storage import limits
 
 
 def read_parquet(file: File) -> Table:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from acmelike.datasets import boundaries, files, limits, stored_episodes
+from acmelike.datasets import boundaries, files, stored_episodes
 from acmelike.datasets.actions import settle_actions
 from acmelike.datasets.assembly import assemble
 from acmelike.datasets.csv_reader import read_csv
@@ -25,6 +25,7 @@ from acmelike.datasets.parquet_reader import read_parquet
 from acmelike.datasets.rows import Rows
 from acmelike.datasets.tables import Table
 from acmelike.errors import UsageError, suggest
+from acmelike.storage import limits
 
 _MINARI_ID = re.compile(r'([\w-]+/)*[\w-]+-v\d+')
 

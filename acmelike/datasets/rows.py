@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.buffers import Buffer
 from acmelike.datasets.columns import Columns, Roles, key
 from acmelike.datasets.formulas import Formula
@@ -16,6 +15,7 @@ from acmelike.datasets.layout import Layout
 from acmelike.datasets.steps import FLAGS, Steps, read_steps
 from acmelike.datasets.tables import Block, Table
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 DROP_HINT = ' Layout.drop_bad_rows = True leaves such rows out.'
 _CHECKS = ('step', 'clock')  # Roles of columns that only confirm the order of rows.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.datasets.hdf5 import Hdf5
 from acmelike.datasets.joining import StoredEpisode
 from acmelike.datasets.npz import Npz
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 D3RLPY = {'columns', 'num_episodes'}
 IMITATION = {'obs', 'acts', 'indices', 'terminal'}

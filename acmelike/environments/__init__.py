@@ -5,20 +5,31 @@ from typing import TYPE_CHECKING
 from acmelike._lazy import lazy_getattr
 
 if TYPE_CHECKING:
+  from acmelike.environments.bandits import Bandits
   from acmelike.environments.chains import DelayedChains
   from acmelike.environments.checks import check_environment
-  from acmelike.environments.classic import Acrobot, CartPole, Pendulum
+  from acmelike.environments.classic import (
+    Acrobot,
+    CartPole,
+    CartPoleNoVelocity,
+    Pendulum,
+  )
   from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
   from acmelike.environments.point import PointCircle, PointGather
   from acmelike.environments.point_goal import PointGoal
   from acmelike.environments.registry import BUILT_IN, make_environment
+  from acmelike.environments.trials import Trials
   from acmelike.environments.wrappers import ActionRepeat, TimeLimit
+  from acmelike.environments.xland.environment import XLand
+  from acmelike.environments.xland.rulesets import Rulesets
 
 __all__ = [
   'BUILT_IN',
   'Acrobot',
   'ActionRepeat',
+  'Bandits',
   'CartPole',
+  'CartPoleNoVelocity',
   'DelayedChains',
   'GridMixture',
   'GridWorld',
@@ -27,7 +38,10 @@ __all__ = [
   'PointGather',
   'PointGoal',
   'RandomGrids',
+  'Rulesets',
   'TimeLimit',
+  'Trials',
+  'XLand',
   'check_environment',
   'make_environment',
 ]
@@ -36,7 +50,9 @@ _HOMES = {
   'BUILT_IN': 'registry',
   'Acrobot': 'classic',
   'ActionRepeat': 'wrappers',
+  'Bandits': 'bandits',
   'CartPole': 'classic',
+  'CartPoleNoVelocity': 'classic',
   'DelayedChains': 'chains',
   'GridMixture': 'grids',
   'GridWorld': 'grids',
@@ -45,7 +61,10 @@ _HOMES = {
   'PointGather': 'point',
   'PointGoal': 'point_goal',
   'RandomGrids': 'grids',
+  'Rulesets': 'xland.rulesets',
   'TimeLimit': 'wrappers',
+  'Trials': 'trials',
+  'XLand': 'xland.environment',
   'check_environment': 'checks',
   'make_environment': 'registry',
 }

@@ -79,6 +79,24 @@ class CartPole:
 
 
 @component
+class CartPoleNoVelocity(CartPole):
+  """CartPole that shows only the position and the angle, and so needs memory."""
+
+  def observation_spec(self) -> specs.Array:
+    return specs.Array((2,), np.float32)
+
+  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
+    state, timestep = super().reset(key)
+    return state, timestep._replace(observation=state[::2])
+
+  def step(
+    self, state: jax.Array, action: jax.Array, key: Key
+  ) -> tuple[jax.Array, TimeStep]:
+    state, timestep = super().step(state, action, key)
+    return state, timestep._replace(observation=state[::2])
+
+
+@component
 class Pendulum:
   """Swing a weak pendulum up and hold it there.
 

@@ -10,26 +10,42 @@ import gin
 
 from acmelike.components import Count, Index, Positive, check
 from acmelike.core import Environment, HostEnvironment
+from acmelike.environments.bandits import Bandits
 from acmelike.environments.checks import (
   check_environment,
   check_keywords,
   missing_methods,
 )
-from acmelike.environments.classic import Acrobot, CartPole, Pendulum
+from acmelike.environments.classic import (
+  Acrobot,
+  CartPole,
+  CartPoleNoVelocity,
+  Pendulum,
+)
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
 from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.environments.point import PointCircle, PointGather
 from acmelike.environments.point_goal import PointGoal
 from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
+from acmelike.environments.xland.environment import XLand
 from acmelike.errors import UsageError, suggest
 
 BUILT_IN: dict[str, type] = {
   task.__name__: task
-  for task in (PointCircle, PointGather, PointGoal, CartPole, Pendulum, Acrobot)
+  for task in (
+    PointCircle,
+    PointGather,
+    PointGoal,
+    CartPole,
+    CartPoleNoVelocity,
+    Pendulum,
+    Acrobot,
+    Bandits,
+  )
 }
 
 _HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:', 'd4rl:')
-_PREFIXES = ('grid:', 'chain:', 'gymnax:', *_HOST_PREFIXES)
+_PREFIXES = ('grid:', 'chain:', 'gymnax:', 'xland:', *_HOST_PREFIXES)
 
 
 @gin.configurable
@@ -116,6 +132,8 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
   if isinstance(name, str):
     if name.startswith('gymnax:'):
       return make_gymnax_environment(name.removeprefix('gymnax:'), kwargs, time_limit)
+    if name.startswith('xland:'):
+      return XLand(name.removeprefix('xland:'), kwargs)
     if name in NAMED_LEVELS:
       constructor, arguments = NAMED_LEVELS[name]
       check_keywords(name, kwargs, inspect.signature(constructor).parameters)

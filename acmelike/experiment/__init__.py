@@ -9,6 +9,7 @@ from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.saved_rules import load_rule
 from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
 from acmelike.experiment.settings import Experiment
+from acmelike.experiment.task_evaluation import TaskEvaluator
 from acmelike.experiment.training import train
 from acmelike.experiment.validation import Validator
 from acmelike.experiment.value_estimation import FittedQEvaluator
@@ -23,6 +24,7 @@ __all__ = [
   'Phase',
   'Policy',
   'SafePolicySelector',
+  'TaskEvaluator',
   'TensorBoardLogger',
   'Validator',
   'VideoRecorder',

@@ -15,6 +15,7 @@ from acmelike.experiment.phase import Parts
 from acmelike.experiment.progress import say
 from acmelike.experiment.run_directory import BEST_VALIDATION_POLICY, SAFE_POLICY
 from acmelike.experiment.settings import Experiment
+from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
 from acmelike.experiment.validation import HeldOut
 from acmelike.experiment.video import Camera
 from acmelike.loop import Counts, LoopState
@@ -30,10 +31,15 @@ class Assessor:
     if parts.environment is None:  # Only the last policy is judged then.
       self._evaluate_every = parts.iterations
     self._player = self._camera = self._held_out = self.cost_limit = None
-    self._examiner = None
+    self._examiner: Any = None
     if isinstance(evaluator, LifetimeEvaluator):
       lifetimes = getattr(parts.loop.source, 'lifetimes', None)
       make: Any = functools.partial(Examiner, evaluator, lifetimes, experiment.seed)
+      self._examiner = experiment.placement.make_judge(make, 'assess')
+    elif isinstance(evaluator, TaskEvaluator):
+      make = functools.partial(
+        TaskExaminer, evaluator, parts.environment, parts.actor, experiment.seed
+      )
       self._examiner = experiment.placement.make_judge(make, 'assess')
     elif parts.environment is not None:
       named = data.named_environment if data else None
@@ -73,9 +79,13 @@ class Assessor:
     values: dict[str, float] = {}
     if counts.iterations == self.next_evaluation(counts.iterations - 1):
       if self._player:
-        values |= self._evaluate(self._player, params, counts, history, videos)
+        values |= self._evaluate(self._player, params, counts, history)
       if self._examiner:
         values |= self._finite(self._examiner.assess(params), counts)
+      if self._camera:
+        path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
+        key = evaluation.stream(self._experiment.seed, evaluation.VIDEO)
+        self._camera.record(params, key, path)
       self._announce(values, counts)
     if self._data and not self._player and counts.iterations == self._parts.iterations:
       values |= self._experiment.estimate_value(self._data, self._parts.actor, params)
@@ -110,14 +120,10 @@ class Assessor:
     params: Tree,
     counts: Counts,
     history: History,
-    videos: pathlib.Path,
   ) -> dict[str, float]:
     seed = self._experiment.seed
     episodes = player.play(params, self._experiment.evaluator.key(seed))
     values = self._finite(player.summarize(episodes, self.cost_limit), counts)
-    if self._camera:
-      path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
-      self._camera.record(params, evaluation.stream(seed, evaluation.VIDEO), path)
     self._consider_as_safe_policy(player, params, episodes, counts, history)
     return values
 
@@ -128,6 +134,7 @@ class Assessor:
       'score': 'approximate D4RL score'
       if values.get('eval/score_scale') == 100
       else 'score',
+      'wiped_return': 'with memory wiped',
       'baseline_score': "baseline's score",
     }
     figures = [

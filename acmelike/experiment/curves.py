@@ -1,7 +1,8 @@
-"""curves.png: score, return, cost against its limit, and the fit to a dataset."""
+"""curves.png: score, return, cost and its limit, the fit to a dataset, and trials."""
 
 import pathlib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from acmelike.experiment.files import replacing
 
@@ -29,8 +30,10 @@ def draw(
   points: dict[str, list[tuple[float, float]]] = {}
   phase_ends: dict[float, float] = {}
   names: set[str] = set()
+  by_trial: dict[str, list[float]] = {}
   for row in rows:
     names |= row.keys()
+    by_trial = _by_trial(row) or by_trial
     phase_ends[row.get('phase', 0)] = row[against]
     for name in row.keys() & {name for panel in _PANELS.values() for name in panel}:
       points.setdefault(name, []).append((row[against], row[name]))
@@ -39,10 +42,12 @@ def draw(
   titles = [title for title, panel in _PANELS.items() if panel.keys() & points.keys()]
   if not titles:
     return
-  picture = figure.Figure(figsize=(5.5 * len(titles), 3.8), layout='constrained')
-  for axes, title in zip(
-    picture.subplots(ncols=len(titles), squeeze=False)[0], titles, strict=True
-  ):
+  count = len(titles) + bool(by_trial)
+  picture = figure.Figure(figsize=(5.5 * count, 3.8), layout='constrained')
+  panels = list(picture.subplots(ncols=count, squeeze=False)[0])
+  if by_trial:
+    _draw_trials(panels.pop(), by_trial)
+  for axes, title in zip(panels, titles, strict=True):
     for (name, label), style in zip(
       _PANELS[title].items(), ('C0-', 'C1o'), strict=True
     ):
@@ -60,3 +65,24 @@ def draw(
     axes.legend()
   with replacing(path) as temporary:
     picture.savefig(temporary, format='png', dpi=110)
+
+
+def _by_trial(row: Mapping[str, float]) -> dict[str, list[float]]:
+  count = sum(name.startswith('eval/return_trial_') for name in row)
+  if not count:
+    return {}
+  return {
+    label: [row[f'eval/{name}_trial_{n + 1}'] for n in range(count)]
+    for name, label in (('return', 'with memory'), ('wiped_return', 'memory wiped'))
+  } | {'random policy': [row['eval/random_return'] / count] * count}
+
+
+def _draw_trials(axes: Any, by_trial: Mapping[str, list[float]]) -> None:
+  for (label, returns), style in zip(
+    by_trial.items(), ('C1o-', 'C2s-', 'C7:'), strict=True
+  ):
+    axes.plot(range(1, len(returns) + 1), returns, style, ms=4, label=label)
+  axes.set(xlabel='trial', ylabel='return on held-out tasks, at the last evaluation')
+  axes.locator_params(axis='x', integer=True)
+  axes.grid(alpha=0.3)
+  axes.legend()

@@ -32,8 +32,11 @@ from acmelike.experiment.run_directory import (
   RunDirectory,
 )
 from acmelike.experiment.settings import Experiment, configured_experiment
+from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
 from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import Camera, VideoRecorder
+
+_REWARD = jax.ShapeDtypeStruct((), np.float32)
 
 
 class Policy:
@@ -46,33 +49,41 @@ class Policy:
   def __init__(
     self, actor: Actor, params: Tree, spec: EnvironmentSpec, explore: bool, key: Key
   ):
-    def act(params: Tree, memory: Tree, key: Key, observation: Tree, first: Any) -> Any:
+    def act(
+      params: Tree, memory: Tree, key: Key, observation: Tree, reward: Any, first: Any
+    ) -> Any:
       key, noise_key = jax.random.split(key)
       timestep = jax.lax.cond(
-        first, lambda: restart(observation), lambda: transition(0.0, observation)
+        first, lambda: restart(observation), lambda: transition(reward, observation)
       )
       noise = actor.draw_noise(noise_key, ()) if explore else None
       action, _, memory = actor.select_action(params, memory, timestep, noise)
       return action, memory, key
 
     self.spec = spec
+    self._reads_rewards = getattr(actor, 'reads_rewards', False)
     self._params, self._key = params, key
     self._initial_memory = jax.tree.map(np.asarray, actor.initial_memory())
     self.reset()
     blank = zeros_like_spec(spec.observations)
     # Compiled now, while the run's own gin configuration is in force.
-    self._act = jax.jit(act).lower(params, self._memory, key, blank, True).compile()
+    self._act = (
+      jax.jit(act).lower(params, self._memory, key, blank, 0.0, True).compile()
+    )
 
   def reset(self) -> None:
     """Forgets the episode so far. Call it at the start of each."""
     self._memory, self._is_first = self._initial_memory, True
 
-  def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+  def __call__(
+    self, observation: Any, action_mask: Any = None, *, reward: float | None = None
+  ) -> Any:
     """Returns an action that the environment accepts: an int, or a NumPy array.
 
     Args:
       observation: as the environment gives it.
       action_mask: for an environment that gives its mask in `info`.
+      reward: that came with the observation. An RL² policy needs it, but for the first.
     """
     spec = self.spec.observations
     if isinstance(spec, Mapping) and ACTION_MASK in spec:
@@ -82,9 +93,15 @@ class Policy:
         observation = {'observation': observation, ACTION_MASK: action_mask}
     elif action_mask is not None:
       raise UsageError('This policy was trained without action masks.')
+    if reward is None and self._reads_rewards and not self._is_first:
+      raise UsageError(
+        'This policy learns from its rewards: call policy(observation, reward=reward). '
+        'At the start of an episode, call policy.reset().'
+      )
     observation = _conform(observation, spec, 'observation')
+    reward = _conform(0 if reward is None else reward, _REWARD, 'reward').item()
     action, self._memory, self._key = self._act(
-      self._params, self._memory, self._key, observation, self._is_first
+      self._params, self._memory, self._key, observation, reward, self._is_first
     )
     self._is_first = False
     action = np.array(action)
@@ -185,6 +202,9 @@ def evaluate(
       path = run.videos / f'{_policy_name(safe, best_validation)}.mp4'
       camera.record(params, key, path)
       results['video'] = str(path)
+    if isinstance(evaluator, TaskEvaluator):
+      examining_tasks = TaskExaminer(evaluator, environment, actor, experiment.seed)
+      return examining_tasks.assess(params) | results
     limit = experiment.cost_limit_for(learner)
     if limit is not None:
       results['cost_limit'] = limit

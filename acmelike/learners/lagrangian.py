@@ -73,11 +73,13 @@ class LagrangianLearner:
     self, state: LagrangianState, sample: Sample, key: Key
   ) -> tuple[LagrangianState, Metrics, None]:
     ppo_key, cost_key = jax.random.split(key)
-    batch = on_policy.make_batch(self.policy, self.params(state), sample.data)
+    batch = on_policy.make_batch(
+      self.policy, self.params(state), sample.data, takes_memory=True
+    )
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
     costs = self.cost_critic.estimate(state.cost_critic, batch, batch.sequences.cost)
 
-    progress = ppo.updates / self.num_updates
+    progress = self._ppo.progress_at(ppo.updates)
     is_known, episode_cost, _ = on_policy.finished_episodes(batch.rows)
     multiplier = jax.tree.map(
       functools.partial(jnp.where, is_known),

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from acmelike.core import EnvironmentSpec, Mean, Step, across
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
+from acmelike.learners import recurrence
 from acmelike.learners.advantages import AdvantageEstimator
-from acmelike.networks import Features, PolicyNetwork, PolicyParams
+from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
 
 
 class Batch(NamedTuple):
@@ -20,6 +21,7 @@ class Batch(NamedTuple):
   rows: Step  # [N, ...]
   features: Features  # Of the rows' observations.
   next_features: Features
+  history: History | None = None  # From which a memory made the features.
 
 
 class Estimates(NamedTuple):
@@ -36,7 +38,10 @@ class Estimates(NamedTuple):
     return 1 - across.variance(self.advantages) / (across.variance(self.targets) + 1e-8)
 
 
-def make_batch(policy: PolicyNetwork, params: PolicyParams, steps: Step) -> Batch:
+def make_batch(
+  policy: PolicyNetwork, params: PolicyParams, steps: Step, takes_memory: bool = False
+) -> Batch:
+  """A learner that `takes_memory` must train it, through the batch's history."""
   is_sequences = isinstance(steps, Step) and steps.reward.ndim == 2
   if not is_sequences or not {'sample', 'log_prob'} <= set(steps.extras):
     raise UsageError(
@@ -44,6 +49,9 @@ def make_batch(policy: PolicyNetwork, params: PolicyParams, steps: Step) -> Batc
       "'log_prob', as a SequenceAdder makes from a FeedForwardActor's."
     )
   rows = merge_leading_axes(steps)
+  if takes_memory and policy.memory:
+    history, features, next_features = recurrence.replay(policy, params, steps)
+    return Batch(steps, rows, features, next_features, history)
   return Batch(
     sequences=steps,
     rows=rows,

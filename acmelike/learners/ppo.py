@@ -10,11 +10,19 @@ import rlax
 
 from acmelike.components import Count, NonNegative, Positive, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
+from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
 from acmelike.maths import Moments, Optimizer, Schedule, minibatch_indices, no_decay
-from acmelike.networks import Features, PolicyNetwork, PolicyParams, ValueNetwork
+from acmelike.maths.minibatches import STEPS
+from acmelike.networks import (
+  Features,
+  History,
+  PolicyNetwork,
+  PolicyParams,
+  ValueNetwork,
+)
 
 _REWARD_CLIP = 10.0  # In standard deviations of the discounted return.
 
@@ -30,7 +38,7 @@ class PPOState(NamedTuple):
 class Rows(NamedTuple):
   """What the loss needs of each step, all from before the update. Leaves: [N, ...]."""
 
-  features: Features
+  features: Any  # `Features`; with memory a `History`, and all leaves are [B, T, ...].
   samples: jax.Array
   log_probs: jax.Array
   advantages: jax.Array
@@ -82,7 +90,8 @@ class PPOLearner:
     advantage_estimator: from values to advantages; their sum is the critic's target.
     optimizer: for both networks together.
     num_epochs: passes over each batch.
-    num_minibatches: gradient steps in each pass.
+    num_minibatches: gradient steps in each pass. With memory, each takes whole
+      sequences.
     clip_epsilon: how far the probability ratio rho may move from 1.
     clip_schedule: a factor on `clip_epsilon` over the run.
     entropy_cost: the weight of the entropy bonus.
@@ -92,6 +101,7 @@ class PPOLearner:
     max_kl: skip the remaining epochs once one's mean KL is above this.
     normalize_advantages: standardise them in each minibatch.
     normalize_rewards: divide them by the running std of the discounted return.
+    schedule_every: updates between the steps of all schedules.
   """
 
   policy: PolicyNetwork
@@ -110,6 +120,7 @@ class PPOLearner:
   max_kl: Positive | None = None
   normalize_advantages: bool = True
   normalize_rewards: bool = False
+  schedule_every: Count = 1
 
   def init(self, key: Key) -> PPOState:
     policy_key, critic_key = jax.random.split(key)
@@ -127,12 +138,17 @@ class PPOLearner:
     return state.policy
 
   def learning_rate_at(self, updates: int) -> float:
-    return self.optimizer.rate_at(updates / self.num_updates)
+    return self.optimizer.rate_at(self.progress_at(updates))
+
+  def progress_at(self, updates: Any) -> Any:
+    return (updates - updates % self.schedule_every) / self.num_updates
 
   def step(
     self, state: PPOState, sample: Sample, key: Key
   ) -> tuple[PPOState, Metrics, None]:
-    batch = on_policy.make_batch(self.policy, state.policy, sample.data)
+    batch = on_policy.make_batch(
+      self.policy, state.policy, sample.data, takes_memory=True
+    )
     state, rewards = self.estimate(state, batch)
     state, metrics = self.improve(state, batch, rewards, rewards.advantages, key)
     return state, metrics, None
@@ -161,7 +177,7 @@ class PPOLearner:
     key: Key,
   ) -> tuple[PPOState, Metrics]:
     """The second half: the policy follows `advantages` [N], the critic `rewards`."""
-    progress = state.updates / self.num_updates
+    progress = self.progress_at(state.updates)
     rows = Rows(
       features=batch.features,
       samples=batch.rows.extras['sample'],
@@ -170,8 +186,14 @@ class PPOLearner:
       values=rewards.values,
       targets=rewards.targets,
     )
+    unit = STEPS
+    if batch.history:
+      rows = split_leading_axis(
+        rows._replace(features=()), batch.history.is_first.shape[1]
+      )
+      rows, unit = rows._replace(features=batch.history), 'sequences (NUM_ENVS)'
     indices = minibatch_indices(
-      key, len(advantages), self.num_minibatches, self.num_epochs, owner='PPOLearner'
+      key, len(rows.values), self.num_minibatches, self.num_epochs, 'PPOLearner', unit
     )
 
     def descend(carry: Tree, chosen: jax.Array) -> tuple[Tree, Metrics]:
@@ -211,6 +233,9 @@ class PPOLearner:
     self, weights: tuple[Tree, Tree], rows: Rows, progress: Any
   ) -> tuple[jax.Array, Metrics]:
     """The loss of the policy's and the critic's weights on one minibatch."""
+    if isinstance(rows.features, History):
+      features, _ = self.policy.recall(weights[0], rows.features)
+      rows = merge_leading_axes(rows._replace(features=()))._replace(features=features)
     pi = self.policy.apply(weights[0], rows.features)
     values = self.value_network.apply(weights[1], rows.features)
     log_rho = pi.log_prob(rows.samples) - rows.log_probs

@@ -93,6 +93,12 @@ class TrustRegion:
 
     Both advantages are [N]. If the line search finds nothing, the weights stay.
     """
+    if policy.precision != 'float32':
+      raise UsageError(
+        'TRPO and CPO need a float32 policy: conjugate gradients and the line search '
+        f'rest on differences that {policy.precision} rounds away. Leave '
+        'gin/with/bf16.gin out, or bind only ValueNetwork.precision.'
+      )
     theta, unravel = ravel_pytree(weights)
     samples = batch.rows.extras['sample']
 

@@ -6,9 +6,16 @@ import jax.numpy as jnp
 from acmelike.core import Key, across
 from acmelike.errors import UsageError
 
+STEPS = 'steps (environments times sequence length)'
+
 
 def minibatch_indices(
-  key: Key, size: int, num_minibatches: int, num_epochs: int, owner: str
+  key: Key,
+  size: int,
+  num_minibatches: int,
+  num_epochs: int,
+  owner: str,
+  unit: str = STEPS,
 ) -> jax.Array:
   """Deals `size` rows into minibatches, anew for each epoch.
 
@@ -22,6 +29,7 @@ def minibatch_indices(
     num_minibatches: minibatches in an epoch.
     num_epochs: passes over the rows.
     owner: the component to name if the minibatches do not divide the rows.
+    unit: what to call the rows then.
 
   Returns:
     Row numbers, [num_epochs, num_minibatches, size / num_minibatches].
@@ -32,7 +40,7 @@ def minibatch_indices(
     where = f', on each of {across.count()} devices' if across.count() > 1 else ''
     raise UsageError(
       f'{owner}.num_minibatches = {num_minibatches} does not divide the batch of '
-      f'{size} steps (environments times sequence length){where}. The nearest '
+      f'{size} {unit}{where}. The nearest '
       f'number that does is {nearest}.'
     )
   runs = jnp.arange(0, size, num_minibatches)

@@ -6,9 +6,10 @@ from acmelike.networks.distributions import (
   Gaussian,
   SquashedGaussian,
 )
+from acmelike.networks.memory import History, Memory
 from acmelike.networks.observations import Features
 from acmelike.networks.policy import EpsilonGreedyParams, PolicyNetwork, PolicyParams
-from acmelike.networks.torsos import ConvTorso, MLPTorso
+from acmelike.networks.torsos import ConvTorso, GridTorso, MLPTorso
 from acmelike.networks.update_rule import (
   PredictionNetwork,
   RuleInputs,
@@ -24,7 +25,10 @@ __all__ = [
   'EpsilonGreedyParams',
   'Features',
   'Gaussian',
+  'GridTorso',
+  'History',
   'MLPTorso',
+  'Memory',
   'PolicyNetwork',
   'PolicyParams',
   'PredictionNetwork',

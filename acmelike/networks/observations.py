@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,18 @@ class TableRows:
   count: int = dataclasses.field(metadata={'static': True})
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Grid:
+  """A batch of grids, each cell of which holds a few of `count` symbols."""
+
+  symbols: jax.Array  # [B, H, W, layers]
+  count: int = dataclasses.field(metadata={'static': True})
+
+  def one_hot(self, dtype: Any) -> jax.Array:
+    return jax.nn.one_hot(self.symbols, self.count, dtype=dtype)
+
+
 class Features(NamedTuple):
   """A batch of observations, sorted by what a network does with each part."""
 
@@ -33,13 +45,14 @@ class Features(NamedTuple):
   images: tuple[jax.Array, ...]  # Each [B, H, W, channels], uint8.
   action_mask: jax.Array | None  # [B, choices], bool.
   table_rows: TableRows | None = None  # For a tabular policy, in place of the rest.
+  grids: tuple[Grid, ...] = ()  # If asked for, apart from the other discrete parts.
 
 
-def to_features(spec: Tree, observations: Tree) -> Features:
+def to_features(spec: Tree, observations: Tree, keep_grids: bool = False) -> Features:
   """Sorts the parts of a batch of observations, whose leaves are [B, ...]."""
   size = len(jax.tree.leaves(observations)[0])
   quantities, categories = [jnp.zeros((size, 0))], [jnp.zeros((size, 0))]
-  images, mask = [], None
+  images, grids, mask = [], [], None
   for (path, part_spec), part in zip(
     jax.tree.leaves_with_path(spec), jax.tree.leaves(observations), strict=True
   ):
@@ -48,6 +61,8 @@ def to_features(spec: Tree, observations: Tree) -> Features:
       mask = flat.astype(bool)
     elif part_spec.dtype == np.uint8 and len(part_spec.shape) in (2, 3):
       images.append(_channels_last(part) * _brightening(part_spec))
+    elif keep_grids and len(part_spec.shape) == 3 and _num_categories(part_spec):
+      grids.append(Grid(part - part_spec.minimum, _num_categories(part_spec)))
     elif num_values := _num_categories(part_spec):
       one_hot = jax.nn.one_hot(part - part_spec.minimum, num_values)
       categories.append(one_hot.reshape(size, -1))
@@ -58,6 +73,7 @@ def to_features(spec: Tree, observations: Tree) -> Features:
     jnp.concatenate(categories, axis=1),
     tuple(images),
     mask,
+    grids=tuple(grids),
   )
 
 

@@ -9,12 +9,15 @@ import jax.numpy as jnp
 
 from acmelike.components import Positive, component
 from acmelike.core import EnvironmentSpec, Key, Tree, zeros_like_spec
+from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.maths import Moments
 from acmelike.networks import heads
 from acmelike.networks.distributions import Distribution
+from acmelike.networks.memory import History, Memory
 from acmelike.networks.observations import Features, to_features, to_table_rows
-from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, apply_torsos
+from acmelike.networks.precision import Precision
+from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, hidden_features
 
 
 class PolicyParams(NamedTuple):
@@ -50,6 +53,9 @@ class PolicyNetwork:
       for each possible observation.
     head: in place of the 'plain' output layer, a 'dueling' one for action values, or
       for real actions a 'squashed' Gaussian whose spread depends on the observation.
+    memory: makes it recurrent. Its output is then the features, which `torso` and
+      critics take.
+    precision: of the hidden layers' arithmetic.
   """
 
   spec: EnvironmentSpec
@@ -62,6 +68,15 @@ class PolicyNetwork:
   observation_clip: Positive | None = 10.0
   tabular: bool = False
   head: heads.HeadKind = 'plain'
+  memory: Memory | None = None
+  precision: Precision = 'float32'
+
+  def __post_init__(self) -> None:
+    if self.tabular and (self.memory or self.precision != 'float32'):
+      raise UsageError(
+        'PolicyNetwork.tabular has no hidden layers, so it takes no '
+        f'{"memory" if self.memory else self.precision}.'
+      )
 
   @property
   def is_discrete(self) -> bool:
@@ -74,30 +89,64 @@ class PolicyNetwork:
     )
 
   def _forward(self, features: Features) -> Distribution:
-    hidden = apply_torsos(self.torso, self.image_torso, features)
+    hidden = hidden_features(self.torso, self.image_torso, features, self.precision)
     return self._head.distribution(hidden, features.action_mask)
 
   def blank_features(self) -> Features:
     """A batch of one, from which to initialise a network."""
+    blank = self._blank_senses()
+    return (
+      _remembered(jnp.zeros((1, self.memory.size)), blank) if self.memory else blank
+    )
+
+  def _blank_senses(self) -> Features:
     return self._raw_features(zeros_like_spec(self.spec.observations, (1,)))
 
   def _raw_features(self, observations: Tree) -> Features:
     spec = self.spec.observations
     rows = to_table_rows(spec, observations) if self.tabular else None
-    return to_features(spec, observations)._replace(table_rows=rows)
+    keep_grids = bool(self.memory and self.memory.grid_torso)
+    return to_features(spec, observations, keep_grids)._replace(table_rows=rows)
 
   def init(self, key: Key) -> PolicyParams:
-    blank = self.blank_features()
+    blank = self._blank_senses()
+    weights = hk.transform(self._forward).init(key, self.blank_features())
+    if memory := self.memory:
+      step = (
+        blank,
+        memory.previous(self.no_action()[None], jnp.zeros(1)),
+        jnp.zeros(1, bool),
+      )
+      history = History(
+        *jax.tree.map(lambda x: x[None], (*step, memory.initial_state()))
+      )
+      more = hk.transform(self._unroll).init(jax.random.fold_in(key, 1), history)
+      weights = {**weights, **more}
     statistics = self.observation_statistics or Moments.empty(
       blank.quantities.shape[1:]
     )
-    return PolicyParams(
-      weights=hk.transform(self._forward).init(key, blank),
-      statistics=statistics if self.normalize_observations else None,
-    )
+    return PolicyParams(weights, statistics if self.normalize_observations else None)
 
   def features(self, params: PolicyParams, observations: Tree) -> Features:
     """What this network and critics take for raw observations [B, ...]."""
+    if self.memory:
+      raise UsageError(
+        'PolicyNetwork.memory needs a RecurrentActor, and PPO or Lagrangian PPO for a '
+        'learner. See gin/ppo_recurrent.gin.'
+      )
+    return self.senses(params, observations)
+
+  def recall(self, weights: hk.Params, history: History) -> tuple[Features, jax.Array]:
+    """With a memory: the features [B * T, ...], and its state after each step [B, T]."""
+    outputs, states = hk.transform(self._unroll).apply(weights, None, history)
+    return _remembered(*merge_leading_axes((outputs, history.features))), states
+
+  def _unroll(self, history: History) -> tuple[jax.Array, jax.Array]:
+    assert self.memory
+    return self.memory.unroll(history, self.image_torso, self.precision)
+
+  def senses(self, params: PolicyParams, observations: Tree) -> Features:
+    """Raw observations [B, ...], sorted and standardised."""
     features = self._raw_features(observations)
     if params.statistics is None:
       return features
@@ -131,9 +180,22 @@ class PolicyNetwork:
     """The samples [B, D] that give these actions [B, ...]."""
     return self._head.to_samples(actions)
 
+  def as_input(self, samples: jax.Array) -> jax.Array:
+    """Samples [B, D] as a network takes them: one-hot, if they are discrete."""
+    return self._head.as_input(samples)
+
+  def no_action(self) -> jax.Array:
+    """The input that stands for the action before an episode's first."""
+    action = jnp.zeros((1, *self.spec.actions.shape))
+    return jnp.zeros_like(self.as_input(self.to_samples(action))[0])
+
   def with_samples(self, features: Features, samples: jax.Array) -> Features:
     """What a critic of actions takes: the features, and samples [B, D] beside them."""
     if self.tabular:
       raise UsageError('PolicyNetwork.tabular cannot serve a critic of actions.')
-    both = [features.quantities, self._head.as_input(samples)]
+    both = [features.quantities, self.as_input(samples)]
     return features._replace(quantities=jnp.concatenate(both, axis=1))
+
+
+def _remembered(outputs: jax.Array, senses: Features) -> Features:
+  return Features(outputs, outputs[:, :0], (), senses.action_mask)

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from acmelike.components import Count, check
 from acmelike.errors import UsageError
 from acmelike.networks.observations import Features, TableRows
+from acmelike.networks.precision import Precision, computing_in
 
 Activation = Callable[[jax.Array], jax.Array]
 Torso = Callable[[], Callable[[jax.Array], jax.Array]]
@@ -70,15 +71,16 @@ class ConvTorso(hk.Module):
 
   `layers` holds (channels, kernel size, stride) for each convolution. By default
   those are the Atari network's (Mnih et al. 2015) for images of at least 36 pixels
-  a side, and two 3 x 3 layers for smaller ones.
+  a side, and two 3 x 3 layers for smaller ones. With no `output_size`, the last
+  convolution's output is the result, with no ReLU.
   """
 
   def __init__(
-    self, layers: Sequence[Sequence[int]] | None = None, output_size: int = 256
+    self, layers: Sequence[Sequence[int]] | None = None, output_size: int | None = 256
   ):
     super().__init__()
     self._layers = check('ConvTorso.layers', layers, Sequence[Sequence[Count]] | None)
-    self._output_size = check('ConvTorso.output_size', output_size, Count)
+    self._output_size = check('ConvTorso.output_size', output_size, Count | None)
     if any(len(layer) != 3 for layer in self._layers or ()):
       raise UsageError(
         f'ConvTorso.layers must hold (channels, kernel size, stride), but is {layers}.'
@@ -90,17 +92,64 @@ class ConvTorso(hk.Module):
     for channels, kernel, stride in self._layers or (large if is_large else small):
       padding = 'VALID' if is_large else 'SAME'
       layer = hk.Conv2D(channels, kernel, stride, padding=padding, w_init=_HIDDEN_INIT)
-      images = jax.nn.relu(layer(images))
+      images = jax.nn.relu(linear := layer(images))
+    if self._output_size is None:
+      return linear.reshape(len(images), -1)
     dense = hk.Linear(self._output_size, w_init=_HIDDEN_INIT)
     return jax.nn.relu(dense(images.reshape(len(images), -1)))
 
 
-def apply_torsos(torso: Torso, image_torso: Torso, features: Features) -> Hidden:
+@gin.configurable
+class GridTorso(hk.Module):
+  """Embeds a grid's symbols, then 2 x 2 ReLU convolutions (Nikulin et al. 2023).
+
+  It takes one-hot grids [B, H, W, layers, symbols]. Each layer has its own embedding.
+  """
+
+  def __init__(self, embedding_size: int = 16, channels: Sequence[int] = (16, 32, 64)):
+    super().__init__()
+    self._size = check('GridTorso.embedding_size', embedding_size, Count)
+    self._channels = check('GridTorso.channels', channels, Sequence[Count])
+
+  def __call__(self, grids: jax.Array) -> jax.Array:
+    if len(self._channels) >= min(grids.shape[1:3]):
+      raise UsageError(
+        f'GridTorso.channels has {len(self._channels)} layers, which leave nothing of '
+        f'a grid of {grids.shape[1]} x {grids.shape[2]}.'
+      )
+    init = hk.initializers.RandomNormal(self._size**-0.5)
+    layers = [
+      hk.Linear(self._size, with_bias=False, w_init=init, name='embedding')(layer)
+      for layer in jnp.unstack(grids, axis=3)
+    ]
+    x = jnp.concatenate(layers, axis=-1)
+    for channels in self._channels:
+      # A product over patches: on a CPU, small convolutions are several times slower.
+      corners = x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]
+      layer = hk.Linear(channels, w_init=_HIDDEN_INIT)
+      x = jax.nn.relu(layer(jnp.concatenate(corners, axis=-1)))
+    return x.reshape(len(x), -1)
+
+
+def hidden_features(
+  torso: Torso, image_torso: Torso, features: Features, precision: Precision
+) -> Hidden:
+  """`apply_torsos` at a precision, for an output layer in float32."""
+  with computing_in(precision) as dtype:
+    hidden = apply_torsos(torso, image_torso, features, dtype)
+  return hidden if isinstance(hidden, TableRows) else hidden.astype(float)
+
+
+def apply_torsos(
+  torso: Torso, image_torso: Torso, features: Features, dtype: Any = float
+) -> Hidden:
   """Runs each image through its own `image_torso`, then everything through `torso`."""
   if features.table_rows is not None:
     return features.table_rows
-  seen = [image_torso()(image / 255.0) for image in features.images]
-  inputs = jnp.concatenate([features.quantities, features.categories, *seen], axis=1)
+  seen = [image_torso()((image / 255.0).astype(dtype)) for image in features.images]
+  inputs = jnp.concatenate(
+    [features.quantities, features.categories, *seen], axis=1, dtype=dtype
+  )
   hidden = torso()(inputs)
   if jnp.ndim(hidden) != 2 or len(hidden) != len(inputs):
     raise UsageError(

@@ -23,6 +23,7 @@ from acmelike.core import (
   zeros_like_spec,
 )
 from acmelike.core.trees import merge_leading_axes
+from acmelike.errors import UsageError
 from acmelike.sources.rollout import Rollout, RolloutState, make_rollout
 
 
@@ -41,6 +42,14 @@ class EnvironmentSource:
   actor: Actor
   adder: Adder
   num_envs: Count = 1
+
+  def __post_init__(self) -> None:
+    steps = getattr(self.environment, 'episode_steps', None)
+    if steps and steps % self.adder.period:
+      raise UsageError(
+        f'An update comes every {self.adder.period:,} steps, which does not divide an '
+        f'episode of {steps:,}. Change Trials.steps or SequenceAdder.sequence_length.'
+      )
 
   @property
   def on_host(self) -> bool:

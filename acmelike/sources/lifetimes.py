@@ -43,6 +43,11 @@ class Lifetimes:
         'time limit, action repeat or cost function added. To use a rule on '
         f'{type(self.family).__name__}, see gin/learned_rule.gin.'
       )
+    if self.agent.policy.precision != 'float32':
+      raise UsageError(
+        "A rule is learned in float32, from small changes in its agents' weights. "
+        'Leave gin/with/bf16.gin out.'
+      )
     if getattr(self.adder, 'overlap', 0):
       raise UsageError('A rule is learned from sequences with no overlap.')
     if len(self.span) != 2 or self.span[0] > self.span[1]:

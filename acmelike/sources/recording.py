@@ -13,10 +13,10 @@ from acmelike import interrupts
 from acmelike.components import Count, check
 from acmelike.core import Actor, HostEnvironment, Key, Step, Tree
 from acmelike.core.compiling import compiler_options
-from acmelike.datasets import limits
 from acmelike.datasets.episodes import Episodes
 from acmelike.errors import UsageError
 from acmelike.sources.rollout import make_rollout
+from acmelike.storage import limits
 
 _UNROLL_LENGTH = 100
 # Every copy plays on until the last episode that is wanted ends. With this many steps

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from acmelike.datasets import limits
 from acmelike.datasets.reading import read_episodes
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 from tests.datasets.logs import read, read_text, refusal
 
 CLEAN = 'obs_0,obs_1,action,reward,terminated\n1.5,1234,0.125,-1,0\n2.25,7,1.125,2,1\n'

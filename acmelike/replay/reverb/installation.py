@@ -10,6 +10,7 @@ import sys
 import filelock
 
 from acmelike.errors import AcmelikeError, UsageError
+from acmelike.storage import caches
 
 _PACKAGES = ('dm-reverb==0.14.0', 'tensorflow-cpu==2.15.1')
 _PYTHONS = ('3.11', '3.10', '3.9')
@@ -22,8 +23,7 @@ _OTHERWISE = (
 def folder() -> pathlib.Path:
   if chosen := os.environ.get('ACMELIKE_REVERB_ENV'):
     return pathlib.Path(chosen).expanduser().absolute()
-  cache = os.environ.get('XDG_CACHE_HOME') or pathlib.Path.home() / '.cache'
-  return pathlib.Path(cache, 'acmelike', 'reverb-0.14.0')
+  return caches.folder() / 'reverb-0.14.0'
 
 
 def has_wheel() -> bool:

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import limits
 from acmelike.errors import UsageError
+from acmelike.storage import limits
 
 _ALLOWED = re.compile(
   r'numpy\.(dtype|ndarray|_?core\.(multiarray\.(_reconstruct|scalar)|'
-  r'numeric\._frombuffer))|_codecs\.encode'
+  r'numeric\._frombuffer))|_codecs\.encode|jax\._src\.array\._reconstruct_array'
 )
 _LITERAL = re.compile(r'(SHORT_)?BIN(INT|FLOAT|UNICODE|BYTES)\d?|LONG1|BYTEARRAY8')
 _CONSTANTS = {'NONE': None, 'NEWTRUE': True, 'NEWFALSE': False, 'EMPTY_TUPLE': ()}
@@ -114,10 +114,13 @@ class _Machine:
       return _Object('type', np.dtype(arguments[0]))
     if function == '_reconstruct':
       return _Object('array')
+    if function == '_reconstruct_array':  # JAX's, which wraps NumPy's.
+      self._build(array := _Object('array'), arguments[2])
+      return array
     if function == '_frombuffer':
       if len(arguments) == 5:  # NumPy stores a transposed array as it lies in memory.
-        array = self._array(arguments[0], arguments[1], arguments[2], 'C')
-        return _Object('array', array.transpose(arguments[4]))
+        stored = self._array(arguments[0], arguments[1], arguments[2], 'C')
+        return _Object('array', stored.transpose(arguments[4]))
       return _Object('array', self._array(*arguments))
     if function == 'scalar':
       return self._array(arguments[1], arguments[0], (), 'C')[()]

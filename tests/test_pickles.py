@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from acmelike.datasets import limits
-from acmelike.datasets.pickles import load_plain
+from acmelike.storage import limits
+from acmelike.storage.pickles import load_plain
 from tests.datasets.logs import read, read_text, refusal, write
 
 

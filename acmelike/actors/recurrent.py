@@ -1,0 +1,62 @@
+"""An actor with memory."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import component
+from acmelike.core import MEMORY, Key, TimeStep, Tree
+from acmelike.errors import UsageError
+from acmelike.networks import History, PolicyNetwork, PolicyParams
+
+
+@component
+class RecurrentActor:
+  """Acts by a `PolicyNetwork` that has a memory.
+
+  Its extras are a `FeedForwardActor`'s, the `memory` before the step, and the
+  `previous` action and reward as the network got them.
+  """
+
+  policy: PolicyNetwork
+
+  def __post_init__(self) -> None:
+    if self.policy.memory is None:
+      raise UsageError('A RecurrentActor needs PolicyNetwork.memory = @Memory().')
+
+  @property
+  def _memory(self) -> Any:
+    return self.policy.memory
+
+  @property
+  def reads_rewards(self) -> bool:
+    return self._memory.previous_reward
+
+  def initial_memory(self) -> Tree:
+    return self._memory.initial_state(), self.policy.no_action()
+
+  def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> Tree:
+    return self.policy.draw_noise(key, batch_shape)
+
+  def select_action(
+    self, params: PolicyParams, memory: Tree, timestep: TimeStep, noise: Tree | None
+  ) -> tuple[jax.Array, Tree, Tree]:
+    state, last_action = memory
+    previous = self._memory.previous(last_action, timestep.reward)
+    observations = jax.tree.map(lambda x: x[None], timestep.observation)
+    history = History(
+      features=jax.tree.map(
+        lambda x: x[None], self.policy.senses(params, observations)
+      ),
+      previous=previous[None, None],
+      is_first=jnp.zeros((1, 1), bool),  # Whoever plays it resets its memory.
+      state=state[None],
+    )
+    features, states = self.policy.recall(params.weights, history)
+    pi = self.policy.apply(params.weights, features)
+    sample = pi.mode() if noise is None else pi.sample(noise)
+    extras = {'sample': sample[0], 'log_prob': pi.log_prob(sample)[0]}
+    extras |= {MEMORY: state, 'previous': previous}
+    memory = states[0, 0], self.policy.as_input(sample)[0]
+    return self.policy.to_action(sample[0]), extras, memory

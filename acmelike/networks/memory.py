@@ -1,0 +1,138 @@
+"""The recurrent part of a policy."""
+
+from typing import Any, Literal, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, component
+from acmelike.core.trees import merge_leading_axes
+from acmelike.networks.observations import Features
+from acmelike.networks.precision import Precision, computing_in
+from acmelike.networks.torsos import MLPTorso, Torso, apply_torsos, orthogonal
+
+
+class History(NamedTuple):
+  """B sequences of T steps, as a memory takes them."""
+
+  features: Features  # [B, T, ...]
+  previous: jax.Array  # [B, T, P]: what `Memory.previous` gives.
+  is_first: jax.Array  # [B, T]: of its episode, so that the state is 0 before it.
+  state: jax.Array  # [B, ...], before the first step.
+
+
+def _gru(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Array:
+  """Cho et al. 2014, with the reset gate after the product, as in cuDNN."""
+  (x_reset, x_update, x_new), (h_reset, h_update, h_new) = (
+    jnp.split(x, 3, axis=1) for x in (inputs, recurrent)
+  )
+  new = jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
+  return (new + jax.nn.sigmoid(x_update + h_update) * (state[:, 0] - new))[:, None]
+
+
+def _lstm(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Array:
+  """With a bias of 1 on the forget gate. The state is the output, then the cell."""
+  enter, new, forget, leave = jnp.split(inputs + recurrent, 4, axis=1)
+  cell = jax.nn.sigmoid(forget + 1) * state[:, 1] + jax.nn.sigmoid(enter) * jnp.tanh(
+    new
+  )
+  return jnp.stack([jax.nn.sigmoid(leave) * jnp.tanh(cell), cell], axis=1)
+
+
+# The step, its gates, and the vectors in its state. Haiku's cells multiply the inputs
+# inside the loop over time; here that is one large product before it.
+_CELLS = {'gru': (_gru, 3, 1), 'lstm': (_lstm, 4, 2)}
+
+
+@component
+class Memory:
+  """An encoder and recurrent layers, which the policy and its critic share.
+
+  Attributes:
+    size: of each layer.
+    cell: their kind.
+    num_layers: each feeds the next, and their outputs are summed.
+    encoder: constructs the module between the observation and the first layer.
+    grid_torso: if given, constructs the module that each grid of symbols, which is a
+      bounded integer array of three axes, passes through before that.
+    embedding_size: if given, other discrete parts and the previous action are embedded.
+    previous_action: the first layer also gets this.
+    previous_reward: and this, as it is. A loaded policy must then be told rewards.
+  """
+
+  size: Count = 128
+  cell: Literal['gru', 'lstm'] = 'gru'
+  num_layers: Count = 1
+  encoder: Torso = MLPTorso
+  grid_torso: Torso | None = None
+  embedding_size: Count | None = None
+  previous_action: bool = True
+  previous_reward: bool = False
+
+  def initial_state(self) -> jax.Array:
+    return jnp.zeros((self.num_layers, _CELLS[self.cell][2], self.size))
+
+  def previous(self, actions: jax.Array, rewards: jax.Array) -> jax.Array:
+    """[..., P], from actions as inputs [..., A] and rewards [...]."""
+    parts = [actions if self.previous_action else actions[..., :0]]
+    parts += [rewards[..., None]] if self.previous_reward else []
+    return jnp.concatenate(parts, axis=-1)
+
+  def unroll(
+    self, history: History, image_torso: Torso, precision: Precision
+  ) -> tuple[jax.Array, jax.Array]:
+    """Within haiku: the outputs [B, T, size], and the state after each step."""
+    features, previous, is_first = jax.tree.map(
+      lambda x: jnp.swapaxes(x, 0, 1), history[:3]
+    )
+    with hk.name_scope('memory'), computing_in(precision) as dtype:
+      inputs = self._encode(
+        *merge_leading_axes((features, previous)), image_torso, dtype
+      )
+      inputs, outputs, states = inputs.reshape(*is_first.shape, -1), [], []
+      for layer in range(self.num_layers):
+        first = history.state[:, layer].astype(dtype)
+        states.append(self._layer(f'layer_{layer}', inputs, is_first, first))
+        outputs.append(inputs := states[-1][:, :, 0])
+    results = sum(outputs), jnp.stack(states, axis=2)
+    return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1).astype(jnp.float32), results)
+
+  def _encode(
+    self, features: Features, previous: jax.Array, image_torso: Torso, dtype: Any
+  ) -> jax.Array:
+    def embed(one_hot: jax.Array) -> jax.Array:
+      one_hot = one_hot.astype(dtype)
+      if not (self.embedding_size and one_hot.size):
+        return one_hot
+      return hk.Linear(self.embedding_size, with_bias=False, name='embedding')(one_hot)
+
+    parts = [features.quantities.astype(dtype)]
+    if self.grid_torso:
+      parts += [self.grid_torso()(grid.one_hot(dtype)) for grid in features.grids]
+    features = features._replace(
+      quantities=jnp.concatenate(parts, axis=1), categories=embed(features.categories)
+    )
+    hidden: Any = apply_torsos(self.encoder, image_torso, features, dtype)
+    actions, rewards = jnp.split(
+      previous, [previous.shape[1] - self.previous_reward], 1
+    )
+    return jnp.concatenate([hidden, embed(actions), rewards], axis=1, dtype=dtype)
+
+  def _layer(
+    self, name: str, inputs: jax.Array, is_first: jax.Array, state: jax.Array
+  ) -> jax.Array:
+    """The states [T, B, vectors, size] after inputs [T, B, D]."""
+    cell, gates, _ = _CELLS[self.cell]
+    glorot = hk.initializers.VarianceScaling(1.0, 'fan_avg')
+    with hk.name_scope(name):
+      driven = hk.Linear(gates * self.size, w_init=glorot)(merge_leading_axes(inputs))
+      shape = self.size, gates * self.size
+      weights = hk.get_parameter('recurrent', shape, inputs.dtype, orthogonal(1.0))
+
+    def step(state: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
+      state = jnp.where(now[1][:, None, None], 0, state)
+      state = cell(now[0], state[:, 0] @ weights, state)
+      return state, state
+
+    return jax.lax.scan(step, state, (driven.reshape(*is_first.shape, -1), is_first))[1]

@@ -1,0 +1,1 @@
+"""What all readers of files share. Nothing here imports JAX."""
