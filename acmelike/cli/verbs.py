@@ -164,7 +164,7 @@ def _describe_trials(results: Mapping[str, Any]) -> dict[str, str]:
     'median': f'{results["eval/return_median"]:.5g} (20th percentile '
     f'{results["eval/return_p20"]:.5g})',
     'by trial': by_trial('return'),
-    'memory wiped': f'{by_trial("wiped_return")} (sum {results["eval/wiped_return"]:.5g})',
+    'memory wiped': by_trial('wiped_return'),
     'random policy': f'{results["eval/random_return"]:.5g}',
   }
 

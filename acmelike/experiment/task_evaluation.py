@@ -25,7 +25,7 @@ _AT_ONCE = 1024  # Tasks.
 class TaskEvaluator(Evaluator):
   """Each episode is some trials of one task. Every evaluation has the same tasks.
 
-  They are the family's `held_out_levels(count)`; or if it has none, fresh draws. Each is
+  They are the family's `held_out_levels(count)`, or else fresh draws. Each is
   also played with the memory wiped before every trial, and by a random policy.
 
   Attributes:

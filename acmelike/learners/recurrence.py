@@ -1,5 +1,7 @@
 """What a policy with memory makes of a batch of sequences."""
 
+import functools
+import math
 from typing import Any
 
 import jax
@@ -10,6 +12,10 @@ from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.errors import UsageError
 from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
 
+# Parts bound the memory that a large batch takes, and small ones stay in the cache.
+_STEPS_IN_A_PART = 1024
+_MOST_PARTS = 16
+
 
 def replay(
   policy: PolicyNetwork, params: PolicyParams, steps: Step
@@ -17,40 +23,64 @@ def replay(
   """The history of steps [B, T], and their and their successors' features [B * T]."""
   if MEMORY not in steps.extras:
     raise UsageError('A policy with memory needs Phase.actor = @RecurrentActor.')
-  memory: Any = policy.memory
   count, length = steps.reward.shape
-
-  def senses(observations: Tree, steps_each: int) -> Features:
-    features = policy.senses(params, merge_leading_axes(observations))
-    return split_leading_axis(features, steps_each)
-
   history = History(
-    features=senses(steps.observation, length),
+    features=_senses(policy, params, steps.observation),
     previous=steps.extras['previous'],
     is_first=steps.episode.length == 1,
     state=steps.extras[MEMORY][:, 0],
   )
+  most = min(_MOST_PARTS, max(1, count * length // _STEPS_IN_A_PART))
+  size = count // math.gcd(count, 2 ** int(math.log2(most)))
+  features = jax.lax.map(
+    lambda part: _features(policy, params, *part),
+    split_leading_axis((history, steps), size),
+  )
+  return history, *merge_leading_axes(features)
+
+
+def _senses(
+  policy: PolicyNetwork, params: PolicyParams, observations: Tree
+) -> Features:
+  """Leaves [B, T, ...], in and out."""
+  length = jax.tree.leaves(observations)[0].shape[1]
+  flat = policy.senses(params, merge_leading_axes(observations))
+  return split_leading_axis(flat, length)
+
+
+def _features(
+  policy: PolicyNetwork, params: PolicyParams, history: History, steps: Step
+) -> tuple[Features, Features]:
   features, states = policy.recall(params.weights, history)
-
-  def one_step_on(when: slice) -> jax.Array:
-    """The outputs [B, those steps, H] at the true successors."""
-    seen, samples, rewards, before = jax.tree.map(
-      lambda x: x[:, when],
-      (steps.next_observation, steps.extras['sample'], steps.reward, states),
-    )
-    samples, rewards, before = merge_leading_axes((samples, rewards, before))
-    previous = memory.previous(policy.as_input(samples), rewards)[:, None]
-    going_on = jnp.zeros((len(rewards), 1), bool)
-    after, _ = policy.recall(
-      params.weights, History(senses(seen, 1), previous, going_on, before)
-    )
-    return after.quantities.reshape(count, -1, memory.size)
-
+  outputs = split_leading_axis(features.quantities, steps.reward.shape[1])
+  one_step_on = functools.partial(_one_step_on, policy, params, steps, states)
   # Within an episode the successor is the next step, and a termination needs none.
-  outputs = features.quantities.reshape(count, length, -1)
   successors = jax.lax.cond(
     (steps.last & (steps.discount > 0))[:, :-1].any(),
     lambda: one_step_on(slice(None)),
     lambda: jnp.concatenate([outputs[:, 1:], one_step_on(slice(-1, None))], axis=1),
   )
-  return history, features, features._replace(quantities=merge_leading_axes(successors))
+  return features, features._replace(quantities=merge_leading_axes(successors))
+
+
+def _one_step_on(
+  policy: PolicyNetwork,
+  params: PolicyParams,
+  steps: Step,
+  states: jax.Array,
+  when: slice,
+) -> jax.Array:
+  """The memory's outputs [B, those steps, size] at the true successors."""
+  memory: Any = policy.memory
+  wanted = steps.next_observation, steps.extras['sample'], steps.reward, states
+  seen, samples, rewards, before = merge_leading_axes(
+    jax.tree.map(lambda x: x[:, when], wanted)
+  )
+  history = History(
+    features=split_leading_axis(policy.senses(params, seen), 1),
+    previous=memory.previous(policy.as_input(samples), rewards)[:, None],
+    is_first=jnp.zeros((len(rewards), 1), bool),
+    state=before,
+  )
+  after, _ = policy.recall(params.weights, history)
+  return after.quantities.reshape(len(states), -1, memory.size)

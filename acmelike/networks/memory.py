@@ -107,12 +107,11 @@ class Memory:
         return one_hot
       return hk.Linear(self.embedding_size, with_bias=False, name='embedding')(one_hot)
 
-    parts = [features.quantities.astype(dtype)]
+    grids = [grid.one_hot(dtype) for grid in features.grids]
     if self.grid_torso:
-      parts += [self.grid_torso()(grid.one_hot(dtype)) for grid in features.grids]
-    features = features._replace(
-      quantities=jnp.concatenate(parts, axis=1), categories=embed(features.categories)
-    )
+      grids = [self.grid_torso()(grid) for grid in grids]
+    parts = [embed(features.categories), *(x.reshape(len(x), -1) for x in grids)]
+    features = features._replace(categories=jnp.concatenate(parts, axis=1))
     hidden: Any = apply_torsos(self.encoder, image_torso, features, dtype)
     actions, rewards = jnp.split(
       previous, [previous.shape[1] - self.previous_reward], 1

@@ -105,8 +105,10 @@ class PolicyNetwork:
   def _raw_features(self, observations: Tree) -> Features:
     spec = self.spec.observations
     rows = to_table_rows(spec, observations) if self.tabular else None
-    keep_grids = bool(self.memory and self.memory.grid_torso)
-    return to_features(spec, observations, keep_grids)._replace(table_rows=rows)
+    # A memory's minibatches are gathered and transposed, and one-hot grids are large.
+    return to_features(spec, observations, keep_grids=bool(self.memory))._replace(
+      table_rows=rows
+    )
 
   def init(self, key: Key) -> PolicyParams:
     blank = self._blank_senses()
@@ -137,7 +139,7 @@ class PolicyNetwork:
     return self.senses(params, observations)
 
   def recall(self, weights: hk.Params, history: History) -> tuple[Features, jax.Array]:
-    """With a memory: the features [B * T, ...], and its state after each step [B, T]."""
+    """By the memory: the features [B * T, ...], and its state after each step."""
     outputs, states = hk.transform(self._unroll).apply(weights, None, history)
     return _remembered(*merge_leading_axes((outputs, history.features))), states
 

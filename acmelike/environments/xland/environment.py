@@ -32,7 +32,7 @@ class XLand(Family):
     name: a registered id, whose 'XLand-MiniGrid-' may be left out.
     settings: xminigrid's parameters, such as `max_steps` or `view_size`.
     rulesets: the levels. The plain 'MiniGrid-...' tasks have none.
-    tile_pixels: if given, the view is an image with so many pixels a side for each tile.
+    tile_pixels: if given, the view is an image whose tiles are this many pixels wide.
     seed: picks the level that it plays as an ordinary environment.
   """
 
