@@ -47,8 +47,7 @@ ROWS = {
   'time-aware': Row('ta_lpg', 3, _TIME),
   'time-blind': Row('ta_lpg', 3, (*_TIME, 'UpdateRule.time_aware=False')),
   # Attempts on A2C: longer training, larger steps for the agents, a shorter lifetime.
-  'lpg-long': Row('lpg', 1, ('STEPS=8000', _RATE.format(40))),
-  'lpg-es-long': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(40))),
+  'lpg-es-long': Row('lpg_es', 1, ('STEPS=5000', _RATE.format(40))),
   'lpg-es-brief': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(80), 'LIFETIME=5')),
 }
 # Factors on the recipe's learning rate, and entropy costs.
@@ -207,7 +206,7 @@ def time(runs: Runs) -> None:
 
 TABLES = {
   'learning': (learning, ('lpg', 'lpg-es')),
-  'longer': (learning, ('lpg-long', 'lpg-es-long', 'lpg-es-brief')),
+  'longer': (learning, ('lpg-es-long', 'lpg-es-brief')),
   'transfer': (transfer, ('lpg',)),
   'sampling': (sampling, ('groove', 'random', 'frozen')),
   'time': (time, ('time-aware', 'time-blind')),

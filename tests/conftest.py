@@ -33,6 +33,8 @@ def _compile_less(tmp_path_factory):
   _configure('jax_compilation_cache_dir', str(shared / 'compiled'))
   _configure('jax_persistent_cache_min_compile_time_secs', 0.05)
   os.environ['PYTHONPATH'] = str(runs.ROOT)
+  os.environ['ACMELIKE_REVERB_ENV'] = str(installation.folder())
+  os.environ['XDG_CACHE_HOME'] = str(shared / 'cache')
 
 
 @pytest.fixture

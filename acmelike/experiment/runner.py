@@ -7,6 +7,7 @@ import importlib.metadata
 import pathlib
 import platform
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -244,7 +245,8 @@ class Runner:
     is_new = self._saved != self._position()
     folder = None
     if is_new and (table := self._loop.host_table):
-      table.save(folder := self._checkpoints(run).new_table_folder())
+      with _writing_a_checkpoint():
+        table.save(folder := self._checkpoints(run).new_table_folder())
     notes = dataclasses.asdict(self._history)
     kept = notes.pop('kept')
     content = arrays.to_arrays(
@@ -272,13 +274,9 @@ class Runner:
 
   def _wait_for_save(self) -> None:
     saving, self._saving = self._saving, None
-    try:
-      if saving:
+    if saving:
+      with _writing_a_checkpoint():
         saving.result()
-    except (OSError, ValueError) as error:  # TensorStore raises ValueError for both.
-      raise AcmelikeError(
-        f'A checkpoint could not be written; the earlier ones stay. {error!s:.300}'
-      ) from error
 
   def _checkpoints(self, run: RunDirectory) -> Checkpoints:
     return Checkpoints(run.checkpoints, self._experiment.checkpoints_kept)
@@ -313,6 +311,16 @@ class Runner:
         **versions,
       },
     }
+
+
+@contextlib.contextmanager
+def _writing_a_checkpoint() -> Iterator[None]:
+  try:
+    yield
+  except (OSError, ValueError) as error:  # TensorStore raises ValueError for both.
+    raise AcmelikeError(
+      f'A checkpoint could not be written; the earlier ones stay. {error!s:.300}'
+    ) from error
 
 
 def _under(prefix: str, content: arrays.Arrays) -> arrays.Arrays:

@@ -17,6 +17,8 @@ from acmelike.replay import ReverbTable
 from acmelike.replay.reverb.layout import Layout
 from acmelike.replay.reverb.server import Server
 
+_SECONDS_TO_ANSWER = 30
+
 
 def serve(
   gin_files: Sequence[str],
@@ -26,13 +28,27 @@ def serve(
   checkpoint_dir: str | None,
 ) -> None:
   """Prints the server's address once it answers, and returns at Ctrl-C or SIGTERM."""
+  from acmelike.replay.reverb.client import Client
+  from acmelike.replay.reverb.connection import check_tables
+
   layouts = _layouts(gin_files, gin_bindings)
   checkpoints = _own_folder(checkpoint_dir) if checkpoint_dir else None
   with interrupts.stop_on_signals():
-    server = Server(layouts, port=port, public=public, checkpoints=checkpoints)
+    advice = (
+      f'It starts from what is in {checkpoints}. Choose another --checkpoint_dir.'
+    )
+    try:
+      server = Server(layouts, port=port, public=public, checkpoints=checkpoints)
+    except RemoteError as error:
+      if checkpoints and any(checkpoints.iterdir()):
+        raise UsageError(f'{error}\n{advice}') from None
+      raise
     with contextlib.closing(server):
+      with contextlib.closing(Client(server.address, _SECONDS_TO_ANSWER)) as client:
+        sizes = check_tables(client, layouts, advice)
       who = 'any host that can reach it' if public else 'this host alone; see --public'
-      say(f'Serving {", ".join(repr(x.name) for x in layouts)} to {who}.')
+      tables = ', '.join(f'{name!r} ({size:,} items)' for name, size in sizes.items())
+      say(f'Serving {tables} to {who}.')
       host = socket.gethostname() if public else '127.0.0.1'
       print(f'{host}:{server.port}', flush=True)
       while not interrupts.stop_requested():

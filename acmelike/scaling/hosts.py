@@ -32,6 +32,7 @@ def join(coordinator: str, count: int, number: int, timeout_seconds: float) -> N
     f'Waiting up to {seconds} seconds for {count} hosts to meet at {coordinator}.',
     file=sys.stderr,
   )
+  jax.config.update('jax_enable_preemption_service', False)  # It would swallow SIGTERM.
   try:
     jax.distributed.initialize(
       coordinator,
@@ -43,6 +44,7 @@ def join(coordinator: str, count: int, number: int, timeout_seconds: float) -> N
       heartbeat_timeout_seconds=seconds,
       shutdown_timeout_seconds=seconds,
     )
+    _tell()  # Now, while all are here: Gloo's first exchange waits only 30 seconds.
   except RuntimeError as error:
     raise RemoteError(
       f'The hosts did not meet at {coordinator}: {error!s:.200}'
@@ -76,6 +78,7 @@ class HostsLoop(DeviceLoop):
 
   def follow(self) -> None:
     state = self.init(jax.random.key(0))
+    self.lower(state).compile()  # While the first host does.
     with self._naming_a_lost_host():
       while (order := _tell())[0] != _Order.STOP:
         if order[0] == _Order.TAKE_STATE:

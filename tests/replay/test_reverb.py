@@ -105,13 +105,16 @@ def join(server):
     yield opened
   with contextlib.closing(Client(server.address, 30)) as client:
     client.reset('replay')
+    client.reset('paced')
 
 
 def test_the_official_client_reads_our_items_and_we_read_its(server, join, reverb):
   with jax.enable_x64():
     tables = {name: join(name) for name in ('small', 'large', 'bfloat16', 'sequences')}
   for name in ('small', 'large', 'bfloat16'):
-    tables[name][0].insert(tables[name][1], SERVED[name][1])
+    with jax.enable_x64():
+      writer, state = join(name)
+    writer.insert(state, SERVED[name][1])
   script = pathlib.Path(__file__).with_name('official_client.py')
   done = subprocess.run(
     [reverb, '-I', script, server.address], capture_output=True, text=True, timeout=200
@@ -175,6 +178,24 @@ def test_a_rate_limiter_sets_the_samples_for_each_insert(join):
   assert batches == table.most_batches(FOUR, 20) == (80 * 3 - 12) // 6
 
 
+def test_a_run_that_was_cut_off_before_its_samples_can_insert_again(server, join):
+  table, state = join('paced', timeout_seconds=1)
+  for _ in range(3):  # As far as the limiter allows.
+    table.insert(state, FOUR)
+  table.open(state, saved=pathlib.Path('none'))
+  table.insert(state, FOUR)
+  assert table.can_sample(state)
+
+
+def test_a_second_run_on_a_queue_is_found_out(join):
+  (first, state), (second, _) = join('queued'), join('queued')
+  first.insert(state, FOUR)
+  first.sample(state, None)
+  second.insert(state, FOUR)
+  with pytest.raises(RemoteError, match='Another writer is using the queue'):
+    first.sample(state, None)
+
+
 def test_no_limiter_that_is_accepted_can_block_an_insert():
   verdicts = set()
   for batch, ratio, error, most, lag in itertools.product(
@@ -218,6 +239,8 @@ def test_a_table_that_does_not_fit_shows_the_difference(server):
 
 def test_a_server_that_hangs_is_named_within_the_timeout(server, join):
   table, state = join('replay', timeout_seconds=0.5)
+  table.insert(state, FOUR)
+  server.process.terminate()  # As a scheduler would. It stays, for the run to save.
   table.insert(state, FOUR)
   server.process.send_signal(signal.SIGSTOP)
   try:
@@ -274,6 +297,17 @@ def test_when_its_server_dies_a_run_resumes_with_the_items_that_it_had_saved(
     (["ReverbTable.sampler='FIFO'"], 2, "one of 'fifo'"),
     (['ReverbTable.max_size=2'], 2, 'would never give a batch'),
     (['ReverbTable.batch_size=2'], 2, 'would deadlock'),
+    (['ReverbTable.max_times_sampled=0'], 2, 'would fill a batch with one item'),
+    (
+      [
+        'ReverbTable.rate_limiter=@SampleToInsertRatio()',
+        'SampleToInsertRatio.samples_per_insert=2',
+        'SampleToInsertRatio.min_size=1',
+        'SampleToInsertRatio.error_buffer=99',
+      ],
+      2,
+      'wants 2 samples of each item',
+    ),
     ([], 2, 'acmelike install-reverb'),
   ],
 )

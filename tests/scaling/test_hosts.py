@@ -35,7 +35,6 @@ print(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))))
 def _own_home(reverb, tmp_path_factory, monkeypatch):
   """Ray keeps a token there."""
   pytest.importorskip('ray')
-  monkeypatch.setenv('ACMELIKE_REVERB_ENV', str(reverb.parents[1]))
   monkeypatch.setenv('HOME', str(tmp_path_factory.mktemp('home')))
 
 

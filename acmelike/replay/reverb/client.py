@@ -77,7 +77,9 @@ class Client:
     most_waiting = _fitting(encoder, _WAITING_BYTES, _CALL_ITEMS)
     stream, self._stream = self._stream or _InsertStream(self._insert), None
     try:
-      with self._reporting(f'its table {table!r} is full, or its rate limiter blocks'):
+      with self._reporting(
+        f'its table {table!r} is full or rate-limited, perhaps by another run'
+      ):
         for start in range(0, len(keys), size):
           rows = slice(start, start + size)
           request = encoder.encode(

@@ -1,11 +1,10 @@
 """One run's link to its tables on a server, which it may have started."""
 
-import functools
 import pathlib
 import secrets
 import shutil
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,8 @@ from acmelike.replay.reverb import decoding, encoding
 from acmelike.replay.reverb.client import Client
 from acmelike.replay.reverb.layout import Column, Layout, to_columns
 from acmelike.replay.reverb.server import Server
+
+_ADVICE = "`acmelike serve`, with this run's gin files and bindings, serves its tables."
 
 
 class Destination(NamedTuple):
@@ -68,7 +69,7 @@ class Connection(Writer):
     self._first_key = self._next_key = encoding.KEY_FLOOR + secrets.randbits(62)
     self.priority = 1.0  # Of new items.
     try:
-      self.sizes_at_first = self._check(layouts)
+      self.sizes_at_first = check_tables(self.client, layouts, _ADVICE)
     except BaseException:
       self.close()
       raise
@@ -77,6 +78,10 @@ class Connection(Writer):
     """The first of `count`. Keys rise with the parameters' version, then the row."""
     self._next_key += count
     return self._next_key - count
+
+  @property
+  def has_written(self) -> bool:
+    return self._next_key > self._first_key
 
   def are_own(self, keys: np.ndarray) -> bool:
     return self._first_key <= int(keys.min()) and int(keys.max()) < self._next_key
@@ -92,19 +97,19 @@ class Connection(Writer):
     if self.server:
       self.server.close()
 
-  def _check(self, layouts: Sequence[Layout]) -> dict[str, int]:
-    tables = self.client.tables()
-    error: Any = functools.partial(_misfit, self.client.address)
-    for layout in layouts:
-      if layout.name not in tables:
-        raise error(f'has no table {layout.name!r}, only {sorted(tables)}.')
-      if lines := layout.differences(decoding.layout_from(tables[layout.name])):
-        raise error(f'has a table {layout.name!r} that does not fit:', *lines)
-    return {name: table.size for name, table in tables.items()}
 
-
-def _misfit(address: str, heading: str, *lines: str) -> UsageError:
-  return UsageError(
-    '\n  '.join([f'The Reverb server at {address} {heading}', *lines])
-    + "\n`acmelike serve`, with this run's gin files and bindings, serves its tables."
-  )
+def check_tables(
+  client: Client, layouts: Sequence[Layout], advice: str
+) -> dict[str, int]:
+  """The sizes of the server's tables, if they are as the layouts say."""
+  tables = client.tables()
+  for layout in layouts:
+    if layout.name not in tables:
+      lines = [f'has no table {layout.name!r}, only {sorted(tables)}.']
+    elif lines := layout.differences(decoding.layout_from(tables[layout.name])):
+      lines.insert(0, f'has a table {layout.name!r} that does not fit:')
+    else:
+      continue
+    misfit = '\n  '.join(lines)
+    raise UsageError(f'The Reverb server at {client.address} {misfit}\n{advice}')
+  return {name: table.size for name, table in tables.items()}

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import stat
 import sys
@@ -84,6 +85,9 @@ def main() -> None:
     target=_end_with_parent, args=[settings['scratch']], daemon=True
   )
   watcher.start()
+  # A scheduler signals all of a job's processes, and the run needs us in order to save.
+  for number in signal.SIGINT, signal.SIGTERM:
+    signal.signal(number, signal.SIG_IGN)
   import reverb
   import tensorflow as tf
 

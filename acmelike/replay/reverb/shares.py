@@ -18,6 +18,8 @@ from acmelike.replay.uniform import DatasetTable, UniformTable
 # successor may send. So a table that workers fill needs room for one more.
 SPARE = 1
 
+_RANDOM = ('uniform', 'prioritized')
+
 
 class Share(NamedTuple):
   """A server's table, and the items that each batch takes from it."""
@@ -65,9 +67,20 @@ class Share(NamedTuple):
         f'The Reverb table {name!r} would never give a batch: that needs '
         f'{self.least_size:,} items, and its max_size is {self.layout.max_size:,}.'
       )
+    times = self.layout.max_times_sampled
+    if self.batch_size > 1 and not times and self.layout.sampler not in _RANDOM:
+      raise UsageError(
+        f'ReverbTable.sampler = {self.layout.sampler!r} would fill a batch with one '
+        'item, since none ever leaves. Set ReverbTable.max_times_sampled.'
+      )
     if self.dataset is not None or limits.max_diff == UNBOUNDED:
       return
     refusal = f'The rate limiter of the Reverb table {name!r} would deadlock:'
+    if 0 < times < limits.samples_per_insert:
+      raise UsageError(
+        f'{refusal} it wants {limits.samples_per_insert:g} samples of each item, and '
+        f'ReverbTable.max_times_sampled is {times}.'
+      )
     owed, taken = inserted * limits.samples_per_insert, batches * self.batch_size
     if taken < owed:
       raise UsageError(

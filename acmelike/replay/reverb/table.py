@@ -13,8 +13,9 @@ import numpy as np
 from acmelike.components import Count, Index, NonNegative, Positive, component
 from acmelike.core import Items, Key, Sample, Table, Tree
 from acmelike.core.trees import by_path
-from acmelike.errors import UsageError
+from acmelike.errors import RemoteError, UsageError
 from acmelike.replay.reverb.layout import (
+  UNBOUNDED,
   Layout,
   MinSize,
   SampleToInsertRatio,
@@ -234,7 +235,7 @@ class ReverbTable:
       if not is_resuming:
         raise UsageError(
           f'The queue {name!r} on the Reverb server at {address} holds {size:,} items '
-          'of another run. Restart the server, or use another.'
+          'of another run. Use another server, or restart this one with no checkpoint.'
         )
       connection.client.reset(name)  # They are from after the checkpoint.
     elif size and not is_resuming:
@@ -245,11 +246,25 @@ class ReverbTable:
       )
     elif is_resuming and not size and not share.is_queue:
       warnings.warn(f'The table {name!r} at {address} starts empty.', stacklevel=1)
+    # A run that was cut off may owe samples, and then its next insert would block.
+    is_paced = share.layout.limits.max_diff < UNBOUNDED and not share.is_queue
+    while is_paced and share.is_ready(connection.client.tables()[name]):
+      connection.client.sample(name, connection.encoder, share.batch_size)
 
   def _draw(self, share: Share, connection: Any, whole_batch: int) -> Any:
     keys, chances, arrays = connection.client.sample(
       share.layout.name, connection.encoder, share.batch_size
     )
+    if (
+      share.is_queue
+      and self.address
+      and connection.has_written
+      and not connection.are_own(keys)
+    ):
+      raise RemoteError(
+        f'Another writer is using the queue {share.layout.name!r} on the Reverb server '
+        f'at {self.address}. Each run needs a queue of its own.'
+      )
     is_fifo = share.layout.sampler == 'fifo'
     if is_fifo and connection.are_own(keys) and (keys[1:] < keys[:-1]).any():
       order = np.argsort(keys)  # As they were made, whichever worker came first.

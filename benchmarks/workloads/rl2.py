@@ -1,0 +1,94 @@
+"""RL² loops take turns with their bare environment and a matrix product."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.experiment.configuration import configured
+from acmelike.experiment.settings import configured_experiment
+from workloads import protocol
+
+_SIDE = 2048
+_PASSES = 4  # One to act, one forward and two back to learn.
+
+
+def _prepare(files: list[str], bindings: list[str]) -> tuple[Any, Any, protocol.Json]:
+  with configured(files, bindings):
+    loop = configured_experiment().phase.build().loop
+    state = loop.run(loop.init(jax.random.key(0)), 1)
+    source, learner = loop.source, loop.learner
+    one = jax.tree.map(lambda x: x[0], state.source.rollout.copies)
+
+    def act_and_value(params: Any, critic: Any) -> Any:
+      results = source.actor.select_action(params, one.memory, one.timestep, None)
+      return results, learner.value_network.apply(
+        critic, learner.policy.blank_features()
+      )
+
+    traced = jax.make_jaxpr(act_and_value)(loop.params(state), state.learner.critic)
+  playing = state.source.rollout.copies.environment
+  playing = jax.tree.map(jnp.copy, playing)
+
+  def train(iterations: int) -> None:
+    nonlocal state
+    state = loop.run(state, iterations)
+
+  @jax.jit
+  def play(playing: Any, key: jax.Array) -> Any:
+    def step(playing: Any, key: jax.Array) -> Any:
+      actions = jax.random.randint(key, (source.num_envs,), 0, 6)
+      keys = jax.random.split(key, source.num_envs)
+      playing, after = jax.vmap(source.environment.step)(playing, actions, keys)
+      return playing, after.observation
+
+    return jax.lax.scan(step, playing, jax.random.split(key, source.adder.period))
+
+  def bare(iterations: int) -> None:
+    nonlocal playing
+    for number in range(iterations):
+      playing, _ = jax.block_until_ready(play(playing, jax.random.key(number)))
+
+  facts = {'steps': source.steps_per_call, 'flop': _PASSES * _flop(traced.jaxpr)}
+  return train, bare, facts | {'rates': []}
+
+
+def _flop(jaxpr: Any) -> int:
+  """Of its matrix products. Its loops run once."""
+  total = 0
+  for equation in jaxpr.eqns:
+    if equation.primitive.name == 'dot_general':
+      (axis,) = equation.params['dimension_numbers'][0][0]
+      total += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
+    total += sum(
+      _flop(x.jaxpr) for x in equation.params.values() if hasattr(x, 'jaxpr')
+    )
+  return total
+
+
+def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
+  began = time.perf_counter()
+  jax.block_until_ready(work(*arguments))
+  return time.perf_counter() - began
+
+
+def measure(cases: list[Any], turns: int, iterations: int) -> protocol.Json:
+  loops = [_prepare(*case) for case in cases]
+  bare, steps = loops[0][1], iterations * loops[0][2]['steps']
+  bare(1)
+  results: protocol.Json = {'bare': [], 'float32': [], 'bfloat16': []}
+  for _ in range(turns):
+    results['bare'].append(steps / _seconds(bare, iterations))
+    for dtype in ('float32', 'bfloat16'):
+      matrix = jnp.ones((_SIDE, _SIDE), dtype)
+      fastest = min(_seconds(jnp.matmul, matrix, matrix) for _ in range(3))
+      results[dtype].append(2 * _SIDE**3 / fastest)
+    for train, _, facts in loops:
+      facts['rates'].append(steps / _seconds(train, iterations))
+  return results | {'cases': [facts for *_, facts in loops]}
+
+
+if __name__ == '__main__':
+  protocol.serve(measure)
