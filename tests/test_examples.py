@@ -31,6 +31,7 @@ def test_a_new_learner_solves_a_new_environment(tmp_path):
   assert runs.rows(tmp_path / 'run')[1]['train/return'] < -15
 
 
+@pytest.mark.slow
 def test_own_parts_survive_resume_and_load_policy_in_new_processes(tmp_path):
   small = ['NUM_ENVS=2', 'SequenceAdder.sequence_length=200', 'Evaluator.episodes=4']
   small += ['ResidualTorso.width=12', 'Evaluator.every=800']
@@ -53,6 +54,7 @@ def test_own_parts_survive_resume_and_load_policy_in_new_processes(tmp_path):
   assert python('-c', load, cwd=tmp_path) == '(2,)\n'
 
 
+@pytest.mark.slow
 def test_an_own_mujoco_robot_trains(tmp_path):
   pytest.importorskip('mujoco')
   summary = train(
@@ -62,6 +64,7 @@ def test_an_own_mujoco_robot_trains(tmp_path):
   assert summary['train/total_cost'] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures('optimized')
 def test_plain_python_learns(tmp_path):
   lines = python(EXAMPLES / 'plain_python.py', cwd=tmp_path).splitlines()

@@ -64,6 +64,7 @@ def test_train_makes_a_new_folder_and_keeps_messages_off_stdout(
   assert '\r' not in err
 
 
+@pytest.mark.slow
 def test_debug_runs_without_jit_to_the_same_result(cli, tmp_path):
   settings = ('STEPS=8', 'NUM_ENVS=1', 'Evaluator.episodes=1', 'Drift.rate=1.0')
   for name, extra in (('eager', ['--debug']), ('compiled', [])):
@@ -88,7 +89,16 @@ OFFLINE = [name for name in RECIPES if re.search('iql|bc', name)]
 OFF_POLICY = [name for name in RECIPES if re.search('dqn|sac', name)]
 
 
-@pytest.mark.parametrize('recipe', OFF_POLICY)
+def variants_are_slow(recipes):
+  """Those that only change another recipe's settings."""
+  pattern = 'mujoco|pendulum|velocity|pid|antmaze|adroit|locomotion'
+  return [
+    pytest.param(name, marks=[pytest.mark.slow] * bool(re.search(pattern, name)))
+    for name in recipes
+  ]
+
+
+@pytest.mark.parametrize('recipe', variants_are_slow(OFF_POLICY))
 def test_every_off_policy_recipe_runs_and_its_policy_loads(cli, tmp_path, recipe):
   pytest.importorskip(
     {'mujoco': 'mujoco', 'minatar': 'gymnax'}.get(recipe[8:-4], 'jax')
@@ -110,7 +120,7 @@ def test_every_off_policy_recipe_runs_and_its_policy_loads(cli, tmp_path, recipe
     assert stored['loop/table/ring/items/observation'].dtype == np.uint8
 
 
-@pytest.mark.parametrize('recipe', OFFLINE)
+@pytest.mark.parametrize('recipe', variants_are_slow(OFFLINE))
 def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
   small = ['STEPS=20', 'Dataset.random_steps=4000', 'MLPTorso.hidden_sizes=(8,)']
   small += ['Evaluator.episodes=2', 'Evaluator.every=1e6', 'Experiment.report_every=10']
@@ -129,7 +139,9 @@ def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
   assert (status, 'already finished' in err) == (0, True), err
 
 
-@pytest.mark.parametrize('recipe', sorted({*RECIPES} - {*OFFLINE, *OFF_POLICY}))
+@pytest.mark.parametrize(
+  'recipe', variants_are_slow(sorted({*RECIPES} - {*OFFLINE, *OFF_POLICY}))
+)
 def test_every_recipe_runs_and_its_config_is_a_fixed_point(cli, tmp_path, recipe):
   if 'velocity' in recipe or 'mujoco' in recipe:
     pytest.importorskip('mujoco')

@@ -25,6 +25,7 @@ DRAWN = {
   'cost_fn': lambda: make_environment('Pendulum', cost_fn=lambda o, *_: o[0] > 0),
 }
 ALL = dict(DRAWN)
+del DRAWN['Bandits']
 if importlib.util.find_spec('gymnax'):
   ALL['gymnax'] = lambda: make_environment('gymnax:CartPole-v1')
 

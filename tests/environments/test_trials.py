@@ -122,6 +122,7 @@ class Thompson:
     return arm, (), (counts, arm)
 
 
+@pytest.mark.slow
 def test_on_bandits_thompson_sampling_earns_its_known_return():
   trials = Trials(Bandits(arms=5), trials=10)
   found = TaskExaminer(TaskEvaluator(episodes=8000), trials, Thompson(), 0).assess(())

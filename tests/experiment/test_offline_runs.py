@@ -191,6 +191,7 @@ def test_resuming_is_exact_before_at_and_after_the_change_of_phase(
   assert outcome(tmp_path) == outcome(tuned)
 
 
+@pytest.mark.slow
 def test_judging_less_often_changes_no_weight_and_the_budget_may_grow(tuned, tmp_path):
   rarely = ('Evaluator.every=1e6', 'Experiment.validator=None')
   tune(tmp_path, *rarely, 'STEPS=80')

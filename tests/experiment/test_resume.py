@@ -33,6 +33,7 @@ def start(arguments, run_dir):
   return process
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(tmp_path):
   bindings = ['Phase.learner=@CPOLearner', 'CPOLearner.cost_limit=1', 'STEPS=32000']
   bindings += [
@@ -51,7 +52,11 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
   ('number', 'bindings'),
   [
     (signal.SIGINT, []),
-    (signal.SIGTERM, ["ENV='gymnasium:CartPole-v1'", 'make_environment.num_workers=2']),
+    pytest.param(
+      signal.SIGTERM,
+      ["ENV='gymnasium:CartPole-v1'", 'make_environment.num_workers=2'],
+      marks=pytest.mark.slow,
+    ),
   ],
   ids=['ctrl_c', 'sigterm_with_workers'],
 )

@@ -42,7 +42,13 @@ RUNS = {
 }
 
 
-@pytest.fixture(scope='module', params=RUNS)
+@pytest.fixture(
+  scope='module',
+  params=[
+    'gin/groove_paper.gin',
+    pytest.param('gin/ta_lpg_paper.gin', marks=pytest.mark.slow),
+  ],
+)
 def learned(request, tmp_path_factory):
   folder = tmp_path_factory.mktemp('learned')
   acmelike.train(request.param, RUNS[request.param], run_dir=folder)

@@ -59,6 +59,7 @@ class Camera(gymnasium.Env):
 gymnasium.register('Camera-v0', Camera)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures('optimized')
 def test_in_a_new_process_a_plain_gymnasium_loop_scores_what_evaluate_reports(tmp_path):
   bindings = ["ENV='gymnasium:CartPole-v1'", 'STEPS=3000', 'Evaluator.every=1e6']
@@ -72,6 +73,7 @@ def test_in_a_new_process_a_plain_gymnasium_loop_scores_what_evaluate_reports(tm
   assert mean == pytest.approx(reported['eval/return'], abs=3 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures('optimized')
 def test_images_and_nested_spaces_are_learned_and_served_raw(tmp_path):
   bindings = ["ENV='gymnasium:Camera-v0'", 'STEPS=1e4', 'Evaluator.every=1e6']

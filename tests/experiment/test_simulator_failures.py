@@ -44,6 +44,7 @@ def command(tmp_path):
   return make
 
 
+@pytest.mark.slow
 def test_an_error_is_shown_the_run_is_saved_and_it_resumes_with_other_workers(
   command, tmp_path
 ):
@@ -67,6 +68,7 @@ def test_an_error_is_shown_the_run_is_saved_and_it_resumes_with_other_workers(
   )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('num_workers', [0, 1])
 def test_sigterm_saves_even_while_the_simulator_hangs(command, tmp_path, num_workers):
   arguments = command(

@@ -82,6 +82,7 @@ def test_episodes_that_never_end_are_cut_with_a_warning(tmp_path):
   assert not any('train/return' in row for row in runs.rows(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings('ignore:os.fork')  # The reader's.
 @pytest.mark.parametrize(
   ('acting', 'environment'),
@@ -104,6 +105,7 @@ def test_videos_show_an_episode_and_leave_training_alone(
     assert frames[0] != frames[-1]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(tmp_path):
   pty = pytest.importorskip('pty')
   termios = pytest.importorskip('termios')

@@ -141,7 +141,9 @@ def test_the_limit_binds_and_a_uniform_policy_is_not_good_enough():
   assert best_return(LIMIT) < 0.8 * best_return(100)
 
 
-@pytest.mark.parametrize('make_learner', [ppo, trpo])
+@pytest.mark.parametrize(
+  'make_learner', [ppo, pytest.param(trpo, marks=pytest.mark.slow)]
+)
 def test_unconstrained_learners_reach_the_optimum_and_break_the_limit(make_learner):
   for total_reward, cost in results(make_learner, 200):
     assert total_reward > 0.95 * best_return(100)

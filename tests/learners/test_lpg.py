@@ -151,6 +151,7 @@ def test_an_agent_of_weight_zero_and_a_chunk_with_nan_are_left_out(problem):
   assert (whole[1][name].count, found[1][name].count) == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_meta_gradient_through_adam_is_finite_at_zero_gradients():
   with pytest.raises(UsageError, match='eps_root'):
     LPGLearner(adam_agent(0.0), 1)
