@@ -53,6 +53,12 @@ def _medium(recipe: str, seeds: int, robot: str) -> Row:
   return Row(recipe, seeds, bindings, robot)
 
 
+def _idql(robot: str) -> Row:
+  row = _medium('idql', 1, robot)
+  more = ('STEPS=5e4', "Dataset.reward_treatment='return_range'")
+  return row._replace(bindings=(*row.bindings, *more))
+
+
 # Little data, small networks and few updates.
 _WEAK = (
   'Dataset.random_steps=1e4',
@@ -100,6 +106,9 @@ ROWS = {
   'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),
   'td3-bc-hopper': _medium('td3_bc', 1, 'Hopper'),
   'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
+  'idql-hopper': _idql('Hopper'),
+  'idql-halfcheetah': _idql('HalfCheetah'),
+  'idql-pendulum': Row('idql', 1),
   'bc-hopper': _medium('bc', 1, 'Hopper'),
   'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
 }

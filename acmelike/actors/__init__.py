@@ -1,6 +1,7 @@
 """Actors: from parameters and a time step to an action."""
 
 from acmelike.actors.d4rl import D4RLActor
+from acmelike.actors.diffusion import DiffusionActor
 from acmelike.actors.epsilon_greedy import EpsilonGreedyActor
 from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
@@ -8,6 +9,7 @@ from acmelike.actors.recurrent import RecurrentActor
 
 __all__ = [
   'D4RLActor',
+  'DiffusionActor',
   'EpsilonGreedyActor',
   'FeedForwardActor',
   'RandomActor',

@@ -2,6 +2,6 @@
 
 from acmelike.adders.n_step import NStepAdder
 from acmelike.adders.scaled_rewards import ScaledRewards
-from acmelike.adders.sequence import SequenceAdder
+from acmelike.adders.sequence import SequenceAdder, episode_windows
 
-__all__ = ['NStepAdder', 'ScaledRewards', 'SequenceAdder']
+__all__ = ['NStepAdder', 'ScaledRewards', 'SequenceAdder', 'episode_windows']

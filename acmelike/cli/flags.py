@@ -39,6 +39,7 @@ def add_collect(add: _Add) -> None:
   add('--episodes', type=_count, metavar='N', help='in place of --steps; default: 100')
   add('--env', help="a value of ENV; default: the run's, or the D4RL file's")
   add('--seed', type=int, default=0, help='default: 0')
+  add('--synthetic', action='store_true', help="generate by the run's trajectory model")
   _add_policy(add)
   _add_json(add)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +23,8 @@ def train(**options: Any) -> None:
     lines['cost paid'] = f'{summary["train/total_cost"]:,.0f} in all of training'
   if 'safe_policy' in summary:
     lines['safe policy'] = _describe_safe_policy(summary['safe_policy'])
+  if 'validation/diffusion_loss' in summary:
+    lines['validation'] = f'diffusion loss {summary["validation/diffusion_loss"]:.4g}'
   if best := dict(summary.get('best_validation_policy') or {}):
     update, (name, loss) = best.pop('updates'), best.popitem()
     lines['best validation'] = f'at update {update:,}: {name} {loss:.4g}'
@@ -142,6 +145,11 @@ def _describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
       if results['eval/score_scale'] == 100
       else '(0 is uniform play, and 1 the best)'
     )
+  for name, value in results.items():
+    if variant := re.fullmatch(r'eval/(\w+)/return', name):
+      lines[f'as {variant[1]}'] = f'return {value:.5g}'
+  if 'eval/dynamics_error' in results:
+    lines['dynamics error'] = f'{results["eval/dynamics_error"]:.3g}'
   if 'eval/cost' in results:
     lines['cost'] = f'{results["eval/cost"]:.4g}'
   if 'eval/cost_high' in results:

@@ -1,7 +1,7 @@
 """The protocols, and the values that pass between their implementations."""
 
 from acmelike.core import across
-from acmelike.core.metrics import Mean, Metrics, Total
+from acmelike.core.metrics import Mean, Metrics, Total, failure
 from acmelike.core.protocols import (
   Actor,
   Adder,
@@ -60,6 +60,7 @@ __all__ = [
   'Transition',
   'Tree',
   'across',
+  'failure',
   'make_environment_spec',
   'restart',
   'transition',

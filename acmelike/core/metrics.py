@@ -3,6 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+
+FAILURE = 'failure/'
+
 
 class Mean(NamedTuple):
   """Reported as summed `total` over summed `count`; absent while the count is 0."""
@@ -19,6 +23,11 @@ class Total(NamedTuple):
 
 # A plain scalar is reported as its mean since the last report.
 Metrics = Mapping[str, Any]
+
+
+def failure(message: str, when: Any) -> Metrics:
+  """A metric that stops the run with this message: a compiled part cannot raise."""
+  return {FAILURE + message: Mean(jnp.where(when, jnp.nan, 0.0), 0)}
 
 
 def pooled(metrics: Metrics, total: Callable[[Any], Any], count: int) -> Metrics:

@@ -34,7 +34,8 @@ class Environment(_HasSpecs, Protocol):
 
   It may also have `render(state)`, which takes a state of NumPy arrays and returns
   a uint8 image [H, W, 3]; `default_time_limit`, which `make_environment` applies;
-  and `episode_steps`, if updates must fall evenly within episodes of that length.
+  `episode_steps`, if updates must fall evenly within episodes of that length; and
+  `state_at(observation)`, a state with that observation, to judge synthetic steps by.
   """
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
@@ -95,7 +96,11 @@ class Simulators(Protocol):
 
 @runtime_checkable
 class HostEnvironment(_HasSpecs, Protocol):
-  """A recipe for simulators that run outside XLA and keep their own state."""
+  """A recipe for simulators that run outside XLA and keep their own state.
+
+  To judge synthetic steps by, it may have `successors(observations, actions)`: the next
+  observations [B, ...], or None if a simulator cannot be set to an observation.
+  """
 
   def open(self, num_envs: int, seed: int, render: bool = False) -> Simulators:
     """Starts `num_envs` copies, each with its own seed derived from `seed`."""
@@ -149,7 +154,9 @@ class Source(Protocol):
   One that cannot be compiled has `on_host = True` and a `close()` method. One whose
   calls differ in length has `steps_taken(state)`. One with something to show has
   `artifacts(state)`: by file name, arrays by name for an '.npz', and (caption, image)
-  pairs for a '.png'.
+  pairs for a '.png'. One that is not due at each iteration has `every`, the iterations
+  from one call to the next. One that generates from a model has
+  `with_model(state, params)`, and `synthetic_steps(state)`: its latest few, [B, ...].
 
   One that can be split among devices or workers is a dataclass whose `row_count_field`
   names the field that counts its rows: the first axis of its state's leaves. If some
@@ -232,6 +239,7 @@ class Learner(Protocol):
   It may also have `cost_limit`, which reports and plots then show;
   `learning_rate_at(updates)`, the rate after that many steps, which is logged;
   `losses(state, items, key)`, the metrics of held-out items;
+  `validated_params(best, latest)`, if validation picks only some of its parameters;
   `with_params(state, params)`, if starting from a policy takes more than a swap;
   `params_spec()`, the shapes of its parameters, if `init` reads files; and `max_lag`,
   the iterations by which actors' parameters may trail its own, if that is not 0.

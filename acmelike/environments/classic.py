@@ -139,6 +139,9 @@ class Pendulum:
     state = jnp.stack([_wrap(angle + self.dt * spin), spin])
     return state, transition(reward, self._observe(state))
 
+  def state_at(self, observation: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.arctan2(observation[1], observation[0]), observation[2]])
+
   def render(self, state: np.ndarray) -> np.ndarray:
     canvas = drawing.Canvas(1.3)
     canvas.line((0, 0), (-np.sin(state[0]), np.cos(state[0])), 0.14, drawing.BLUE)

@@ -56,6 +56,11 @@ class TimeLimit(_Wrapper):
   environment: Environment
   max_steps: Count
 
+  @property
+  def state_at(self) -> Callable[[Tree], TimeLimitState]:
+    state_at = self.environment.state_at  # type: ignore[attr-defined]
+    return lambda observation: TimeLimitState(state_at(observation), jnp.int32(0))
+
   def reset(self, key: Key) -> tuple[TimeLimitState, TimeStep]:
     inner, timestep = self.environment.reset(key)
     return TimeLimitState(inner, jnp.int32(0)), timestep

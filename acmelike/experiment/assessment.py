@@ -8,6 +8,7 @@ from typing import Any
 from acmelike.core import EpisodeTotals, Tree
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.experiment import arrays, evaluation
+from acmelike.experiment.dynamics import dynamics_error
 from acmelike.experiment.history import History
 from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
 from acmelike.experiment.offline import OfflineData
@@ -30,8 +31,27 @@ class Assessor:
     self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
     if parts.environment is None:  # Only the last policy is judged then.
       self._evaluate_every = parts.iterations
-    self._player = self._camera = self._held_out = self.cost_limit = None
+    self._player: evaluation.Player | None = None
+    self._camera: Camera | None = None
+    self._held_out: HeldOut | None = None
+    self.cost_limit: float | None = None
     self._examiner: Any = None
+    self._selector = self._criterion = None
+    self._variants: dict[str, evaluation.Player] = {}
+    is_offline = not getattr(parts.loop.source, 'steps_per_call', 0)
+    is_validated = is_offline and experiment.validator and hasattr(learner, 'losses')
+    if data and is_validated and len(data.preparation.validation):
+      assert experiment.validator
+      items = data.items(parts.adder, data.preparation.validation)
+      key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
+      self._held_out = HeldOut(experiment.validator, learner, items, key)
+    if not parts.trains_model:
+      self._criterion = self._held_out and self._held_out.criterion()
+      self._prepare_for_policies()
+
+  def _prepare_for_policies(self) -> None:
+    experiment, parts, data = self._experiment, self._parts, self._data
+    evaluator, learner = experiment.evaluator, parts.loop.learner
     if isinstance(evaluator, LifetimeEvaluator):
       lifetimes = getattr(parts.loop.source, 'lifetimes', None)
       make: Any = functools.partial(Examiner, evaluator, lifetimes, experiment.seed)
@@ -48,6 +68,10 @@ class Assessor:
         evaluation.Player, evaluator, parts.environment, parts.actor, reference
       )
       self._player = experiment.placement.make_judge(make, 'play')
+      for name, actor in evaluator.actors_of_variants(parts.actor).items():
+        self._variants[name] = evaluation.Player(
+          evaluator, parts.environment, actor, reference
+        )
       if parts.spec.costs is not None:
         self.cost_limit = experiment.cost_limit_for(learner)
     self._selector = experiment.safe_policy if self.cost_limit is not None else None
@@ -58,13 +82,6 @@ class Assessor:
       self._camera = Camera(
         experiment.video, parts.environment, parts.actor, sample_actions
       )
-    is_offline = parts.loop.source is None and hasattr(learner, 'losses')
-    if (
-      data and is_offline and experiment.validator and len(data.preparation.validation)
-    ):
-      items = data.items(parts.adder, data.preparation.validation)
-      key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
-      self._held_out = HeldOut(experiment.validator, learner, items, key)
 
   def next_evaluation(self, after: int) -> int:
     """The iteration of the next. A phase's last iteration has one."""
@@ -82,17 +99,21 @@ class Assessor:
         values |= self._evaluate(self._player, params, counts, history)
       if self._examiner:
         values |= self._finite(self._examiner.assess(params), counts)
+      if show := getattr(self._parts.loop.source, 'synthetic_steps', None):
+        error = dynamics_error(self._parts.environment, show(state.source))
+        values |= {} if error is None else {'eval/dynamics_error': error}
       if self._camera:
         path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
         key = evaluation.stream(self._experiment.seed, evaluation.VIDEO)
         self._camera.record(params, key, path)
       self._announce(values, counts)
-    if self._data and not self._player and counts.iterations == self._parts.iterations:
+    is_unplayed = not self._player and not self._parts.trains_model
+    if self._data and is_unplayed and counts.iterations == self._parts.iterations:
       values |= self._experiment.estimate_value(self._data, self._parts.actor, params)
     if self._held_out:
       values |= self._finite(self._held_out.losses(state.learner), counts)
-      name, best = self._held_out.criterion, history.best_validation_policy
-      if counts.updates and (best is None or values[name] < best[name]):
+      name, best = self._criterion, history.best_validation_policy
+      if name and counts.updates and (best is None or values[name] < best[name]):
         history.best_validation_policy = {'updates': counts.updates, name: values[name]}
         history.kept[BEST_VALIDATION_POLICY] = arrays.to_arrays(params)
     return values
@@ -125,7 +146,10 @@ class Assessor:
     episodes = player.play(params, self._experiment.evaluator.key(seed))
     values = self._finite(player.summarize(episodes, self.cost_limit), counts)
     self._consider_as_safe_policy(player, params, episodes, counts, history)
-    return values
+    key = self._experiment.evaluator.key(seed)
+    return values | self._finite(
+      evaluation.play_variants(self._variants, params, key), counts
+    )
 
   def _announce(self, values: dict[str, float], counts: Counts) -> None:
     labels = {
@@ -136,6 +160,8 @@ class Assessor:
       else 'score',
       'wiped_return': 'with memory wiped',
       'baseline_score': "baseline's score",
+      'dynamics_error': 'dynamics error',
+      **{f'{name}/return': f'as {name}' for name in self._variants},
     }
     figures = [
       f'{label} {values[f"eval/{name}"]:.4g}'

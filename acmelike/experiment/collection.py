@@ -22,7 +22,7 @@ from acmelike.datasets.d4rl_policy import read_d4rl_policy
 from acmelike.datasets.episodes import Episodes
 from acmelike.environments.registry import BUILT_IN, gymnasium_spec, make_environment
 from acmelike.errors import SimulatorError, UsageError
-from acmelike.experiment import evaluation, spec_files
+from acmelike.experiment import evaluation, spec_files, synthesis
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.progress import Progress, say
 from acmelike.experiment.run_directory import RunDirectory
@@ -56,6 +56,7 @@ def collect(
   sample_actions: bool | None = None,
   safe: bool = False,
   best_validation: bool = False,
+  synthetic: bool = False,
 ) -> dict[str, Any]:
   """Records a policy's episodes as a dataset that Minari opens.
 
@@ -70,6 +71,8 @@ def collect(
       as in its evaluations, and the others draw.
     safe: a run's best policy that was shown to hold the cost limit, not its last.
     best_validation: a run's policy with the lowest validation loss, not its last.
+    synthetic: generate the episodes, one for each window, by the run's trajectory
+      model, and guide it by the run's policy if it has one.
 
   Returns:
     'path', 'dataset_id', 'environment', 'steps', 'episodes', 'terminated' (how many
@@ -84,6 +87,15 @@ def collect(
   if policy == 'random' and sample_actions is False:
     raise UsageError('The random policy always samples its actions.')
   minari_writer.check_destination(output)
+  key = evaluation.stream(seed % 2**32, evaluation.ACTING)
+  if synthetic:
+    if env or safe or sample_actions is not None:
+      raise UsageError('--synthetic takes no --env, --safe or --sample_actions.')
+    with interrupts.stop_on_signals(), _progress(steps, episodes) as show:
+      recorded, spec, metadata = synthesis.synthesize(
+        RunDirectory(policy), key, steps, episodes, best_validation, show
+      )
+      return _write(recorded, output, spec, metadata)
 
   with (
     _open(policy, env, safe, best_validation) as player,
@@ -107,7 +119,7 @@ def collect(
         player.environment,
         player.actor,
         player.params,
-        evaluation.stream(seed % 2**32, evaluation.ACTING),
+        key,
         steps=steps,
         episodes=episodes,
         explore=explore,
@@ -116,9 +128,18 @@ def collect(
     _check_finite(recorded)
     if isinstance(name, str):
       recorded = dataclasses.replace(recorded, environment=name)
-    dataset_id = minari_writer.write_minari(
-      recorded, output, spec.observations, spec.actions, metadata
-    )
+    return _write(recorded, output, spec, metadata)
+
+
+def _write(
+  recorded: Episodes,
+  output: str | os.PathLike[str],
+  spec: EnvironmentSpec,
+  metadata: dict[str, Any],
+) -> dict[str, Any]:
+  dataset_id = minari_writer.write_minari(
+    recorded, output, spec.observations, spec.actions, metadata
+  )
   return {'path': str(output), 'dataset_id': dataset_id, **_summarize(recorded)}
 
 

@@ -1,18 +1,22 @@
 """Whole episodes, played apart from training."""
 
+import dataclasses
 import functools
 import math
+import re
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from acmelike import interrupts
-from acmelike.components import Count, Index, component
+from acmelike.components import Count, Index, component, parameter_names
 from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree
 from acmelike.core.compiling import compiler_options
 from acmelike.datasets.scores import Reference
+from acmelike.errors import UsageError, suggest
 from acmelike.experiment import intervals
 from acmelike.sources.rollout import make_rollout
 
@@ -42,6 +46,9 @@ class Evaluator:
     sample_actions: draw actions as in training, rather than take the mode.
     max_episode_steps: each copy of the environment gets this many steps for each of
       its episodes. What has not ended by then is cut, with a warning.
+    variants: other ways to act by the same parameters, which play the same episodes.
+      {'n16': {'candidates': 16}} changes that field of the actor, and logs
+      'eval/n16/return'.
   """
 
   episodes: Count | None = None
@@ -49,9 +56,27 @@ class Evaluator:
   seed: Index | None = None
   sample_actions: bool = False
   max_episode_steps: Count = 30_000
+  variants: Mapping[str, Mapping[str, Any]] | None = None
 
   def key(self, run_seed: int) -> Key:
     return evaluation_key(self.seed, run_seed)
+
+  def actors_of_variants(self, actor: Any) -> dict[str, Actor]:
+    actors = {}
+    for name, changes in (self.variants or {}).items():
+      if not re.fullmatch(r'\w+', str(name)) or not isinstance(changes, Mapping):
+        raise UsageError(
+          "Evaluator.variants must be like {'n16': {'candidates': 16}}, with names of "
+          f'letters, digits and _, but has {name!r}: {changes!r}.'
+        )
+      fields = parameter_names(type(actor))[1:]
+      for field in changes.keys() - set(fields):
+        raise UsageError(
+          f'Evaluator.variants changes {field!r}, which a {type(actor).__name__} does '
+          f'not have.{suggest(str(field), fields)}'
+        )
+      actors[name] = dataclasses.replace(actor, **changes)
+    return actors
 
 
 class Player:
@@ -141,3 +166,15 @@ class Player:
       if cost_limit is not None:
         values['share_over_limit'] = np.mean(totals.cost > cost_limit)
     return {f'eval/{name}': np.asarray(v).item() for name, v in values.items()}
+
+
+def play_variants(
+  players: Mapping[str, Player], params: Tree, key: Key
+) -> dict[str, float]:
+  """The 'eval/<variant>/...' values of a row of metrics."""
+  return {
+    metric.replace('/', f'/{name}/'): value
+    for name, player in players.items()
+    for metric, value in player.summarize(player.play(params, key), None).items()
+    if metric not in ('eval/episodes', 'eval/score_scale')
+  }

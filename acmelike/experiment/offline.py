@@ -104,7 +104,10 @@ class OfflineData:
     """What the adder makes of the episodes with these numbers."""
     made = items.make_items(self.episodes, chosen, self.preparation.terminated, adder)
     if not len(jax.tree.leaves(made)[0]):
-      raise UsageError(f'{self.episodes.origin} is too short for one item of {adder}.')
+      raise UsageError(
+        f'The episodes of {self.episodes.origin} are too short for one item of '
+        f'{adder}: the longest has {self.episodes.lengths[chosen].max():,} steps.'
+      )
     return made
 
   def training_items(self, adder: Adder) -> Tree:

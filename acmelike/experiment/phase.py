@@ -44,7 +44,7 @@ class Parts(NamedTuple):
 
   environment: Any  # None if the run has only a dataset.
   spec: EnvironmentSpec
-  actor: Actor
+  actor: Any  # None if it trains a model.
   adder: Adder
   loop: Loop
   unit: str  # 'step' or 'update'.
@@ -54,6 +54,7 @@ class Parts(NamedTuple):
   num_updates: int  # The same, in updates since the start of the run.
   steps_before: int  # The environment steps of earlier phases.
   budget_before: int  # Their budgets, whatever their units.
+  model: Any  # The one that it trains or generates from, if any.
 
   @property
   def budget(self) -> int:
@@ -61,10 +62,12 @@ class Parts(NamedTuple):
 
   @property
   def steps_at_end(self) -> int:
-    source = self.loop.source
-    return self.steps_before + (
-      self.iterations * source.steps_per_call if source else 0
-    )
+    steps_per_call = getattr(self.loop.source, 'steps_per_call', 0)
+    return self.steps_before + self.loop.source_calls(self.iterations) * steps_per_call
+
+  @property
+  def trains_model(self) -> bool:
+    return self.actor is None
 
   def iterations_in(self, amount: int) -> int:
     """The nearest whole number of iterations, and at least one."""
@@ -91,18 +94,20 @@ class Phase:
   are called in the order of the list below, each with those of the earlier results
   that its parameters name:
 
-      environment, spec, policy, agent, actor, adder, source, num_updates, table,
-      learner
+      environment, spec, model, policy, agent, actor, adder, source, num_updates,
+      table, learner
 
   In a run with a dataset they may also name `observation_statistics` and, after the
   adder, `dataset`: the items that the adder makes of the training episodes.
 
   Attributes:
     steps: the budget, which is rounded down to whole iterations.
-    unit: whether the budget counts environment steps or learner updates. With no
-      source it is always updates.
+    unit: whether the budget counts environment steps or learner updates. It is always
+      updates, unless a source takes steps at every iteration.
     agent: where an update rule is learned, the agent that the rule trains. Later
       parts may also name `network`, which is that agent's rule.
+    model: makes this a phase that trains a model of the data's raw steps, with no
+      policy or actor. The next phase starts afresh, and its parts may name the `model`.
     remote_table: given the `table`, makes one elsewhere that takes its place.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
@@ -122,6 +127,7 @@ class Phase:
   schedule_steps: Count | None = None
   unit: Literal['steps', 'updates'] = 'steps'
   agent: Callable[..., Any] | None = None
+  model: Callable[..., Any] | None = None
   remote_table: Callable[..., Table] | None = None
   # Parts are made later, but in the scope in which gin made the phase.
   scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
@@ -136,13 +142,17 @@ class Phase:
   def horizon(self) -> int:
     return self.schedule_steps or self.steps
 
-  def build(self, data: OfflineData | None = None, after: Parts | None = None) -> Parts:
-    """`after` is the phase before this one, whose learner's state it goes on with."""
-    made = self._make_parts_before_table(data)
+  def build(
+    self, data: OfflineData | None = None, after: Parts | None = None, model: Any = None
+  ) -> Parts:
+    """`after` is the phase before this one; `model`, a trained one for its source."""
+    made = self._make_parts_before_table(data, model)
+    updates_before = after.num_updates if after and not after.trains_model else 0
     source, updates = made['source'], self.updates_per_iteration
     if source and self.updates_per_step:
       updates = max(1, round(self.updates_per_step * source.steps_per_call))
-    unit = 'step' if source and self.unit == 'steps' else 'update'
+    plays = source and source.steps_per_call and getattr(source, 'every', 1) == 1
+    unit = 'step' if plays and self.unit == 'steps' else 'update'
     per_iteration = source.steps_per_call if unit == 'step' else updates
     if self.steps < per_iteration:
       raise UsageError(
@@ -153,7 +163,7 @@ class Phase:
     iterations, horizon = self.steps // per_iteration, self.horizon // per_iteration
 
     def make_loop(most_updates: int) -> Loop:
-      made['num_updates'] = max(1, most_updates) + (after.num_updates if after else 0)
+      made['num_updates'] = max(1, most_updates) + updates_before
       made.pop('table', None)
       table = self._make('table', made)
       if self.remote_table:
@@ -175,7 +185,8 @@ class Phase:
     return Parts(
       environment=made['environment'],
       spec=made['spec'],
-      actor=made['actor'],
+      actor=made.get('actor'),
+      model=made.get('model'),
       adder=made['adder'],
       loop=loop,
       unit=unit,
@@ -196,16 +207,26 @@ class Phase:
         'This run learned an update rule, not a policy. To train a policy by that '
         'rule, run gin/learned_rule.gin with RULE set to this run.'
       )
+    if self.model:
+      raise UsageError(
+        'This run trained a trajectory model, not a policy. To train a policy on its '
+        'data, run gin/pgd.gin with MODEL set to this run.'
+      )
     made = {'spec': spec, 'num_updates': num_updates}
     self._make('policy', made)
     return self._make('actor', made), self._make('learner', made)
+
+  def build_model(self, spec: EnvironmentSpec) -> Any:
+    return self._make('model', {'spec': spec})
 
   def build_environment(self, **arguments: Any) -> Any:
     """The environment alone. Its constructor gets those arguments that it names."""
     return self._make('environment', arguments)
 
-  def _make_parts_before_table(self, data: OfflineData | None) -> dict[str, Any]:
-    made: dict[str, Any] = {'source': None}
+  def _make_parts_before_table(
+    self, data: OfflineData | None, model: Any
+  ) -> dict[str, Any]:
+    made: dict[str, Any] = {'source': None} | ({'model': model} if model else {})
     if data:
       made |= {'environment': data.environment, 'spec': data.spec}
       made['observation_statistics'] = data.observation_statistics
@@ -213,15 +234,18 @@ class Phase:
       made['spec'] = make_environment_spec(self._make('environment', made))
     else:
       raise UsageError('A phase with no source needs Experiment.dataset = @Dataset().')
-    for role in ('policy', 'agent', 'actor', 'adder'):
+    roles = ('model',) if self.model else ('policy', 'agent', 'actor')
+    for role in (*roles, 'adder'):
       if getattr(self, role):
         self._make(role, made)
     if self.agent:
       made['network'] = made['agent'].rule
     if data:
-      made['adder'] = data.treating_rewards(made['adder'])
+      if not self.model:  # So that one model serves every treatment.
+        made['adder'] = data.treating_rewards(made['adder'])
       made['dataset'] = data.training_items(made['adder'])
-    if self.source and made['environment'] is None:
+    plays = self.source and 'environment' in parameter_names(self.source)
+    if plays and made['environment'] is None:
       raise UsageError(
         'A phase of this run acts, but its dataset names no environment. Bind ENV.'
       )

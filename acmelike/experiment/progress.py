@@ -11,6 +11,7 @@ _FIGURES = {
   'train/return': 'return',
   'train/cost': 'cost',
   'validation/imitation_loss': 'validation loss',
+  'validation/diffusion_loss': 'validation loss',
 }
 
 

@@ -44,6 +44,7 @@ class RunDirectory:
     self.videos = self.path / 'videos'
     self.artifacts = self.path / 'artifacts'
     self.policy = self.path / 'policy.npz'
+    self.model = self.path / 'model.npz'
     self.kept = {name: self.path / f'{name}.npz' for name in KEPT}
     self._record = self.path / 'run.json'
 
@@ -108,7 +109,7 @@ class RunDirectory:
   def check_is_free(self) -> None:
     """A new run may share a folder with other files, but never overwrite one."""
     ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
-    ours += [self.artifacts, self.policy]
+    ours += [self.artifacts, self.policy, self.model]
     taken = [p for p in (*ours, *self.kept.values()) if p.exists()]
     if not taken and self._record.exists():
       files.read_json(self._record)  # Ours, from a start that was cut off, or an error.

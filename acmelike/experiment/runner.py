@@ -24,7 +24,14 @@ from acmelike.errors import (
   SimulatorError,
   UsageError,
 )
-from acmelike.experiment import arrays, artifacts, curves, evaluation, files
+from acmelike.experiment import (
+  arrays,
+  artifacts,
+  curves,
+  evaluation,
+  files,
+  saved_models,
+)
 from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
 from acmelike.experiment.history import History
 from acmelike.experiment.phase import Parts, Phase
@@ -62,7 +69,12 @@ class Runner:
     self._experiment = experiment
     self.data = experiment.load_data(dataset_environment)
     self._stages: list[_Stage] = []
-    for phase in (*experiment.earlier_phases, experiment.phase):
+    self._given = None
+    if origin := experiment.model_from:
+      self._given = saved_models.load_model(origin)
+      if self.data:
+        saved_models.check_model_fits(self._given.model, self.data.spec, origin)
+    for phase in experiment.phases[bool(self._given) :]:
       self._stages.append(self._prepare(phase))
     self.last_parts = self._stages[-1].parts
     self._history = History()
@@ -82,17 +94,17 @@ class Runner:
     return self._stage.parts.loop
 
   def start(self) -> None:
-    self._state = self._loop.init(self._stage.key)
-    if self._experiment.init_from:
-      other = RunDirectory(self._experiment.init_from)
-      other.require_record()
-      self._state = self._with_params(read_params(other, self._loop.learner))
+    if self._stage.parts.trains_model:
+      self._initial_params()  # So that a mistake shows before the model trains.
+      self._state = self._loop.init(self._stage.key)
+    else:
+      self._start_agent(self._given.params if self._given else None)
     self._enter_phase(None)
 
   def resume(self, run: RunDirectory) -> None:
     checkpoint = self._checkpoints(run).restore()
     if checkpoint is None:
-      if run.policy.exists():
+      if run.policy.exists() or run.model.exists():
         raise UsageError(
           f'{run.path} has no checkpoint left to resume from. To go on from its '
           'policy, start a new run with Experiment.init_from.'
@@ -135,6 +147,7 @@ class Runner:
       with contextlib.suppress(Interrupted):
         self._train(run)
         while self._stage is not self._stages[-1]:
+          self._save(run)
           self._begin_next_phase()
           self._train(run)
       self._save(run)
@@ -179,12 +192,21 @@ class Runner:
 
   def _prepare(self, phase: Phase) -> _Stage:
     before = self._stages[-1] if self._stages else None
-    parts = phase.build(self.data, before.parts if before else None)
+    after = before.parts if before else None
+    model = self._given.model if self._given else None
+    if after:
+      model = after.model if after.trains_model else None
+    parts = phase.build(self.data, after, model)
     parts = parts._replace(loop=self._experiment.placement.place(parts.loop))
     key = evaluation.stream(self._experiment.seed, evaluation.TRAINING)
-    key = jax.random.fold_in(key, len(self._stages)) if before else key
+    # An agent's keys do not depend on whether its model was trained in the same run.
+    agents = [stage for stage in self._stages if not stage.parts.trains_model]
+    if agents or parts.trains_model:
+      key = jax.random.fold_in(key, len(agents))
     shapes = jax.eval_shape(parts.loop.init, key)
-    if before and (change := first_difference(before.shapes.learner, shapes.learner)):
+    if agents and (
+      change := first_difference(agents[-1].shapes.learner, shapes.learner)
+    ):
       raise UsageError(
         "Each phase goes on with the learner's state of the one before, so their "
         f'networks and optimisers must have one form, but {change}.'
@@ -192,12 +214,30 @@ class Runner:
     return _Stage(parts, Reporter(self._experiment, parts, self.data), key, shapes)
 
   def _begin_next_phase(self) -> None:
-    before, self._chunk, self._began = self._state, 1, time.monotonic()
+    before, parts = self._state, self._stage.parts
+    self._chunk, self._began = 1, time.monotonic()
     self._history.phase, self._history.reported_at = self._history.phase + 1, 0
-    state = self._loop.init(self._stage.key)
-    self._state = state._replace(learner=before.learner, updates=before.updates)
+    if parts.trains_model:
+      self._start_agent(parts.loop.params(before))
+    else:
+      state = self._loop.init(self._stage.key)
+      self._state = state._replace(learner=before.learner, updates=before.updates)
     self._enter_phase(None)
     say(f'Phase {self._history.phase + 1} of {len(self._stages)} begins.')
+
+  def _start_agent(self, model_params: Tree) -> None:
+    self._state = self._loop.init(self._stage.key)
+    if (params := self._initial_params()) is not None:
+      self._state = _with_params(self._loop, self._state, params)
+    if give := getattr(self._loop.source, 'with_model', None):
+      self._state = self._state._replace(source=give(self._state.source, model_params))
+
+  def _initial_params(self) -> Tree:
+    if not self._experiment.init_from:
+      return None
+    other = RunDirectory(self._experiment.init_from)
+    other.require_record()
+    return read_params(other, self.last_parts.loop.learner)
 
   def _now(self) -> str:
     return self._stage.parts.in_words(self.counts())
@@ -256,15 +296,16 @@ class Runner:
         **kept,
       }
     )
-    policy = arrays.to_arrays(self._loop.params(self._state))
+    params = arrays.to_arrays(self._loop.params(self._state))
+    path = run.model if self._stage.parts.trains_model else run.policy
 
     def write() -> None:
       files.flush(run.metrics)  # The checkpoint counts on its rows.
       if is_new:
         self._checkpoints(run).save(Checkpoint(content, notes, folder))
-      arrays.write_policy(run.policy, policy)
-      for name, params in kept.items():
-        arrays.write_policy(run.kept[name], params)
+      arrays.write_policy(path, params)
+      for name, policy in kept.items():
+        arrays.write_policy(run.kept[name], policy)
 
     self._saving = self._background.submit(write)
     self._saved, self._saved_words = self._position(), self._now()
@@ -280,19 +321,6 @@ class Runner:
 
   def _checkpoints(self, run: RunDirectory) -> Checkpoints:
     return Checkpoints(run.checkpoints, self._experiment.checkpoints_kept)
-
-  def _with_params(self, params: Tree) -> LoopState:
-    """The state, with `params` in place of the leaves that the learner exposes."""
-    if own_way := getattr(self._loop.learner, 'with_params', None):
-      return self._state._replace(learner=own_way(self._state.learner, params))
-    old = jax.tree.leaves(self._loop.params(self._state))
-    new = dict(zip(map(id, old), jax.tree.leaves(params), strict=True))
-    if not new.keys() <= set(map(id, jax.tree.leaves(self._state.learner))):
-      raise UsageError(
-        'Experiment.init_from needs a learner whose params() are part of its state.'
-      )
-    learner = jax.tree.map(lambda x: new.get(id(x), x), self._state.learner)
-    return self._state._replace(learner=learner)
 
   def _summary(self) -> dict[str, Any]:
     history = self._history
@@ -311,6 +339,21 @@ class Runner:
         **versions,
       },
     }
+
+
+def _with_params(loop: Loop, state: LoopState, params: Tree) -> LoopState:
+  """The state, with `params` in place of the leaves that the learner exposes."""
+  if own_way := getattr(loop.learner, 'with_params', None):
+    return state._replace(learner=own_way(state.learner, params))
+  old = jax.tree.leaves(loop.params(state))
+  new = dict(zip(map(id, old), jax.tree.leaves(params), strict=True))
+  if not new.keys() <= set(map(id, jax.tree.leaves(state.learner))):
+    raise UsageError(
+      'Experiment.init_from needs a learner whose params() are part of its state.'
+    )
+  return state._replace(
+    learner=jax.tree.map(lambda x: new.get(id(x), x), state.learner)
+  )
 
 
 @contextlib.contextmanager

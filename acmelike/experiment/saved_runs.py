@@ -210,6 +210,11 @@ def evaluate(
       results['cost_limit'] = limit
     reference = experiment.reference_returns(environment, record.dataset_environment)
     player = evaluation.Player(evaluator, environment, actor, reference)
+    variants = {
+      name: evaluation.Player(evaluator, environment, variant, reference)
+      for name, variant in evaluator.actors_of_variants(actor).items()
+    }
+    results |= evaluation.play_variants(variants, params, key)
     return player.summarize(player.play(params, key), limit) | results
 
 
@@ -250,12 +255,17 @@ def read_params(
     raise UsageError(
       f'{run.path} has no best-validation policy: it has scored no held-out episodes.'
     )
+  if run.model.exists() and not run.policy.exists():
+    raise UsageError(f'{run.path} has trained only a trajectory model, and no policy.')
   if hasattr(learner, 'params_spec'):
     return arrays.read_policy(path, learner.params_spec())
   like = jax.eval_shape(
     lambda key: learner.params(learner.init(key)), jax.random.key(0)
   )
-  return arrays.read_policy(path, like)
+  params = arrays.read_policy(path, like)
+  if best_validation and hasattr(learner, 'validated_params'):
+    return learner.validated_params(params, arrays.read_policy(run.policy, like))
+  return params
 
 
 def _conform(value: Any, spec: Tree, name: str) -> Tree:

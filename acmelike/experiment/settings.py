@@ -35,6 +35,8 @@ class Experiment:
     dataset: logged episodes, for every phase. It also chooses their environment.
     seed: of training, and of evaluation unless the evaluator has its own.
     init_from: another run's directory, whose policy this run starts from.
+    model_from: another run's directory, whose model replaces the first phase, which
+      would train one.
     cost_limit: to report against, for a learner that has none of its own.
     report_every: steps between rows of metrics; updates, offline. By default, a
       hundredth of a phase.
@@ -54,6 +56,7 @@ class Experiment:
   dataset: Dataset | None = None
   seed: Index = 0
   init_from: str | None = None
+  model_from: str | None = None
   cost_limit: NonNegative | None = None
   report_every: Count | None = None
   evaluator: Evaluator | LifetimeEvaluator = dataclasses.field(
@@ -87,6 +90,19 @@ class Experiment:
         'A run that learns a rule has no policy of its own, so it takes no '
         f'{"video" if self.video else "dataset"}. See gin/learned_rule.gin.'
       )
+    if any(phase.model for phase in self.phases[1:]):
+      raise UsageError('Only the first phase of a run can train a model.')
+    if self.model_from and not (self.earlier_phases and self.phases[0].model):
+      raise UsageError('Experiment.model_from needs a recipe such as gin/pgd.gin.')
+    if self.phase.model and (self.video or self.init_from):
+      raise UsageError(
+        'A run that only trains a model has no policy, so it takes no '
+        f'{"video" if self.video else "Experiment.init_from"}.'
+      )
+
+  @property
+  def phases(self) -> tuple[Phase, ...]:
+    return *self.earlier_phases, self.phase
 
   @property
   def policy_evaluator(self) -> Evaluator:

@@ -36,14 +36,18 @@ class HeldOut:
     self._items, self._key = jax.tree.map(lambda x: np.asarray(x)[rows], items), key
     self._losses = jax.jit(learner.losses, compiler_options=compiler_options())
     state = jax.eval_shape(learner.init, key)
-    names = self._losses.eval_shape(state, self._items, key)
-    if validator.keep_lowest not in names:
-      hint = suggest(validator.keep_lowest, names) or f' It has: {", ".join(names)}.'
+    self._names = list(self._losses.eval_shape(state, self._items, key))
+    self._wanted, self._learner_name = validator.keep_lowest, type(learner).__name__
+
+  def criterion(self) -> str:
+    """The key of the loss that marks the best-validation policy."""
+    if self._wanted not in self._names:
+      hint = suggest(self._wanted, self._names) or f' It has: {", ".join(self._names)}.'
       raise UsageError(
-        f'Validator.keep_lowest = {validator.keep_lowest!r} is not a loss of '
-        f'{type(learner).__name__}.{hint}'
+        f'Validator.keep_lowest = {self._wanted!r} is not a loss of '
+        f'{self._learner_name}.{hint}'
       )
-    self.criterion = f'validation/{validator.keep_lowest}'
+    return f'validation/{self._wanted}'
 
   def losses(self, learner_state: Tree) -> dict[str, float]:
     """The 'validation/...' values of a row of metrics."""

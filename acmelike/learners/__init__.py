@@ -5,8 +5,10 @@ from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.bc import BCLearner
 from acmelike.learners.cpo import CPOLearner
 from acmelike.learners.critic import Critic
+from acmelike.learners.denoising import DenoisingLearner
 from acmelike.learners.dqn import DQNLearner
 from acmelike.learners.evolution import EvolutionLearner, PairedTrial
+from acmelike.learners.idql import IDQLLearner
 from acmelike.learners.iql import IQLLearner
 from acmelike.learners.lagrangian import LagrangianLearner
 from acmelike.learners.learned_rule import LearnedRule, LearnedRuleLearner
@@ -38,8 +40,10 @@ __all__ = [
   'ConjugateGradientSolver',
   'Critic',
   'DQNLearner',
+  'DenoisingLearner',
   'EvolutionLearner',
   'GradientMultiplier',
+  'IDQLLearner',
   'IQLLearner',
   'LPGLearner',
   'LagrangianLearner',

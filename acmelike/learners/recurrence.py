@@ -36,7 +36,8 @@ def replay(
     lambda part: _features(policy, params, *part),
     split_leading_axis((history, steps), size),
   )
-  return history, *merge_leading_axes(features)
+  now, after = merge_leading_axes(features)
+  return history, now, after
 
 
 def _senses(

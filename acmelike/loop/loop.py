@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from acmelike.components import Count, check
 from acmelike.core import (
@@ -23,9 +22,9 @@ from acmelike.core import (
   counters,
 )
 from acmelike.core.compiling import compiler_options
-from acmelike.core.trees import first_difference, is_key, paths_where
-from acmelike.errors import DivergenceError, Interrupted, UsageError
-from acmelike.loop import tallies
+from acmelike.core.trees import first_difference, is_key
+from acmelike.errors import Interrupted, UsageError
+from acmelike.loop import divergence, tallies
 
 
 class LoopState(NamedTuple):
@@ -79,6 +78,7 @@ class Loop:
     )
     self.host_table = table if isinstance(table, HostTable) else None
     self._dataset = jax.device_put(getattr(table, 'dataset', None))
+    self._source_every: int = getattr(source, 'every', 1)
     self._source_on_host = getattr(source, 'on_host', False)
     self.on_host: bool = self._source_on_host or self.host_table is not None
     self.lag: int | None = getattr(source, 'lag', None)  # If workers insert.
@@ -140,7 +140,7 @@ class Loop:
 
   def counts(self, state: LoopState) -> Counts:
     iterations = counters.read(state.iterations)
-    steps = iterations * self.source.steps_per_call if self.source else 0
+    steps = self.source_calls(iterations) * getattr(self.source, 'steps_per_call', 0)
     if hasattr(self.source, 'steps_taken'):
       steps = self.source.steps_taken(state.source)
     return Counts(iterations, steps, counters.read(state.updates))
@@ -160,8 +160,12 @@ class Loop:
     """The learner steps that so many iterations allow."""
     updates = iterations * self.updates_per_iteration
     if hasattr(self.table, 'most_batches'):
-      return min(updates, self.table.most_batches(self._produced[0], iterations))
+      inserts = self.source_calls(iterations)
+      return min(updates, self.table.most_batches(self._produced[0], inserts))
     return updates
+
+  def source_calls(self, iterations: int) -> int:
+    return -(-iterations // self._source_every)
 
   @property
   def item_spec(self) -> Items | None:
@@ -180,10 +184,28 @@ class Loop:
   def _iterate(self, state: LoopState, dataset: Tree) -> LoopState:
     key, source_key = _split(state.key, 2)
     source, items, metrics = state.source, None, {}
-    if self.source:
+    if self._source_every > 1:
+      # A loop of one turn or none: `cond` would copy the table at each iteration.
+      state = _repeat(
+        functools.partial(self._refill, dataset=dataset, key=source_key),
+        state,
+        times=jnp.int32(state.iterations[0] % self._source_every == 0),
+        while_=lambda _: True,
+        in_python=self.on_host,
+      )
+      source = state.source
+    elif self.source:
       source, items, metrics = self._produce(source, self.params(state), source_key)
     state = self._learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
+
+  def _refill(self, state: LoopState, dataset: Tree, key: Key) -> LoopState:
+    source, items, metrics = self._produce(state.source, self.params(state), key)
+    return state._replace(
+      source=source,
+      table=self._table_with(dataset).insert(state.table, items),
+      metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
+    )
 
   def _learn(
     self, state: LoopState, dataset: Tree, items: Items | None, metrics: Metrics
@@ -237,24 +259,10 @@ class Loop:
     )
 
   def _checked(self, state: LoopState) -> LoopState:
-    # A learner's other state may hold infinity on purpose, but never NaN.
-    if not (
-      paths_where(_not_finite, (state.metrics, self.params(state)))
-      or paths_where(np.isnan, state.learner)
-    ):
-      return state
-    counts = self.counts(state)
-    lines = [
-      f'Training diverged by iteration {counts.iterations:,} (step {counts.steps:,}, '
-      f'update {counts.updates:,}). NaN or infinity is in:'
-    ]
-    metrics: Any = state.metrics.by_name()
-    parts = self.readable(state)._replace(metrics=metrics)
-    for part in ('source', 'table', 'learner', 'metrics'):
-      if paths := paths_where(_not_finite, getattr(parts, part)):
-        more = f' and {len(paths) - 4} more' if len(paths) > 4 else ''
-        lines.append(f'  the {part}: {", ".join(paths[:4])}{more}')
-    raise DivergenceError('\n'.join(lines))
+    if divergence.has_diverged(state.metrics, self.params(state), state.learner):
+      parts = self.readable(state)._asdict()
+      raise divergence.error(self.counts(state), state.metrics, parts)
+    return state
 
   @functools.cached_property
   def _produced(self) -> tuple[Any, Metrics]:
@@ -271,7 +279,8 @@ class Loop:
       self._init_learner(learner_key),
     )
     if self.host_table:
-      self.host_table.check_pace(item_spec, self.updates_per_iteration, self.lag)
+      batches = self.updates_per_iteration * self._source_every
+      self.host_table.check_pace(item_spec, batches, self.lag)
       sample = self.host_table.sample_spec(table)
     else:
       _, sample = jax.eval_shape(
@@ -326,10 +335,6 @@ def _learner_metrics(metrics: Metrics, priorities: Any) -> Metrics:
     mean = jnp.mean(jnp.where(priorities >= 0, priorities, jnp.nan))
     metrics = {**metrics, 'priority': mean}
   return tallies.with_prefix('learner', metrics)
-
-
-def _not_finite(array: np.ndarray) -> np.ndarray:
-  return ~np.isfinite(array)
 
 
 def _check_step(before: Tree, result: Any, learner: str) -> None:

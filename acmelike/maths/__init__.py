@@ -1,5 +1,7 @@
 """Mathematics that networks and learners share."""
 
+from acmelike.maths.ddpm import DDPM
+from acmelike.maths.edm import HeunSampler
 from acmelike.maths.minibatches import minibatch_indices
 from acmelike.maths.moments import Moments
 from acmelike.maths.optimizer import Optimizer
@@ -9,15 +11,29 @@ from acmelike.maths.schedules import (
   exponential_decay,
   linear_decay,
   no_decay,
+  warmup_cosine_decay,
+)
+from acmelike.maths.value_losses import (
+  ExpectileLoss,
+  ExponentialLoss,
+  QuantileLoss,
+  ValueLoss,
 )
 
 __all__ = [
+  'DDPM',
+  'ExpectileLoss',
+  'ExponentialLoss',
+  'HeunSampler',
   'Moments',
   'Optimizer',
+  'QuantileLoss',
   'Schedule',
+  'ValueLoss',
   'cosine_decay',
   'exponential_decay',
   'linear_decay',
   'minibatch_indices',
   'no_decay',
+  'warmup_cosine_decay',
 ]

@@ -29,6 +29,14 @@ def cosine_decay(progress: Any) -> Any:
 
 
 @gin.configurable
+def warmup_cosine_decay(progress: Any, warmup: float = 0.1, start: float = 0.1) -> Any:
+  """From `start` to 1 in a straight line over the share `warmup`, then as a cosine."""
+  rising = start + (1 - start) * progress / max(warmup, 1e-9)
+  falling = cosine_decay((progress - warmup) / max(1 - warmup, 1e-9))
+  return jnp.where(progress < warmup, rising, falling)
+
+
+@gin.configurable
 def exponential_decay(progress: Any, final: float = 0.1) -> Any:
   """From 1 to `final` by a steady ratio, and `final` from then on."""
   return final ** jnp.minimum(progress, 1)

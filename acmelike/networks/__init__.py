@@ -1,5 +1,10 @@
 """Haiku networks whose inputs and outputs follow from the environment's specs."""
 
+from acmelike.networks.diffusion_policy import (
+  DiffusionParams,
+  DiffusionPolicy,
+  ResidualNoiseNetwork,
+)
 from acmelike.networks.distributions import (
   Categorical,
   Distribution,
@@ -10,6 +15,8 @@ from acmelike.networks.memory import History, Memory
 from acmelike.networks.observations import Features
 from acmelike.networks.policy import EpsilonGreedyParams, PolicyNetwork, PolicyParams
 from acmelike.networks.torsos import ConvTorso, GridTorso, MLPTorso
+from acmelike.networks.trajectory_model import ModelParams, TrajectoryModel
+from acmelike.networks.unet import UNet
 from acmelike.networks.update_rule import (
   PredictionNetwork,
   RuleInputs,
@@ -21,6 +28,8 @@ from acmelike.networks.value import ValueNetwork
 __all__ = [
   'Categorical',
   'ConvTorso',
+  'DiffusionParams',
+  'DiffusionPolicy',
   'Distribution',
   'EpsilonGreedyParams',
   'Features',
@@ -29,12 +38,16 @@ __all__ = [
   'History',
   'MLPTorso',
   'Memory',
+  'ModelParams',
   'PolicyNetwork',
   'PolicyParams',
   'PredictionNetwork',
+  'ResidualNoiseNetwork',
   'RuleInputs',
   'RuleTargets',
   'SquashedGaussian',
+  'TrajectoryModel',
+  'UNet',
   'UpdateRule',
   'ValueNetwork',
 ]

@@ -22,6 +22,7 @@ from acmelike.networks.torsos import Hidden, output_layer
 HeadKind = Literal['plain', 'dueling', 'squashed']
 
 _LOG_STD_RANGE = (-5.0, 2.0)
+_UNBOUNDED = 1e30  # Some environments write infinity as the largest float.
 _OUTPUT_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
 
@@ -90,8 +91,7 @@ class GaussianHead:
     self._spec = spec
     self._initial_log_std = initial_log_std
     self._low, self._high = _flat_bounds(spec)
-    # Some environments write "unbounded" as the largest float.
-    has_low, has_high = np.abs(self._low) < 1e30, np.abs(self._high) < 1e30
+    has_low, has_high = np.abs(self._low) < _UNBOUNDED, np.abs(self._high) < _UNBOUNDED
     low = np.where(has_low, self._low, np.where(has_high, self._high - 2.0, -1.0))
     high = np.where(has_high, self._high, low + 2.0)
     self._centre, self._radius = (high + low) / 2, (high - low) / 2
@@ -136,6 +136,16 @@ class SquashedHead(GaussianHead):
     mean, log_std = jnp.split(both, 2, axis=1)
     log_std = jnp.clip(log_std + self._initial_log_std, *_LOG_STD_RANGE)
     return SquashedGaussian(Gaussian(mean, log_std))
+
+
+def require_bounded_real_actions(spec: specs.Array, who: str) -> None:
+  if spec.dtype.kind != 'f':
+    raise UsageError(
+      f'{who} needs real-valued actions, and these are discrete. gin/iql.gin and '
+      'gin/bc.gin take both.'
+    )
+  if not (np.abs(_flat_bounds(spec)) < _UNBOUNDED).all():
+    raise UsageError(f'{who} needs actions with finite bounds, and these are {spec}.')
 
 
 def make_head(

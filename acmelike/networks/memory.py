@@ -87,9 +87,8 @@ class Memory:
       lambda x: jnp.swapaxes(x, 0, 1), history[:3]
     )
     with hk.name_scope('memory'), computing_in(precision) as dtype:
-      inputs = self._encode(
-        *merge_leading_axes((features, previous)), image_torso, dtype
-      )
+      features, previous = merge_leading_axes((features, previous))
+      inputs = self._encode(features, previous, image_torso, dtype)
       inputs, outputs, states = inputs.reshape(*is_first.shape, -1), [], []
       for layer in range(self.num_layers):
         first = history.state[:, layer].astype(dtype)

@@ -124,10 +124,13 @@ class PolicyNetwork:
       )
       more = hk.transform(self._unroll).init(jax.random.fold_in(key, 1), history)
       weights = {**weights, **more}
-    statistics = self.observation_statistics or Moments.empty(
-      blank.quantities.shape[1:]
-    )
-    return PolicyParams(weights, statistics if self.normalize_observations else None)
+    return PolicyParams(weights, self.initial_statistics())
+
+  def initial_statistics(self) -> Moments | None:
+    if not self.normalize_observations:
+      return None
+    shape = self._blank_senses().quantities.shape[1:]
+    return self.observation_statistics or Moments.empty(shape)
 
   def features(self, params: PolicyParams, observations: Tree) -> Features:
     """What this network and critics take for raw observations [B, ...]."""

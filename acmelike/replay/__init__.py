@@ -1,5 +1,6 @@
 """Tables: they hold items and hand out batches."""
 
+from acmelike.replay.generations import GenerationTable
 from acmelike.replay.mixed import MixedTable, mix_with_dataset
 from acmelike.replay.prioritized import PrioritizedTable
 from acmelike.replay.queue import Queue
@@ -9,6 +10,7 @@ from acmelike.replay.uniform import DatasetTable, UniformTable
 
 __all__ = [
   'DatasetTable',
+  'GenerationTable',
   'MinSize',
   'MixedTable',
   'PrioritizedTable',

@@ -2,6 +2,8 @@
 
 from acmelike.sources.environment import EnvironmentSource
 from acmelike.sources.evolution import EvolutionSource
+from acmelike.sources.guidance import Guidance
+from acmelike.sources.guided import GuidedSource, WindowGenerator
 from acmelike.sources.level_samplers import (
   FrozenSampler,
   LevelSampler,
@@ -26,6 +28,8 @@ __all__ = [
   'EvolutionSource',
   'FinishedLife',
   'FrozenSampler',
+  'Guidance',
+  'GuidedSource',
   'L1ValueLoss',
   'LevelSampler',
   'LevelScore',
@@ -36,5 +40,6 @@ __all__ = [
   'RandomSampler',
   'ReplaySampler',
   'Task',
+  'WindowGenerator',
   'record_episodes',
 ]

@@ -13,7 +13,7 @@ from acmelike import core, learners
 from acmelike.errors import UsageError
 from acmelike.learners import iql
 from acmelike.loop import Loop
-from acmelike.maths import Optimizer
+from acmelike.maths import ExpectileLoss, Optimizer
 from acmelike.networks import MLPTorso, PolicyNetwork, ValueNetwork
 from acmelike.replay import DatasetTable
 from tests import fakes
@@ -95,12 +95,12 @@ def step(learner, state):
 @pytest.mark.parametrize(('expectile', 'value'), [(0.7, 4.6316), (0.9, 7.3846)])
 def test_the_value_loss_is_least_at_the_expectile(expectile, value):
   q = np.array([0.0, 1, 2, 3, 10])
-  slope = jax.grad(lambda v: iql.expectile_loss(q, v * np.ones(5), expectile))
+  slope = jax.grad(lambda v: ExpectileLoss(expectile)(q - v).mean())
   assert optimize.brentq(slope, 0.0, 10.0, xtol=1e-5) == pytest.approx(value, abs=1e-4)
 
 
 def test_weights_are_capped_and_never_overflow():
-  weights = iql.advantage_weights(np.array([-1e30, 0, 1, 1e30]), np.zeros(4), 3.0, 100)
+  weights = iql.advantage_weights(np.array([-1e30, 0, 1, 1e30]), 3.0, 100)
   np.testing.assert_allclose(weights, [0, 1, np.exp(3), 100], rtol=1e-5)
 
 
@@ -224,7 +224,7 @@ def test_iql_reaches_the_fixed_point_that_dynamic_programming_finds(optimized):
   loop = Loop(None, DatasetTable(chain, 64), learner)
   state = loop.run(loop.init(KEY), 3000).learner
   features = policy.features(state.policy, np.arange(4))
-  np.testing.assert_allclose(network.apply(state.value, features), v, atol=0.02)
+  np.testing.assert_allclose(network.apply(state.critics.value, features), v, atol=0.02)
   logits = policy.apply(state.policy.weights, features).logits[:, 0]
   expected = special.softmax(3 * q, axis=1)
   np.testing.assert_allclose(special.softmax(logits, axis=1), expected, atol=0.03)

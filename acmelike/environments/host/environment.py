@@ -1,5 +1,6 @@
 """`make_host_environment`, and the choice of where its copies run."""
 
+import contextlib
 import functools
 import logging
 import sys
@@ -15,6 +16,7 @@ from acmelike.environments.host import bindings, names, rendering, workers
 from acmelike.environments.host.buffers import Buffers, Rows
 from acmelike.environments.host.copies import Copies
 from acmelike.environments.host.from_envpool import EnvPoolMaker, PooledCopies
+from acmelike.environments.host.from_gymnasium import RegisteredMaker
 from acmelike.environments.host.probe import probe
 from acmelike.environments.host.runner import Batch, Runner
 from acmelike.environments.host.simulators import HostSimulators
@@ -137,6 +139,20 @@ class _HostEnvironment:
       except CannotLoad as error:
         self._do_without_workers(error)
     return self._open_in_line(batch_type, seeds, render)
+
+  def successors(self, observations: Any, actions: np.ndarray) -> np.ndarray | None:
+    if not isinstance(self._task.make, RegisteredMaker) or self._task.action_repeat > 1:
+      return None
+    with contextlib.closing(self._task.make(0, False)) as simulator:
+      simulator.reset()
+      found = []
+      for row, action in enumerate(actions):
+        if not (
+          isinstance(observations, np.ndarray) and simulator.set_to(observations[row])
+        ):
+          return None
+        found.append(simulator.step(action)[0])
+    return np.stack(found)
 
   def _count_workers(self, num_envs: int) -> int:
     if self._num_workers is not None:

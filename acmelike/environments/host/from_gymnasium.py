@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from acmelike.errors import UsageError, import_extra, suggest
 
 # How the ids of Gymnasium-Robotics begin. It registers them when it is imported.
 _ROBOTICS = ('Adroit', 'AntMaze', 'PointMaze', 'Fetch', 'Franka', 'HandM', 'HandR')
+_PLANAR_ROBOTS = r'gymnasium\.envs\.mujoco\.(half_cheetah|hopper|walker2d)_v\d'
 
 
 class GymnasiumSimulator:
@@ -49,6 +51,16 @@ class GymnasiumSimulator:
       )
     observation, reward, cost, terminated, truncated, info = result
     return observation, reward, terminated, truncated, {**info, 'cost': cost}
+
+  def set_to(self, observation: Any) -> bool:
+    """Whether it could. Gymnasium's planar robots show all of their state but x."""
+    robot = self._environment.unwrapped
+    if not re.fullmatch(_PLANAR_ROBOTS, type(robot).__module__):
+      return False
+    if np.shape(observation) != (robot.model.nq - 1 + robot.model.nv,):
+      return False
+    robot.set_state(*np.split(np.append(0.0, observation), [robot.model.nq]))
+    return True
 
   def render(self) -> np.ndarray | None:
     return self._environment.render()

@@ -6,7 +6,7 @@ floor that a rule may leave, and -1 is none.
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,14 @@ _BALL, _GOAL_TILE, _FLOOR, _BLACK = 3, 6, 1, 7
 _COLOURS = (1, 2, 3, 4, 5, 6, 8, 9, 10, 11)
 _CARRIED, _PLACED, _BARE = 60, 70, 70
 # (tile, colour). The last row, which -1 picks, is the padding.
-_OBJECTS = np.uint8(
+_OBJECTS = np.array(
   [
     *itertools.product((_BALL, 4, 5, 7, 11, 12, _GOAL_TILE), _COLOURS),
     (_FLOOR, _BLACK),
     (0, 0),
-  ]
-)  # type: ignore[arg-type]
+  ],
+  np.uint8,
+)
 
 HOLD = 1
 ONE_OBJECT_GOALS = (HOLD, 3, 11, 12, 13, 14)
@@ -63,7 +64,8 @@ def generate(
       f'Rulesets.count = {count:,}, but only {count_goals(kinds):,} trivial rulesets '
       'with those goals exist. Ask for fewer, or set Rulesets.unique = False.'
     )
-  rng, batches, found = np.random.default_rng(seed), [], 0
+  rng, found = np.random.default_rng(seed), 0
+  batches: list[Any] = []
   seen: set[bytes] = set()
   while found < count:
     size = _DRAWN_AT_ONCE if batches else min(count, _DRAWN_AT_ONCE)

@@ -71,8 +71,8 @@ def _checked(content: object, key: str, name: str) -> np.ndarray:
   if (
     array.dtype.kind not in 'iu'
     or (array < 0).any()
-    or (array > np.uint8(highest)).any()
-  ):  # type: ignore[arg-type]
+    or (array > np.array(highest)).any()
+  ):
     raise UsageError(f'{name} is damaged: its {key} hold codes that XLand lacks.')
   return array.astype(np.uint8)
 

@@ -8,6 +8,7 @@ import jax
 
 from acmelike.core import Table, Tree
 from acmelike.errors import UsageError
+from acmelike.replay.generations import GenerationTable
 from acmelike.replay.mixed import MixedTable
 from acmelike.replay.prioritized import PrioritizedTable
 from acmelike.replay.queue import Queue
@@ -141,6 +142,10 @@ def make_shares(
       settings['sampler'] = 'prioritized'
     settings |= {'batch_size': table.batch_size, 'max_size': table.max_size}
     settings |= {'limits': Limits(table.min_size), **chosen}
+  elif isinstance(table, GenerationTable):  # Nearly: the oldest items go one by one.
+    size = table.generations * inserted
+    settings |= {'batch_size': table.batch_size, 'max_size': size}
+    settings |= {'limits': Limits(1), **chosen}
   else:
     raise UsageError(
       f'Reverb has no table like a {type(table).__name__}. In place of the overlay, '
