@@ -20,7 +20,7 @@ import jax
 import numpy as np
 import results
 from results import Row
-from scipy import stats
+from workloads.report import interval, line
 
 from acmelike import components
 from acmelike.environments import TimeLimit
@@ -119,20 +119,6 @@ class Judge:
 def judging(files: Sequence[str], *bindings: str, levels: int = 128) -> Iterator[Judge]:
   with configured(files, bindings):
     yield Judge(levels)
-
-
-def interval(values: Sequence[float]) -> str:
-  """The mean, and half of Student's 95% interval."""
-  if len(values) < 2:
-    return f'{values[0]:.3g}'
-  margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-  return f'{np.mean(values):.3g} ± {margin:.2g}'
-
-
-def line(*cells: Any, is_header: bool = False) -> None:
-  print('\n' * is_header + f'| {" | ".join(map(str, cells))} |', flush=True)
-  if is_header:
-    print('|---' * len(cells) + '|')
 
 
 Runs = dict[str, list[RunDirectory]]

@@ -2,6 +2,7 @@
 
 import pathlib
 import shutil
+import statistics
 import tempfile
 from collections.abc import Iterator
 
@@ -53,6 +54,20 @@ def iql(contest: Contest) -> Iterator[Row]:
     )
     sides = contest.take_turns(ours, lambda: d3rlpy(stretches, **best))
   yield Row('IQL: updates/s', *sides, f'd3rlpy: {show(best)}')
+
+
+def diffusion(contest: Contest) -> Iterator[Row]:
+  """The default recipes' networks, on HalfCheetah's dimensions."""
+  found = launch.workload('diffusion', turns=contest.size(3, 1) * contest.rounds).result
+  for name, case in found['cases'].items():
+    yield Row(
+      f'{name}: {statistics.median(case["rates"]):,.0f} a second, in '
+      f'{case["bytes"] / 1e6:.1f} MB. GFLOP/s',
+      [rate * case['flop'] / 1e9 for rate in case['rates']],
+      found['gflops'],
+      'a large matrix product',
+      paired=True,
+    )
 
 
 def loading(contest: Contest) -> Iterator[Row]:

@@ -220,6 +220,7 @@ _COMPARISONS = {
   'iql': (offline_speed.iql, peers.D3RLPY),
   'lpg': (meta_speed.lpg, None),
   'rl2': (meta_speed.rl2, None),
+  'diffusion': (offline_speed.diffusion, None),
   'reverb': (scaling_speed.reverb, None),
   'workers': (scaling_speed.workers, None),
   'loading': (offline_speed.loading, None),

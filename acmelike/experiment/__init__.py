@@ -6,6 +6,7 @@ from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
 from acmelike.experiment.loggers import Logger, TensorBoardLogger
 from acmelike.experiment.phase import Phase
 from acmelike.experiment.safe_policy import SafePolicySelector
+from acmelike.experiment.saved_models import load_model
 from acmelike.experiment.saved_rules import load_rule
 from acmelike.experiment.saved_runs import Policy, evaluate, load_policy
 from acmelike.experiment.settings import Experiment
@@ -30,6 +31,7 @@ __all__ = [
   'VideoRecorder',
   'collect',
   'evaluate',
+  'load_model',
   'load_policy',
   'load_rule',
   'train',

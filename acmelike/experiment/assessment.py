@@ -15,6 +15,7 @@ from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Parts
 from acmelike.experiment.progress import say
 from acmelike.experiment.run_directory import BEST_VALIDATION_POLICY, SAFE_POLICY
+from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.settings import Experiment
 from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
 from acmelike.experiment.validation import HeldOut
@@ -36,7 +37,8 @@ class Assessor:
     self._held_out: HeldOut | None = None
     self.cost_limit: float | None = None
     self._examiner: Any = None
-    self._selector = self._criterion = None
+    self._selector: SafePolicySelector | None = None
+    self._criterion: str | None = None
     self._variants: dict[str, evaluation.Player] = {}
     is_offline = not getattr(parts.loop.source, 'steps_per_call', 0)
     is_validated = is_offline and experiment.validator and hasattr(learner, 'losses')
@@ -46,7 +48,7 @@ class Assessor:
       key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
       self._held_out = HeldOut(experiment.validator, learner, items, key)
     if not parts.trains_model:
-      self._criterion = self._held_out and self._held_out.criterion()
+      self._criterion = self._held_out.criterion() if self._held_out else None
       self._prepare_for_policies()
 
   def _prepare_for_policies(self) -> None:

@@ -1,18 +1,16 @@
 """Loops that learn a rule take turns with a matrix product, in one process."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import LPGLearner
-from workloads import protocol
+from workloads import machine, protocol
 
-_SIDE, _ITERATIONS = 2048, 10
+_ITERATIONS = 10
 
 
 def _prepare(recipe: str, bindings: list[str]) -> tuple[Callable[[], None], Any]:
@@ -42,21 +40,13 @@ def _prepare(recipe: str, bindings: list[str]) -> tuple[Callable[[], None], Any]
   return advance, facts
 
 
-def _seconds(work: Callable[[], Any]) -> float:
-  began = time.perf_counter()
-  jax.block_until_ready(work())
-  return time.perf_counter() - began
-
-
 def measure(cases: Sequence[tuple[str, list[str]]], turns: int) -> protocol.Json:
   loops = [_prepare(*case) for case in cases]
-  matrix, gflops = jnp.ones((_SIDE, _SIDE)), []
-  _seconds(lambda: matrix @ matrix)
+  gflops = []
   for _ in range(turns):
-    fastest = min(_seconds(lambda: matrix @ matrix) for _ in range(3))
-    gflops.append(2 * _SIDE**3 / fastest / 1e9)
+    gflops.append(machine.matrix_gflops())
     for advance, facts in loops:
-      facts['rates'].append(_ITERATIONS / _seconds(advance))
+      facts['rates'].append(_ITERATIONS / machine.seconds(advance))
   return {'cases': [facts for _, facts in loops], 'gflops': gflops}
 
 

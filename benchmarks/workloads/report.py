@@ -7,9 +7,10 @@ import platform
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from workloads import launch
 
@@ -32,6 +33,20 @@ def table(rows: Iterable[Row]) -> str:
     cells = (row.measure, _cell(row.ours), _cell(row.other), _ratio(row), row.against)
     lines.append(f'| {" | ".join(cells)} |')
   return '\n'.join(lines)
+
+
+def interval(values: Sequence[float]) -> str:
+  """The mean, and half of Student's 95% interval."""
+  if len(values) < 2:
+    return f'{values[0]:.3g}'
+  margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+  return f'{np.mean(values):.4g} ± {margin:.2g}'
+
+
+def line(*cells: Any, is_header: bool = False) -> None:
+  print('\n' * is_header + f'| {" | ".join(map(str, cells))} |', flush=True)
+  if is_header:
+    print('|---' * len(cells) + '|')
 
 
 def machine() -> str:

@@ -1,7 +1,5 @@
 """RL² loops take turns with their bare environment and a matrix product."""
 
-import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +7,8 @@ import jax.numpy as jnp
 
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
-from workloads import protocol
+from workloads import machine, protocol
 
-_SIDE = 2048
 _PASSES = 4  # One to act, one forward and two back to learn.
 
 
@@ -51,27 +48,8 @@ def _prepare(files: list[str], bindings: list[str]) -> tuple[Any, Any, protocol.
     for number in range(iterations):
       playing, _ = jax.block_until_ready(play(playing, jax.random.key(number)))
 
-  facts = {'steps': source.steps_per_call, 'flop': _PASSES * _flop(traced.jaxpr)}
+  facts = {'steps': source.steps_per_call, 'flop': _PASSES * machine.flop(traced.jaxpr)}
   return train, bare, facts | {'rates': []}
-
-
-def _flop(jaxpr: Any) -> int:
-  """Of its matrix products. Its loops run once."""
-  total = 0
-  for equation in jaxpr.eqns:
-    if equation.primitive.name == 'dot_general':
-      (axis,) = equation.params['dimension_numbers'][0][0]
-      total += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
-    total += sum(
-      _flop(x.jaxpr) for x in equation.params.values() if hasattr(x, 'jaxpr')
-    )
-  return total
-
-
-def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
-  began = time.perf_counter()
-  jax.block_until_ready(work(*arguments))
-  return time.perf_counter() - began
 
 
 def measure(cases: list[Any], turns: int, iterations: int) -> protocol.Json:
@@ -80,13 +58,11 @@ def measure(cases: list[Any], turns: int, iterations: int) -> protocol.Json:
   bare(1)
   results: protocol.Json = {'bare': [], 'float32': [], 'bfloat16': []}
   for _ in range(turns):
-    results['bare'].append(steps / _seconds(bare, iterations))
+    results['bare'].append(steps / machine.seconds(bare, iterations))
     for dtype in ('float32', 'bfloat16'):
-      matrix = jnp.ones((_SIDE, _SIDE), dtype)
-      fastest = min(_seconds(jnp.matmul, matrix, matrix) for _ in range(3))
-      results[dtype].append(2 * _SIDE**3 / fastest)
+      results[dtype].append(1e9 * machine.matrix_gflops(dtype))
     for train, _, facts in loops:
-      facts['rates'].append(steps / _seconds(train, iterations))
+      facts['rates'].append(steps / machine.seconds(train, iterations))
   return results | {'cases': [facts for *_, facts in loops]}
 
 

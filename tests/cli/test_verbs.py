@@ -79,11 +79,11 @@ def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
     cli(*runs.flags('Drift.nan_after=0', run_dir=tmp_path), '--debug_nans')
 
 
-# Those with a rule or a memory are run in tests/experiment/.
+ELSEWHERE = 'lpg|groove|rule|rl2|recurrent|idql|pgd|diffusion'  # In tests/experiment/.
 RECIPES = [
   name
   for name in recipe_files.shipped()
-  if name.count('/') == 1 and not re.search('lpg|groove|rule|rl2|recurrent', name)
+  if name.count('/') == 1 and not re.search(ELSEWHERE, name)
 ]
 OFFLINE = [name for name in RECIPES if re.search('iql|bc', name)]
 OFF_POLICY = [name for name in RECIPES if re.search('dqn|sac', name)]
