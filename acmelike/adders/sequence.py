@@ -1,5 +1,7 @@
 """Items that are runs of consecutive steps."""
 
+from typing import Any
+
 import chex
 import gin
 import jax
@@ -9,7 +11,6 @@ import numpy as np
 from acmelike.components import Count, check, component
 from acmelike.core import MEMORY, Items, Step, zeros_like_spec
 from acmelike.errors import UsageError
-from acmelike.networks import TrajectoryModel
 
 
 @component
@@ -81,8 +82,8 @@ class SequenceAdder:
 
 
 @gin.configurable
-def episode_windows(model: TrajectoryModel, stride: int = 4) -> SequenceAdder:
-  """Cuts a model's windows out of episodes, `stride` steps apart."""
+def episode_windows(model: Any, stride: int = 4) -> SequenceAdder:
+  """Cuts windows of `model.length` out of episodes, `stride` steps apart."""
   if check('episode_windows.stride', stride, Count) > model.length:
     raise UsageError(
       f'episode_windows.stride = {stride} would skip steps: TrajectoryModel.length is '

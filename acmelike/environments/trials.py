@@ -1,5 +1,6 @@
 """The trials of one hidden task as one episode, for RL² (Duan et al. 2016)."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -53,6 +54,17 @@ class Trials:
     if not (self.trials or (self.steps and not self.show_progress)):
       raise UsageError(
         'Bind Trials.steps or Trials.trials. Trials.show_progress needs the second.'
+      )
+    if self.steps and self.steps < (self.trials or 0):
+      raise UsageError(
+        f'Trials.steps = {self.steps:,} ends an episode before its {self.trials:,} '
+        'trials. In gin/rl2_bandit.gin, PULLS sets both.'
+      )
+    if self.steps and self.steps < self.family.max_episode_steps:
+      warnings.warn(
+        f'Trials.steps = {self.steps:,} may end an episode within its first trial, '
+        f'which takes up to {self.family.max_episode_steps:,} steps.',
+        stacklevel=1,
       )
 
   @property

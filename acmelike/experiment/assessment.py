@@ -46,7 +46,10 @@ class Assessor:
       assert experiment.validator
       items = data.items(parts.adder, data.preparation.validation)
       key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
-      self._held_out = HeldOut(experiment.validator, learner, items, key)
+      if items is None:
+        say('No validation: the held-out episodes are too short.')
+      else:
+        self._held_out = HeldOut(experiment.validator, learner, items, key)
     if not parts.trains_model:
       self._criterion = self._held_out.criterion() if self._held_out else None
       self._prepare_for_policies()
@@ -76,6 +79,8 @@ class Assessor:
         )
       if parts.spec.costs is not None:
         self.cost_limit = experiment.cost_limit_for(learner)
+    elif evaluator.actors_of_variants(parts.actor):
+      say('Evaluator.variants are not judged, since there is no environment.')
     self._selector = experiment.safe_policy if self.cost_limit is not None else None
     if experiment.video:
       if parts.environment is None:

@@ -22,7 +22,7 @@ from acmelike.datasets.d4rl_policy import read_d4rl_policy
 from acmelike.datasets.episodes import Episodes
 from acmelike.environments.registry import BUILT_IN, gymnasium_spec, make_environment
 from acmelike.errors import SimulatorError, UsageError
-from acmelike.experiment import evaluation, spec_files, synthesis
+from acmelike.experiment import evaluation, saved_models, spec_files, synthesis
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.progress import Progress, say
 from acmelike.experiment.run_directory import RunDirectory
@@ -91,6 +91,7 @@ def collect(
   if synthetic:
     if env or safe or sample_actions is not None:
       raise UsageError('--synthetic takes no --env, --safe or --sample_actions.')
+    saved_models.model_holder(policy)
     with interrupts.stop_on_signals(), _progress(steps, episodes) as show:
       recorded, spec, metadata = synthesis.synthesize(
         RunDirectory(policy), key, steps, episodes, best_validation, show

@@ -10,10 +10,18 @@ from acmelike.experiment.files import replacing
 _PANELS = {
   'held-out score': {'eval/baseline_score': 'baseline', 'eval/score': 'evaluation'},
   'mean episode return': {'train/return': 'training', 'eval/return': 'evaluation'},
+  'return over all trials of a held-out task': {
+    'eval/wiped_return': 'memory wiped',
+    'eval/task_return': 'with memory',
+  },
   'mean episode cost': {'train/cost': 'training', 'eval/cost': 'evaluation'},
   'imitation loss': {
     'learner/imitation_loss': 'training',
     'validation/imitation_loss': 'validation',
+  },
+  'diffusion loss': {
+    'learner/diffusion_loss': 'training',
+    'validation/diffusion_loss': 'validation',
   },
 }
 
@@ -39,6 +47,8 @@ def draw(
       points.setdefault(name, []).append((row[against], row[name]))
   if 'eval/levels' not in names:  # A D4RL score only repeats the return.
     points.pop('eval/score', None)
+  if by_trial:  # These episodes have other lengths than those of training.
+    points['eval/task_return'] = points.pop('eval/return')
   titles = [title for title, panel in _PANELS.items() if panel.keys() & points.keys()]
   if not titles:
     return
@@ -82,7 +92,7 @@ def _draw_trials(axes: Any, by_trial: Mapping[str, list[float]]) -> None:
     by_trial.items(), ('C1o-', 'C2s-', 'C7:'), strict=True
   ):
     axes.plot(range(1, len(returns) + 1), returns, style, ms=4, label=label)
-  axes.set(xlabel='trial', ylabel='return on held-out tasks, at the last evaluation')
+  axes.set(xlabel='trial', ylabel='held-out return, at the last evaluation')
   axes.locator_params(axis='x', integer=True)
   axes.grid(alpha=0.3)
-  axes.legend()
+  axes.legend(loc='lower center', bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)

@@ -100,21 +100,40 @@ class OfflineData:
     scale, shift = self.preparation.reward_scale, self.preparation.reward_shift
     return adder if (scale, shift) == (1, 0) else ScaledRewards(adder, scale, shift)
 
-  def items(self, adder: Adder, chosen: np.ndarray) -> Tree:
-    """What the adder makes of the episodes with these numbers."""
+  def items(self, adder: Adder, chosen: np.ndarray) -> Tree | None:
+    """What the adder makes of the episodes with these numbers, if anything."""
     made = items.make_items(self.episodes, chosen, self.preparation.terminated, adder)
-    if not len(jax.tree.leaves(made)[0]):
-      raise UsageError(
-        f'The episodes of {self.episodes.origin} are too short for one item of '
-        f'{adder}: the longest has {self.episodes.lengths[chosen].max():,} steps.'
-      )
-    return made
+    return made if len(jax.tree.leaves(made)[0]) else None
 
   def training_items(self, adder: Adder) -> Tree:
     """Phases whose adders have the same settings share one copy."""
     if (settings := repr(adder)) not in self._training_items:
       self._training_items[settings] = self.items(adder, self.preparation.training)
+    if self._training_items[settings] is None:
+      raise UsageError(f'{self.episodes.origin} is too short for one item of {adder}.')
     return self._training_items[settings]
+
+  def check_window(self, length: int) -> None:
+    """Says which training episodes are too short for a model's windows."""
+    chosen, episodes = self.preparation.training, self.episodes
+    truncated = ~self.preparation.terminated
+    spare = truncated * (2 - episodes.has_final_observation)
+    is_short, lengths = (
+      (episodes.lengths < length + spare)[chosen],
+      episodes.lengths[chosen],
+    )
+    if is_short.all():
+      raise UsageError(
+        f'The episodes of {episodes.origin} are too short for TrajectoryModel.length = '
+        f'{length}: the longest has {lengths.max():,} steps. A truncated one needs '
+        'a step more than that length, or two if its last step has no known successor.'
+      )
+    if is_short.any():
+      say(
+        f'The model leaves out {is_short.sum():,} of {len(chosen):,} episodes '
+        f'({lengths[is_short].sum() / lengths.sum():.1%} of the steps), which are too '
+        f'short for its windows of {length}.'
+      )
 
   @functools.cached_property
   def observation_statistics(self) -> Moments:

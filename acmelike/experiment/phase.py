@@ -241,7 +241,9 @@ class Phase:
     if self.agent:
       made['network'] = made['agent'].rule
     if data:
-      if not self.model:  # So that one model serves every treatment.
+      if self.model:  # It sees raw rewards, and so serves every treatment.
+        data.check_window(made['model'].length)
+      else:
         made['adder'] = data.treating_rewards(made['adder'])
       made['dataset'] = data.training_items(made['adder'])
     plays = self.source and 'environment' in parameter_names(self.source)

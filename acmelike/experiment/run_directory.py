@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import pathlib
+import shutil
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +46,7 @@ class RunDirectory:
     self.artifacts = self.path / 'artifacts'
     self.policy = self.path / 'policy.npz'
     self.model = self.path / 'model.npz'
+    self.given_model = self.path / 'given_model'
     self.kept = {name: self.path / f'{name}.npz' for name in KEPT}
     self._record = self.path / 'run.json'
 
@@ -109,7 +111,7 @@ class RunDirectory:
   def check_is_free(self) -> None:
     """A new run may share a folder with other files, but never overwrite one."""
     ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
-    ours += [self.artifacts, self.policy, self.model]
+    ours += [self.artifacts, self.policy, self.model, self.given_model]
     taken = [p for p in (*ours, *self.kept.values()) if p.exists()]
     if not taken and self._record.exists():
       files.read_json(self._record)  # Ours, from a start that was cut off, or an error.
@@ -124,6 +126,14 @@ class RunDirectory:
     with _writing_to(self.path):
       files.write_json(self._record, dataclasses.asdict(record))
       files.write_text(self.config, header + config)
+
+  def keep_model_of(self, other: 'RunDirectory') -> None:
+    """Copies what makes up its model, so that this run stands alone."""
+    with _writing_to(self.path):
+      self.given_model.mkdir(exist_ok=True)
+      for path in (other._record, other.config, other.model):  # The model comes last.
+        with files.replacing(self.given_model / path.name) as temporary:
+          shutil.copyfile(path, temporary)
 
   def append_row(self, row: dict[str, float]) -> None:
     with open(self.metrics, 'a', encoding='utf-8') as file:

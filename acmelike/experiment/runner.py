@@ -64,16 +64,19 @@ class Runner:
 
   _state: LoopState
 
-  def __init__(self, experiment: Experiment, dataset_environment: str | None = None):
+  def __init__(
+    self,
+    experiment: Experiment,
+    dataset_environment: str | None = None,
+    model_holder: RunDirectory | None = None,
+  ):
     self._began = time.monotonic()
     self._experiment = experiment
     self.data = experiment.load_data(dataset_environment)
     self._stages: list[_Stage] = []
     self._given = None
-    if origin := experiment.model_from:
-      self._given = saved_models.load_model(origin)
-      if self.data:
-        saved_models.check_model_fits(self._given.model, self.data.spec, origin)
+    if model_holder and self.data:
+      self._given = saved_models.load_model_for(self.data, model_holder)
     for phase in experiment.phases[bool(self._given) :]:
       self._stages.append(self._prepare(phase))
     self.last_parts = self._stages[-1].parts

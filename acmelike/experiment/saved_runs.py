@@ -92,7 +92,8 @@ class Policy:
           raise UsageError("This policy needs action_mask=info['action_mask'] too.")
         observation = {'observation': observation, ACTION_MASK: action_mask}
     elif action_mask is not None:
-      raise UsageError('This policy was trained without action masks.')
+      hint = ' Give a reward by name, as reward=.' * self._reads_rewards
+      raise UsageError(f'This policy was trained without action masks.{hint}')
     if reward is None and self._reads_rewards and not self._is_first:
       raise UsageError(
         'This policy learns from its rewards: call policy(observation, reward=reward). '

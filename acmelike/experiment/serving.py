@@ -64,8 +64,8 @@ def _layouts(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> list[Layo
   with configured(gin_files, gin_bindings):
     experiment = configured_experiment()
     data, parts = experiment.load_data(), None
-    for phase in (*experiment.earlier_phases, experiment.phase):
-      parts = phase.build(data, parts)
+    for phase in experiment.phases:
+      parts = phase.build(data, parts, parts.model if parts else None)
       table = parts.loop.table
       table = table if isinstance(table, ReverbTable) else ReverbTable(table)
       for layout in table.layouts(parts.loop.item_spec):

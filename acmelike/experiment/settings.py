@@ -92,7 +92,8 @@ class Experiment:
       )
     if any(phase.model for phase in self.phases[1:]):
       raise UsageError('Only the first phase of a run can train a model.')
-    if self.model_from and not (self.earlier_phases and self.phases[0].model):
+    is_guided = self.dataset and self.earlier_phases and self.phases[0].model
+    if self.model_from and not is_guided:
       raise UsageError('Experiment.model_from needs a recipe such as gin/pgd.gin.')
     if self.phase.model and (self.video or self.init_from):
       raise UsageError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acmelike import interrupts
 from acmelike.actors import RandomActor
 from acmelike.components import Count, component
 from acmelike.core import Actor, Key, Tree, make_environment_spec
@@ -36,6 +38,10 @@ class TaskEvaluator(Evaluator):
   sample_actions: bool = True
   trials: Count | None = None
 
+  def __post_init__(self) -> None:
+    if self.variants or self.max_episode_steps != Evaluator.max_episode_steps:
+      raise UsageError('A TaskEvaluator takes no variants and no max_episode_steps.')
+
 
 class TaskExaminer:
   """Holds an evaluator's tasks, and plays them."""
@@ -45,6 +51,8 @@ class TaskExaminer:
   ):
     if not isinstance(environment, Trials):
       raise UsageError('A TaskEvaluator needs Phase.environment = @Trials.')
+    if environment.cost_spec() is not None:
+      warnings.warn('A TaskEvaluator does not measure costs.', stacklevel=1)
     trials = evaluator.trials or environment.trials or 10
     if environment.show_progress and trials != environment.trials:
       raise UsageError(
@@ -97,15 +105,12 @@ class TaskExaminer:
 
   def _play(self, compiled: Any, params: Tree, wipe: bool) -> tuple[Any, Any]:
     """Returns [tasks, trials] and lengths [tasks]."""
-    results = [
-      compiled(
-        params,
-        jax.tree.map(lambda x: np.asarray(x)[rows], self._levels),  # noqa: B023
-        jax.random.fold_in(self._key, 1 + number),
-        wipe,
-      )
-      for number, rows in enumerate(self._chunks)
-    ]
+    results = []
+    for number, rows in enumerate(self._chunks):
+      interrupts.raise_if_stop_requested()
+      levels = jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows], self._levels)
+      key = jax.random.fold_in(self._key, 1 + number)
+      results.append(jax.device_get(compiled(params, levels, key, wipe)))
     return jax.tree.map(
       lambda *x: np.concatenate(x, dtype=float)[: self._count], *results
     )

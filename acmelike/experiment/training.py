@@ -12,7 +12,7 @@ import jax
 
 from acmelike import interrupts, recipe_files
 from acmelike.errors import UsageError
-from acmelike.experiment import files, gin_parsing, spec_files
+from acmelike.experiment import files, gin_parsing, saved_models, spec_files
 from acmelike.experiment.configuration import Configuration, configured
 from acmelike.experiment.progress import say
 from acmelike.experiment.run_directory import Record, RunDirectory
@@ -90,7 +90,9 @@ def train(
       stack.enter_context(run.locked())
     stack.callback(placement.close)
     placement.start()
-    runner = Runner(experiment, stored.dataset_environment if stored else None)
+    model_holder = _model_holder(experiment, run if stored else None)
+    named = stored.dataset_environment if stored else None
+    runner = Runner(experiment, named, model_holder)
     stack.callback(runner.close)
     if not placement.leads:
       placement.follow(runner.loops())
@@ -109,7 +111,7 @@ def train(
     )
 
     if run and stored:
-      _check_same_settings(run, stored, record, config)
+      _check_same_settings(run, stored, record, config, experiment.phase.scope)
       if summary := _summary_if_finished(run, runner):
         say(f'{run.path} is already finished.')
         return summary | {'run_dir': str(run.path)}
@@ -124,6 +126,8 @@ def train(
       run.check_is_free()
       say(f'Training in {run.path}')
     run.describe(record, config.operative())
+    if model_holder and model_holder.path != run.given_model:
+      run.keep_model_of(model_holder)
     return runner.run(run) | {'run_dir': str(run.path)}
 
 
@@ -134,25 +138,42 @@ def _import_paths(paths: Sequence[_Path], stored: Record | None) -> list[str]:
   return [folder for record in records if record for folder in record.import_paths]
 
 
+def _model_holder(
+  experiment: Experiment, resumed: RunDirectory | None
+) -> RunDirectory | None:
+  if not experiment.model_from:
+    return None
+  if resumed and (copy := RunDirectory(resumed.given_model)).model.exists():
+    return copy
+  try:
+    return saved_models.model_holder(experiment.model_from)
+  except UsageError as error:
+    raise UsageError(f'MODEL: {error}') from None
+
+
 def _keeping_first_horizon(stored: Record | None) -> Experiment:
   experiment = configured_experiment()
   phase = experiment.phase
   if stored and not phase.schedule_steps and phase.steps > stored.schedule_steps:
-    gin.bind_parameter('Phase.schedule_steps', stored.schedule_steps)
-    for earlier in experiment.earlier_phases:  # They would inherit that.
-      scope = '/'.join(earlier.scope)
-      gin.bind_parameter((scope, 'Phase', 'schedule_steps'), earlier.schedule_steps)
+    for each in experiment.phases:  # The earlier ones would inherit the last one's.
+      horizon = stored.schedule_steps if each is phase else each.schedule_steps
+      gin.bind_parameter(('/'.join(each.scope), 'Phase', 'schedule_steps'), horizon)
     return configured_experiment()
   return experiment
 
 
 def _check_same_settings(
-  run: RunDirectory, stored: Record, record: Record, config: Configuration
+  run: RunDirectory,
+  stored: Record,
+  record: Record,
+  config: Configuration,
+  scope: list[str],
 ) -> None:
   old = gin_parsing.settings_in(recipe_files.read(run.config), run.config)
   new = gin_parsing.settings_in(config.operative())
   # A default that the run does not record came with a later version: no difference.
-  names = (old.keys() | (new.keys() & config.bound_names)) - _BUDGET - _FREE_TO_CHANGE
+  budget = _BUDGET | {'/'.join([*scope, name]) for name in _BUDGET}
+  names = (old.keys() | (new.keys() & config.bound_names)) - budget - _FREE_TO_CHANGE
   changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
   if record.steps < stored.steps:
     changes['STEPS (it may only grow)'] = (stored.steps, record.steps)
@@ -196,9 +217,10 @@ def _check_can_go_on(runner: Runner, record: Record) -> None:
   horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
   rate = getattr(runner.last_parts.loop.learner, 'learning_rate_at', lambda _: None)
   if runner.has_iterations_left() and rate(runner.counts().updates) == 0:
+    way_on = '; Experiment.init_from can give it this policy'
     raise UsageError(
       f'{horizon}, and the learning rate has reached 0, so more steps would learn '
-      'nothing. Start a new run; Experiment.init_from can give it this policy.'
+      f'nothing. Start a new run{"" if runner.last_parts.trains_model else way_on}.'
     )
   say(f'{horizon}.')
   if rate(record.num_updates) == 0:

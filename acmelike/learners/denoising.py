@@ -67,7 +67,7 @@ class DenoisingLearner:
     # Terminals may be too rare for a sample to hold one.
     mean[-1] = np.mean(np.asarray(windows.discount) == 0)
     std[-1] = np.sqrt(mean[-1] * (1 - mean[-1]))
-    std = np.where(std > 1e-6 * np.abs(mean), std, 1)
+    std = np.where(std > 1e-6 * np.abs(mean), std, 0)
     return {'mean': jnp.asarray(mean, float), 'std': jnp.asarray(std, float)}
 
   def init(self, key: Key) -> _State:

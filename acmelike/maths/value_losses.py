@@ -17,35 +17,35 @@ ValueLoss = Callable[[jax.Array], jax.Array]
 _LEAST_ADVANTAGE = 1e-6
 
 
-def _check_level(loss: 'ExpectileLoss | QuantileLoss') -> None:
-  if loss.level in (0, 1):
-    raise UsageError(f'{type(loss).__name__}.level must be above 0 and below 1.')
+def _check_level(name: str, level: float) -> None:
+  if level in (0, 1):
+    raise UsageError(f'{name} must be above 0 and below 1.')
 
 
 @component
 class ExpectileLoss:
-  """|tau - 1[u < 0]| u^2, with tau the `level`. At 0.5, V is the mean of Q."""
+  """|tau - 1[u < 0]| u^2, with tau the `expectile`. At 0.5, V is the mean of Q."""
 
-  level: Fraction = 0.7
+  expectile: Fraction = 0.7
 
   def __post_init__(self) -> None:
-    _check_level(self)
+    _check_level('ExpectileLoss.expectile', self.expectile)
 
   def __call__(self, u: jax.Array) -> jax.Array:
-    return jnp.where(u < 0, 1 - self.level, self.level) * u**2
+    return jnp.where(u < 0, 1 - self.expectile, self.expectile) * u**2
 
 
 @component
 class QuantileLoss:
-  """|tau - 1[u < 0]| |u|, with tau the `level`. At 0.5, V is the median of Q."""
+  """|tau - 1[u < 0]| |u|, with tau the `quantile`. At 0.5, V is the median of Q."""
 
-  level: Fraction = 0.6
+  quantile: Fraction = 0.6
 
   def __post_init__(self) -> None:
-    _check_level(self)
+    _check_level('QuantileLoss.quantile', self.quantile)
 
   def __call__(self, u: jax.Array) -> jax.Array:
-    return jnp.where(u < 0, 1 - self.level, self.level) * jnp.abs(u)
+    return jnp.where(u < 0, 1 - self.quantile, self.quantile) * jnp.abs(u)
 
 
 @component

@@ -24,7 +24,7 @@ _ACTION_BOUND = 0.999  # Its arctanh is 3.8.
 class ModelParams(NamedTuple):
   weights: hk.Params
   mean: jax.Array  # [C], of the training windows' rows.
-  std: jax.Array  # [C]
+  std: jax.Array  # [C]. 0 for a constant channel, which then decodes exactly.
 
 
 @component
@@ -93,7 +93,7 @@ class TrajectoryModel:
     return jnp.concatenate([x.reshape(*shape, -1) for x in columns], 2, dtype=float)
 
   def encode(self, params: ModelParams, steps: Step) -> jax.Array:
-    return (self.rows(steps) - params.mean) / params.std
+    return (self.rows(steps) - params.mean) / jnp.where(params.std, params.std, 1)
 
   def observations_and_actions(
     self, params: ModelParams, windows: jax.Array

@@ -95,7 +95,7 @@ class GuidedSource:
   policy: PolicyNetwork
   adder: Adder
   num_windows: Count = 1024
-  every: Count = 5000
+  every: Count = 2500
   generator: WindowGenerator = dataclasses.field(default_factory=WindowGenerator)
 
   def init(self, key: Key, params: Tree) -> _State:

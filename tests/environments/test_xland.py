@@ -114,6 +114,21 @@ def test_no_goal_is_on_both_sides_even_among_duplicates():
   assert np.bincount(levels.goal[:, 2]).tolist() == [0, 11, 11]
 
 
+def test_no_goal_is_on_both_sides_in_another_wording():
+  def meaning(kind, *codes):
+    a, b = codes[:2], codes[2:]
+    other_way = {4: (4, *sorted([a, b])), 9: (7, b, a), 10: (8, b, a)}
+    return other_way.get(kind, (kind, a, b))
+
+  rulesets = Rulesets('trivial')
+  training, held_out = (
+    {meaning(*goal) for goal in side.goal.tolist()}
+    for side in (rulesets.training, rulesets.held_out)
+  )
+  assert not training & held_out
+  assert len(held_out) == pytest.approx(len(training) / 4, abs=1)
+
+
 def test_a_cache_is_reused_and_made_again_when_damaged(tmp_path, monkeypatch):
   monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
   first = Rulesets('medium', count=50).training

@@ -105,9 +105,17 @@ def test_a_model_given_is_as_good_as_one_trained_in_the_run(pgd, tmp_path):
   assert stored(tmp_path / 'model' / 'model.npz') == stored(pgd / 'model.npz')
   train('pgd', [*GUIDED, f'MODEL={str(tmp_path / "model")!r}'], tmp_path / 'agent')
   assert stored(tmp_path / 'agent' / 'policy.npz') == stored(pgd / 'policy.npz')
-  assert load_model(tmp_path / 'agent').model.length == 6
   with pytest.raises(UsageError, match='a trajectory model, not a policy'):
     acmelike.load_policy(tmp_path / 'model')
+  with pytest.raises(UsageError, match='learning rate has reached 0'):
+    acmelike.train(gin_bindings='STEPS=9', run_dir=tmp_path / 'model')
+  (tmp_path / 'model' / 'summary.json').unlink()
+  with pytest.warns(UserWarning, match='has not finished training'):
+    load_model(tmp_path / 'model')
+
+  shutil.rmtree(tmp_path / 'model')
+  assert load_model(tmp_path / 'agent').model.length == 6
+  assert acmelike.train(run_dir=tmp_path / 'agent')['updates'] == 12
 
 
 @pytest.mark.parametrize(
@@ -179,6 +187,7 @@ def test_generated_nan_ends_the_run_and_its_checkpoint_stays(pgd, tmp_path):
     ('pgd', 'TrajectoryModel.length=256', 'the longest has 200 steps'),
     ('pgd', "MODEL='{finished}'", 'holds no trajectory model'),
     ('pgd', "MODEL='{pgd}'\nENV='PointCircle'", 'trained on observations [3]'),
+    ('pgd', "MODEL='{pgd}'\nPendulum.max_torque=9", 'actions from -2.0 to 2.0'),
   ],
 )
 def test_bad_input_is_refused_at_once(

@@ -101,6 +101,7 @@ def test_statistics_standardise_each_channel_and_spare_a_constant_one():
   windows = MODEL.encode(params, real)
   assert_allclose(windows.mean(axis=(0, 1)), 0, atol=1e-4)
   assert_allclose(windows.std(axis=(0, 1)), [1, 1, 1, 1, 0], atol=1e-4)
+  assert MODEL.decode(params, windows + 9).discount[:, :3].all()
 
 
 @pytest.mark.parametrize('deterministic', [False, True])

@@ -20,6 +20,7 @@ from acmelike.environments.xland.rulesets import Rulesets
 from acmelike.errors import UsageError, import_extra, suggest
 from acmelike.storage import caches
 
+_OWN_LAYOUTS = {'R1-6x6': ('R1-9x9', {'height': 6, 'width': 6, 'max_steps': 12})}
 _PREFIX = 'XLand-MiniGrid-'
 _TILES, _COLOURS, _FLOOR = 13, 12, 1
 
@@ -92,7 +93,8 @@ class XLand(Family):
   def _made(self) -> tuple[Any, Any]:
     xminigrid = import_extra('xminigrid', 'xland')
     known = xminigrid.registered_environments()
-    name = self.name if self.name in known else _PREFIX + self.name
+    name, own_settings = _OWN_LAYOUTS.get(self.name, (self.name, {}))
+    name = name if name in known else _PREFIX + name
     if name not in known:
       short = [each.removeprefix(_PREFIX) for each in known]
       hint = suggest(self.name.removeprefix(_PREFIX), short)
@@ -101,7 +103,7 @@ class XLand(Family):
     sizes = [
       f.name
       for f in dataclasses.fields(params)
-      if f.name not in ('ruleset', 'render_mode')
+      if f.name not in ('ruleset', 'render_mode', 'grid_type')
     ]
     check_keywords(f'xland:{self.name}', self.settings, sizes)
     settings = {
@@ -110,7 +112,7 @@ class XLand(Family):
       else x
       for key, x in self.settings.items()
     }
-    return environment, params.replace(**settings)
+    return environment, params.replace(**own_settings | settings)
 
   @property
   def _has_rulesets(self) -> bool:

@@ -102,6 +102,25 @@ def two_balls() -> Arrays:
   }
 
 
+def meanings(goals: np.ndarray, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+  """One encoding for all that say the same, whatever the order of their rules."""
+  rules = _one_way_round(rules.reshape(-1, 7), _TWO_OBJECT_RULES).reshape(rules.shape)
+  order = np.argsort(rules @ 16 ** np.arange(7), axis=1)
+  rules = np.take_along_axis(rules, order[..., None], axis=1)
+  return _one_way_round(goals, TWO_OBJECT_GOALS), rules
+
+
+def _one_way_round(rows: np.ndarray, kinds: Sequence[int]) -> np.ndarray:
+  """A is next to B if B is next to A; below it if B is above; left if B is right."""
+  near, up, right, down, left = kinds
+  kind, rows = rows[:, 0], rows.copy()
+  first, second = (rows[:, at : at + 2] @ np.array([16, 1]) for at in (1, 3))
+  turned = np.isin(kind, (down, left)) | ((kind == near) & (first > second))
+  rows[turned, 1:5] = rows[turned][:, [3, 4, 1, 2]]
+  rows[kind == down, 0], rows[kind == left, 0] = up, right
+  return rows
+
+
 def identities(*arrays: np.ndarray) -> np.ndarray:
   """For each row of the arrays together, one value that can be compared and sorted."""
   flat = np.concatenate([x.reshape(len(x), -1) for x in arrays], axis=1)

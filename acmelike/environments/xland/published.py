@@ -54,6 +54,8 @@ def read(path: pathlib.Path) -> Arrays:
         limits.require_memory(len(blocks) * limits.BLOCK_BYTES, name)
     data = b''.join(blocks)
     del blocks
+  if not data.startswith(b'\x80'):
+    raise UsageError(f'{name} is damaged, or not an XLand benchmark: a bzip2 pickle.')
   content = pickles.load_plain(data, name)
   arrays = {key: _checked(content, key, name) for key in _FORMS}
   if len({len(array) for array in arrays.values()}) > 1:

@@ -2,6 +2,7 @@
 
 import functools
 import pathlib
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Ruleset(NamedTuple):
 
 @component
 class Rulesets:
-  """Rulesets with the same goal and rules are all on one side of the split.
+  """Rulesets whose goal and rules mean the same are all on one side of the split.
 
   Attributes:
     benchmark: 'trivial', 'small', 'medium' or 'high', to generate them; a published
@@ -54,7 +55,7 @@ class Rulesets:
     if not is_generated and (self.count or self.goals != 'all' or not self.unique):
       raise UsageError(
         'Rulesets.count, goals and unique are for generated benchmarks, and not for '
-        f'{self.benchmark!r}.'
+        f"{self.benchmark!r}. Your recipe may set one: bind Rulesets.goals = 'all'."
       )
 
   @property
@@ -70,8 +71,9 @@ class Rulesets:
   def _split(self) -> tuple[Ruleset, Ruleset]:
     arrays = self._arrays()
     whole = Ruleset(arrays['goals'], arrays['rules'], arrays['init_tiles'])
-    # Two balls have two goals, so their tasks are told apart by their markings.
-    parts = [whole.init_tiles[:, 2:]] if self.benchmark == _TWO_BALLS else whole[:2]
+    parts: Sequence[np.ndarray] = generation.meanings(whole.goal, whole.rules)
+    if self.benchmark == _TWO_BALLS:  # With two goals, only markings tell them apart.
+      parts = [whole.init_tiles[:, 2:]]
     names, groups = np.unique(generation.identities(*parts), return_inverse=True)
     rng, count = (
       np.random.default_rng(self.seed),
