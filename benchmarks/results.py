@@ -91,7 +91,7 @@ ROWS = {
   'sac-pendulum': Row('sac', 3),
   'sac-halfcheetah': Row('sac_mujoco', 1, ('STEPS=3e5', 'Evaluator.every=5e4')),
   'ppo-recurrent': Row('ppo_recurrent', 3),
-  'ppo-no-memory': Row('ppo', 3, ("ENV='CartPoleNoVelocity'", 'STEPS=1e6')),
+  'ppo-no-memory': Row('ppo', 3, ("ENV='CartPoleNoVelocity'", 'STEPS=1.5e6')),
   'rl2-bandit': Row('rl2_bandit', 3),
   'rl2-xland': Row('rl2_xland', 3),
   'rl2-xland-9x9': Row('rl2_xland_9x9', 1),
