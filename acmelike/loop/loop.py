@@ -182,26 +182,28 @@ class Loop:
         self.host_table.close()
 
   def _iterate(self, state: LoopState, dataset: Tree) -> LoopState:
-    key, source_key = _split(state.key, 2)
-    source, items, metrics = state.source, None, {}
     if self._source_every > 1:
       # A loop of one turn or none: `cond` would copy the table at each iteration.
       state = _repeat(
-        functools.partial(self._refill, dataset=dataset, key=source_key),
+        functools.partial(self._refill, dataset=dataset),
         state,
         times=jnp.int32(state.iterations[0] % self._source_every == 0),
         while_=lambda _: True,
         in_python=self.on_host,
       )
-      source = state.source
-    elif self.source:
+    key, source_key = _split(state.key, 2)
+    source, items, metrics = state.source, None, {}
+    if self.source and self._source_every == 1:
       source, items, metrics = self._produce(source, self.params(state), source_key)
     state = self._learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
 
-  def _refill(self, state: LoopState, dataset: Tree, key: Key) -> LoopState:
-    source, items, metrics = self._produce(state.source, self.params(state), key)
+  def _refill(self, state: LoopState, dataset: Tree) -> LoopState:
+    # The key changes here, or XLA would lift the work out, and do it every iteration.
+    key, source_key = _split(state.key, 2)
+    source, items, metrics = self._produce(state.source, self.params(state), source_key)
     return state._replace(
+      key=key,
       source=source,
       table=self._table_with(dataset).insert(state.table, items),
       metrics=state.metrics.add(tallies.with_prefix('train', metrics)),
