@@ -23,6 +23,7 @@ from workloads import leaky_point
 from workloads.report import interval, line
 
 _SEEDS = range(3)
+_AGENT = ('STEPS=1e4', 'MLPTorso.hidden_sizes=(128, 128)', 'Evaluator.every=1e4')
 
 
 class Task(NamedTuple):
@@ -36,20 +37,23 @@ class Task(NamedTuple):
 TASKS = {
   'point': Task(
     ('import workloads.leaky_point', 'ENV=@LeakyPoint'),
-    ('STEPS=4000', 'episode_windows.stride=2'),
+    ('STEPS=4000', 'TrajectoryModel.length=16', 'UNet.width=32'),
     (
-      'STEPS=1e4',
       'MLPTorso.hidden_sizes=(64, 64)',
       'PolicyNetwork.normalize_observations=False',
       'Evaluator.episodes=200',
     ),
-    ('GuidedSource.num_windows=512',),
+    (
+      'GuidedSource.num_windows=512',
+      'GuidedSource.every=2500',
+      'GenerationTable.generations=1',
+    ),
   ),
-  'pendulum': Task(("ENV='Pendulum'",), (), ('STEPS=1e4', 'Evaluator.every=5e3')),
+  'pendulum': Task(("ENV='Pendulum'",), (), ()),
   'halfcheetah': Task(
     ("ENV='gymnasium:HalfCheetah-v5'",),
-    ('STEPS=2e4', 'UNet.width=64', 'episode_windows.stride=8'),
-    ('STEPS=1e4', 'Evaluator.every=1e4'),
+    ('STEPS=2e4', 'episode_windows.stride=8'),
+    (),
     num_models=1,
   ),
 }
@@ -92,7 +96,7 @@ def compare(name: str, options: argparse.Namespace) -> dict[str, list[float]]:
   train_all({path('model', n): (model, n) for n in range(task.num_models)})
   runs = {}
   for seed in _SEEDS:
-    agent = (*shared, *task.agent)
+    agent = (*shared, *_AGENT, *task.agent)
     given = f'MODEL={str(path("model", seed % task.num_models))!r}'
     guided = (*agent, *task.synthetic, given)
     runs[path('real', seed)] = Row('td3_bc', 1, agent), seed

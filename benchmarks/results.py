@@ -55,7 +55,7 @@ def _medium(recipe: str, seeds: int, robot: str) -> Row:
 
 def _idql(robot: str) -> Row:
   row = _medium('idql', 1, robot)
-  more = ('STEPS=5e4', "Dataset.reward_treatment='return_range'")
+  more = ('STEPS=4e4', "Dataset.reward_treatment='return_range'")
   return row._replace(bindings=(*row.bindings, *more))
 
 
@@ -108,7 +108,6 @@ ROWS = {
   'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
   'idql-hopper': _idql('Hopper'),
   'idql-halfcheetah': _idql('HalfCheetah'),
-  'idql-pendulum': Row('idql', 1),
   'bc-hopper': _medium('bc', 1, 'Hopper'),
   'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
 }

@@ -82,7 +82,7 @@ class SequenceAdder:
 
 
 @gin.configurable
-def episode_windows(model: Any, stride: int = 4) -> SequenceAdder:
+def episode_windows(model: Any, stride: int = 2) -> SequenceAdder:
   """Cuts windows of `model.length` out of episodes, `stride` steps apart."""
   if check('episode_windows.stride', stride, Count) > model.length:
     raise UsageError(

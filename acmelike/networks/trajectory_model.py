@@ -40,7 +40,7 @@ class TrajectoryModel:
   """
 
   spec: EnvironmentSpec
-  length: Count = 16
+  length: Count = 8
   network: Callable[[jax.Array, jax.Array], jax.Array] = dataclasses.field(
     default_factory=UNet
   )

@@ -63,7 +63,7 @@ class Cluster:
             logging_level=logging.ERROR,
           )
         self._reaper = _reap_agents()
-    except ConnectionError as error:
+    except (ConnectionError, RuntimeError) as error:  # The second if it starts slowly.
       raise RemoteError(
         f'Ray at {self.address or "this host"} cannot be joined: {error!s:.300}'
       ) from None

@@ -94,8 +94,8 @@ class GuidedSource:
   model: TrajectoryModel
   policy: PolicyNetwork
   adder: Adder
-  num_windows: Count = 1024
-  every: Count = 2500
+  num_windows: Count = 2048
+  every: Count = 2000
   generator: WindowGenerator = dataclasses.field(default_factory=WindowGenerator)
 
   def init(self, key: Key, params: Tree) -> _State:
