@@ -2,8 +2,8 @@
 
     python benchmarks/meta.py [TABLE ...] [--folder runs/results]
 
-Runs resume as those of results.py do. A table judges all of its rules, and A2C, on the
-same held-out levels. A2C's settings are searched on as many others.
+Runs resume as those of results.py do. A table with A2C in it judges all of its rules,
+and A2C, on the same held-out levels. A2C's settings are searched on as many others.
 """
 
 import argparse
@@ -46,8 +46,7 @@ ROWS = {
   ),
   'time-aware': Row('ta_lpg', 3, _TIME),
   'time-blind': Row('ta_lpg', 3, (*_TIME, 'UpdateRule.time_aware=False')),
-  # Attempts on A2C: longer training, larger steps for the agents, a shorter lifetime.
-  'lpg-es-long': Row('lpg_es', 1, ('STEPS=5000', _RATE.format(40))),
+  # An attempt on A2C: longer training, larger steps for the agents, a shorter lifetime.
   'lpg-es-brief': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(80), 'LIFETIME=5')),
 }
 # Factors on the recipe's learning rate, and entropy costs.
@@ -166,36 +165,30 @@ def transfer(runs: Runs) -> None:
       )
 
 
-def sampling(runs: Runs) -> None:
-  line('sampler', 'score', 'regret when replayed', 'when fresh', is_header=True)
-  with judging(['gin/groove.gin']) as judge:
-    for name, seeds in runs.items():
-      keys = [f'train/{kind}_level_score' for kind in ('replayed', 'fresh')]
-      late = [list(run.rows())[-50:] for run in seeds]
-      regrets = [
-        interval([np.mean([row[key] for row in rows if key in row]) for rows in late])
-        if name == 'groove'
-        else ''
-        for key in keys
-      ]
-      line(name, _scores(judge, seeds, 50), *regrets)
-    line('tuned A2C', judge.a2c(50), '', '')
-
-
-def time(runs: Runs) -> None:
-  line('lifetime', *runs, 'tuned A2C', is_header=True)
-  with judging(['gin/ta_lpg.gin']) as judge:
-    for lifetime in (5, 15, 50):
-      scores = [_scores(judge, seeds, lifetime) for seeds in runs.values()]
-      line(lifetime, *scores, judge.a2c(lifetime))
+def rivals(runs: Runs) -> None:
+  """Seeds differ in their held-out levels, but rows with the same seed do not."""
+  line('row', 'own score', 'regret when replayed', 'when fresh', is_header=True)
+  for name, seeds in runs.items():
+    rows = [list(run.rows()) for run in seeds]
+    keys = [f'train/{kind}_level_score' for kind in ('replayed', 'fresh')]
+    regrets = [
+      ', '.join(
+        f'{np.mean([row[key] for row in each[-50:] if key in row]):.2f}'
+        for each in rows
+      )
+      if name == 'groove'
+      else ''
+      for key in keys
+    ]
+    line(name, interval([each[-1]['eval/score'] for each in rows]), *regrets)
 
 
 TABLES = {
   'learning': (learning, ('lpg', 'lpg-es')),
-  'longer': (learning, ('lpg-es-long', 'lpg-es-brief')),
+  'longer': (learning, ('lpg-es-brief',)),
   'transfer': (transfer, ('lpg',)),
-  'sampling': (sampling, ('groove', 'random', 'frozen')),
-  'time': (time, ('time-aware', 'time-blind')),
+  'sampling': (rivals, ('groove', 'random', 'frozen')),
+  'time': (rivals, ('time-aware', 'time-blind')),
 }
 
 
