@@ -25,7 +25,7 @@ DRAWN = {
   'cost_fn': lambda: make_environment('Pendulum', cost_fn=lambda o, *_: o[0] > 0),
 }
 ALL = dict(DRAWN)
-del DRAWN['Bandits']
+del DRAWN['Bandits']  # It has nothing to show but its rewards.
 if importlib.util.find_spec('gymnax'):
   ALL['gymnax'] = lambda: make_environment('gymnax:CartPole-v1')
 
@@ -78,9 +78,10 @@ def test_time_steps_follow_dm_env(name):
 
 @pytest.mark.parametrize('name', ALL)
 def test_the_key_decides_the_episode(name):
-  observations = _run(name)[-1].observation
-  np.testing.assert_array_equal(observations[0], observations[1])
-  assert (observations[1, 0] != observations[2, 0]).any()
+  later = _run(name)[-1]
+  seen = later.reward[:, None] if name == 'Bandits' else later.observation
+  np.testing.assert_array_equal(seen[0], seen[1])
+  assert (seen[1, 0] != seen[2, 0]).any()
 
 
 @pytest.mark.parametrize('name', DRAWN)

@@ -117,26 +117,30 @@ def test_an_update_of_iql_is_the_papers_in_the_authors_order(critics_only):
     policy_optimizer=SGD,
   )
   old = scrambled(learner)
-  q = np.minimum(*(scalar(w, S, A) for w in old.critic.targets))
+  q = np.minimum(*(scalar(w, S, A) for w in old.critics.q.targets))
 
   def value_loss(weights):
     u = q - scalar(weights, S)
     return np.mean(np.abs(0.7 - (u < 0)) * u**2)
 
-  value = descend(value_loss, old.value)
+  value = descend(value_loss, old.critics.value)
   w = np.minimum(np.exp(3 * (q - scalar(value, S))), 2.0)
   assert 0 < np.mean(w == 2.0) < 1
   policy = descend(lambda p: -np.mean(w * log_density(p)), old.policy.weights)
-  critics = descend(twin_loss(R + DISCOUNT * scalar(value, NEXT)), old.critic.weights)
+  critics = descend(
+    twin_loss(R + DISCOUNT * scalar(value, NEXT)), old.critics.q.weights
+  )
 
   new, metrics = step(learner, old)
-  assert_close(new.value, value)
+  assert_close(new.critics.value, value)
   assert_close(new.policy.weights, old.policy.weights if critics_only else policy)
-  assert_close(new.critic.weights, critics)
-  assert_close(new.critic.targets, blend(critics, old.critic.targets, 0.25))
-  assert metrics['value_loss'] == pytest.approx(value_loss(old.value), rel=1e-5)
+  assert_close(new.critics.q.weights, critics)
+  assert_close(new.critics.q.targets, blend(critics, old.critics.q.targets, 0.25))
+  assert metrics['value_loss'] == pytest.approx(value_loss(old.critics.value), rel=1e-5)
   held_out = learner.losses(old, ITEMS, KEY)
-  assert held_out['value_loss'] == pytest.approx(value_loss(old.value), rel=1e-5)
+  assert held_out['value_loss'] == pytest.approx(
+    value_loss(old.critics.value), rel=1e-5
+  )
 
 
 def test_two_updates_of_td3_bc_are_the_papers():

@@ -38,7 +38,7 @@ class CountingActor(FeedForwardActor):
 
   def select_action(self, params, memory, timestep, noise):
     action, _, _ = super().select_action(params, (), timestep, noise)
-    return action, {'memory': memory, 'timestep': timestep}, memory + 1
+    return action, {'count': memory, 'timestep': timestep}, memory + 1
 
 
 @pytest.fixture(params=['pure', 'host'])
@@ -71,7 +71,7 @@ def test_every_step_is_a_real_transition_with_its_episode_so_far(environment):
     for i in range(60):
       step = jax.tree.map(lambda leaf, at=(copy, i): leaf[at], streams)
       shown = step.extras['timestep']
-      assert (step.extras['memory'], shown.first(), shown.reward) == (t, t == 0, reward)
+      assert (step.extras['count'], shown.first(), shown.reward) == (t, t == 0, reward)
       assert list(step.observation) == [x, t]
       x, t, reward = x + 2 * step.action - 1, t + 1, step.action
       total_reward, total_cost = total_reward + reward, total_cost + (x > 0)
