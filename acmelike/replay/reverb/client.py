@@ -1,6 +1,7 @@
 """Calls to a Reverb server. None waits longer than its timeout."""
 
 import contextlib
+import os
 import queue
 import threading
 import warnings
@@ -14,6 +15,9 @@ from acmelike.replay.reverb.decoding import Drawn, decode
 from acmelike.replay.reverb.encoding import Encoder
 from acmelike.replay.reverb.messages import pb
 
+# With it, a forked child restarts gRPC's threads, and now and then aborts before it can
+# exec. That is how Ray starts its servers.
+os.environ.setdefault('GRPC_ENABLE_FORK_SUPPORT', '0')
 grpc = import_extra('grpc', 'reverb')
 
 _SERVICE = '/deepmind.reverb.ReverbService/'
