@@ -52,7 +52,7 @@ TASKS = {
   'pendulum': Task(("ENV='Pendulum'",), (), ()),
   'halfcheetah': Task(
     ("ENV='gymnasium:HalfCheetah-v5'",),
-    ('STEPS=2e4', 'episode_windows.stride=8'),
+    ('episode_windows.stride=8',),
     (),
     num_models=1,
   ),

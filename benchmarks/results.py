@@ -55,7 +55,7 @@ def _medium(recipe: str, seeds: int, robot: str) -> Row:
 
 def _idql(robot: str) -> Row:
   row = _medium('idql', 1, robot)
-  more = ('STEPS=4e4', "Dataset.reward_treatment='return_range'")
+  more = ('STEPS=3e4', "Dataset.reward_treatment='return_range'")
   return row._replace(bindings=(*row.bindings, *more))
 
 
