@@ -13,6 +13,7 @@ from acmelike.actors import RandomActor
 from acmelike.environments import make_environment
 from acmelike.errors import DivergenceError, Interrupted, UsageError
 from acmelike.experiment import arrays, load_model
+from acmelike.experiment.checkpoints import Checkpoints
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.dynamics import dynamics_error
 from acmelike.experiment.runner import Runner
@@ -148,10 +149,12 @@ def test_iql_takes_synthetic_data_with_its_rewards_treated_once(
   bindings = [*GUIDED, f'MODEL={str(pgd)!r}', 'mix_with_dataset.dataset_share=0.0625']
   files = ['gin/pgd_iql.gin', f'gin/with/{overlay}.gin']
   summary = acmelike.train(files, bindings, run_dir=tmp_path)
-  first = runs.rows(tmp_path)[1]
-  assert summary['dataset']['reward_scale'] < 0.2
-  assert first['train/reward'] < -3
-  assert 0.5 < first['learner/critic_loss'] < 20
+  first, scale = runs.rows(tmp_path)[1], summary['dataset']['reward_scale']
+  assert (summary['updates'], scale < 0.2) == (12, True)
+  if overlay == 'bf16':
+    saved = Checkpoints(tmp_path / 'checkpoints', 1).restore().arrays
+    rewards = saved['loop/table/1/items/reward'][0, : saved['loop/table/1/sizes'][0]]
+    assert rewards.mean() == pytest.approx(scale * first['train/reward'], rel=1e-4)
 
 
 def test_collect_writes_synthetic_episodes(pgd, tmp_path, cli):
