@@ -37,6 +37,8 @@ EXTRAS = {
   'robotics': ['gymnasium-robotics>=1.4', 'cloudpickle>=3'],
   'gymnax': ['gymnax>=1'],
   'reverb': ['grpcio>=1.60', 'protobuf>=4.25', 'cramjam>=2.8'],
+  'export': ['flatbuffers>=24', 'onnx>=1.17'],
+  'wandb': ['wandb>=0.22'],
   'xland': ['xminigrid>=0.9.3'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
@@ -48,6 +50,7 @@ EXTRAS['test'] = [
   'import-linter',
   'minari[arrow,hdf5]',
   'mypy',
+  'onnxruntime',
   'pytest',
   'pytest-xdist',
   'ruff',
