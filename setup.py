@@ -38,7 +38,7 @@ EXTRAS = {
   'gymnax': ['gymnax>=1'],
   'reverb': ['grpcio>=1.60', 'protobuf>=4.25', 'cramjam>=2.8'],
   'export': ['flatbuffers>=24', 'onnx>=1.17'],
-  'wandb': ['wandb>=0.22'],
+  'wandb': ['wandb>=0.32'],
   'xland': ['xminigrid>=0.9.3'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }

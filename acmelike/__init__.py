@@ -6,17 +6,34 @@ from acmelike._lazy import lazy_getattr
 
 if TYPE_CHECKING:
   from acmelike.components import component
-  from acmelike.experiment import collect, evaluate, load_policy, train
+  from acmelike.experiment.collection import collect
+  from acmelike.experiment.saved_runs import evaluate, load_policy
+  from acmelike.experiment.training import train
+  from acmelike.exporting.exports import export
+  from acmelike.reporting.reports import report
+  from acmelike.sweeping.sweeps import sweep
 
 __version__ = '0.1.0'
-__all__ = ['collect', 'component', 'evaluate', 'load_policy', 'train']
+__all__ = [
+  'collect',
+  'component',
+  'evaluate',
+  'export',
+  'load_policy',
+  'report',
+  'sweep',
+  'train',
+]
 
 _HOMES = {
-  'collect': 'experiment',
+  'collect': 'experiment.collection',
   'component': 'components',
-  'evaluate': 'experiment',
-  'load_policy': 'experiment',
-  'train': 'experiment',
+  'evaluate': 'experiment.saved_runs',
+  'export': 'exporting.exports',
+  'load_policy': 'experiment.saved_runs',
+  'report': 'reporting.reports',
+  'sweep': 'sweeping.sweeps',
+  'train': 'experiment.training',
 }
 
 # Late, so that `acmelike --help` and simulator workers never import JAX.

@@ -14,6 +14,8 @@ import gin
 
 from acmelike.errors import UsageError, suggest
 
+__all__ = ['Count', 'Fraction', 'Index', 'NonNegative', 'Positive', 'component']
+
 T = TypeVar('T')
 
 

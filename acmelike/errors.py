@@ -2,8 +2,20 @@
 
 import difflib
 import importlib
+import re
+import sys
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
+
+__all__ = [
+  'AcmelikeError',
+  'DivergenceError',
+  'Interrupted',
+  'RemoteError',
+  'SimulatorError',
+  'UsageError',
+]
 
 
 class AcmelikeError(Exception):
@@ -28,6 +40,23 @@ class RemoteError(AcmelikeError, RuntimeError):
 
 class Interrupted(AcmelikeError):
   """Ctrl-C or SIGTERM stopped the work before its end."""
+
+
+def in_words(error: AcmelikeError) -> str:
+  # Gin adds a line for each call that an error passes; only the scope helps.
+  message, *calls = str(error).split('\n  In call to configurable ')
+  if scope := calls and re.search(r"in scope '(.+)'$", calls[0]):
+    message += f' (In the scope {scope[1]!r}.)'
+  notes = [x for x in getattr(error, '__notes__', ()) if 'JAX_TRACEBACK' not in x]
+  return '\n'.join([message, *notes])
+
+
+def show_warning(message: Any, *_: Any, **__: Any) -> None:
+  """For `warnings.showwarning`: one line, above the progress bar."""
+  from tqdm import tqdm
+
+  text = re.sub(r'\x1b\[[\d;]*m', '', str(message))  # Gymnasium colours its own.
+  tqdm.write(f'Warning: {text}', file=sys.stderr)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

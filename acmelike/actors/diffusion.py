@@ -9,7 +9,8 @@ from acmelike.components import Count, Index, NonNegative, component
 from acmelike.core import Key, TimeStep, Tree
 from acmelike.errors import UsageError
 from acmelike.maths.value_losses import implicit_weights
-from acmelike.networks import DiffusionParams, DiffusionPolicy
+from acmelike.networks import DiffusionPolicy
+from acmelike.networks.diffusion_policy import DiffusionParams
 
 
 @component
@@ -18,7 +19,7 @@ class DiffusionActor:
 
   Attributes:
     policy: the networks.
-    candidates: N. With 1 the critics have no say, which is behaviour cloning.
+    num_candidates: N. With 1 the critics have no say, which is behaviour cloning.
     selection: the 'best' by the smaller of the two Qs, or one drawn by the 'implicit'
       weights of the policy's value loss.
     clip_steps: keep actions within their bounds after each step of the sampler, and
@@ -28,7 +29,7 @@ class DiffusionActor:
   """
 
   policy: DiffusionPolicy
-  candidates: Count = 64
+  num_candidates: Count = 64
   selection: Literal['best', 'implicit'] = 'best'
   clip_steps: bool = True
   extra_steps: Index = 0
@@ -54,13 +55,13 @@ class DiffusionActor:
     samples = policy.diffusion.sample(
       policy.predictor(params.behaviour.weights, features),
       sampling_key,
-      (self.candidates, policy.action_size),
+      (self.num_candidates, policy.action_size),
       self.temperature,
       bound=1.0 if self.clip_steps else None,
       extra_steps=self.extra_steps,
     ).clip(-1, 1)
 
-    repeated = jax.tree.map(lambda x: x.repeat(self.candidates, axis=0), features)
+    repeated = jax.tree.map(lambda x: x.repeat(self.num_candidates, axis=0), features)
     inputs = spaces.with_samples(repeated, samples)
     q = jnp.minimum(*(policy.value_network.apply(w, inputs) for w in params.critics))
     if self.selection == 'best':
@@ -68,5 +69,5 @@ class DiffusionActor:
     else:
       v = policy.value_network.apply(params.value, features)
       weights = implicit_weights(policy.value_loss, q - v)
-      chosen = jax.random.choice(choice_key, self.candidates, p=weights)
+      chosen = jax.random.choice(choice_key, self.num_candidates, p=weights)
     return spaces.to_action(samples[chosen]), (), memory

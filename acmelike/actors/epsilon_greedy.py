@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from acmelike.components import component
 from acmelike.core import Key, TimeStep, Tree
 from acmelike.errors import UsageError
-from acmelike.networks import EpsilonGreedyParams, PolicyNetwork
+from acmelike.networks import PolicyNetwork
+from acmelike.networks.policy import EpsilonGreedyParams
 
 
 @component

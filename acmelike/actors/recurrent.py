@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from acmelike.components import component
 from acmelike.core import MEMORY, Key, TimeStep, Tree
 from acmelike.errors import UsageError
-from acmelike.networks import History, PolicyNetwork, PolicyParams
+from acmelike.networks import PolicyNetwork, PolicyParams
+from acmelike.networks.memory import History
 
 
 @component

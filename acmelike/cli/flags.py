@@ -17,6 +17,57 @@ def add_train(add: _Add) -> None:
   )
 
 
+def add_sweep(add: _Add) -> None:
+  add('recipes', nargs='+', metavar='RECIPE', help='gin files, each trained on its own')
+  add('--sweep_dir', required=True, help='holds the runs. An existing sweep resumes')
+  add('--seeds', type=int, default=5, metavar='N', help='how many; default: 5')
+  add('--first_seed', type=int, default=0, metavar='N', help='default: 0')
+  add(
+    '--grid',
+    action='append',
+    default=[],
+    metavar='VALUES',
+    help='such as "COST_LIMIT=[2, 5]"; repeatable, and every combination is trained',
+  )
+  _add_gin(add)
+  add('--jobs', type=int, metavar='N', help='runs at a time; default: one a core')
+  add('--index', type=int, metavar='N', help='only this run, counted from 0')
+  add('--ray_address', metavar='HOST:PORT', help='train on that Ray cluster')
+  add('--dry_run', action='store_true', help='check and list the runs, and train none')
+  _add_json(add)
+
+
+def add_report(add: _Add) -> None:
+  add('folders', nargs='+', metavar='DIR', help='runs, or folders that hold them')
+  add('--output', metavar='FOLDER', help='default: report/ in DIR, or here for several')
+  add('--metric', help='a key of metrics.jsonl; default: the score, or else the return')
+  add('--at', type=_count, metavar='STEPS', help='score runs there, not at their ends')
+  add(
+    '--ignore',
+    action='append',
+    default=[],
+    metavar='NAME',
+    help='a binding or macro that does not set groups apart; repeatable',
+  )
+  _add_json(add)
+
+
+def add_export(add: _Add) -> None:
+  add('run_dir', metavar='RUN_DIR')
+  add('output', metavar='OUTPUT', help='a new file that ends in .jax or .onnx')
+  _add_policy(add)
+  _add_json(add)
+
+
+def add_list(add: _Add) -> None:
+  add(
+    'what',
+    nargs='?',
+    metavar='WHAT',
+    help="'recipes', 'environments', 'components', or one component or recipe",
+  )
+
+
 def add_evaluate(add: _Add) -> None:
   add('run_dir', metavar='RUN_DIR')
   add('--episodes', type=_count, metavar='N', help="default: the run's own")

@@ -12,8 +12,10 @@ from typing import Any, NoReturn
 from absl.flags import FlagValues, argparse_flags
 
 import acmelike
+from acmelike import errors
 from acmelike.cli import flags, verbs
 from acmelike.errors import AcmelikeError, Interrupted, UsageError, suggest
+from acmelike.storage import caches
 
 FAILED = 1
 MISUSED = 2
@@ -21,6 +23,7 @@ UNFINISHED = 75  # EX_TEMPFAIL: run the same command again to go on.
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+  caches.keep_compiled_programs()
   sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 
@@ -30,7 +33,7 @@ def run(arguments: Sequence[str]) -> int:
   before = signal.signal(signal.SIGTERM, signal.default_int_handler)
   try:
     with warnings.catch_warnings():
-      warnings.showwarning = _show_warning
+      warnings.showwarning = errors.show_warning
       options = vars(_parse(arguments))
       options.pop('verb')(**options)
     return 0
@@ -41,11 +44,7 @@ def run(arguments: Sequence[str]) -> int:
     print('Stopped.', file=sys.stderr)
     return UNFINISHED
   except AcmelikeError as error:
-    lines = [
-      f'Error: {_without_gin_trail(str(error))}',
-      *(x for x in getattr(error, '__notes__', ()) if 'JAX_TRACEBACK' not in x),
-    ]
-    print(*lines, sep='\n', file=sys.stderr)
+    print(f'Error: {errors.in_words(error)}', file=sys.stderr)
     return MISUSED if isinstance(error, UsageError) else FAILED
   except OSError as error:
     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -61,6 +60,8 @@ def run(arguments: Sequence[str]) -> int:
 class _Parser(argparse_flags.ArgumentParser):
   """Takes absl's `--flagfile`, and answers a mistake in one line."""
 
+  commands: Any
+
   def __init__(self, **options: Any):
     super().__init__(inherited_absl_flags=FlagValues(), allow_abbrev=False, **options)
 
@@ -68,10 +69,10 @@ class _Parser(argparse_flags.ArgumentParser):
     raise UsageError(f'{message[0].upper()}{message[1:]}. See `{self.prog} --help`.')
 
 
-def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+def make_parser() -> _Parser:
   parser = _Parser(prog='acmelike', description=acmelike.__doc__)
   parser.add_argument('--version', action='version', version=acmelike.__version__)
-  commands = parser.add_subparsers(required=True, metavar='VERB')
+  commands = parser.commands = parser.add_subparsers(required=True, metavar='VERB')
 
   def verb(name: str, function: Any) -> Any:
     command = commands.add_parser(
@@ -81,13 +82,21 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return command.add_argument
 
   flags.add_train(verb('train', verbs.train))
+  flags.add_sweep(verb('sweep', verbs.sweep))
+  flags.add_report(verb('report', verbs.report))
   flags.add_evaluate(verb('evaluate', verbs.evaluate))
+  flags.add_export(verb('export', verbs.export))
   flags.add_collect(verb('collect', verbs.collect))
   flags.add_inspect(verb('inspect', verbs.inspect))
   flags.add_serve(verb('serve', verbs.serve))
   flags.add_install_reverb(verb('install-reverb', verbs.install_reverb))
-  verb('list', verbs.list_contents)
+  flags.add_list(verb('list', verbs.list_contents))
+  return parser
 
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+  parser = make_parser()
+  commands = parser.commands
   if arguments and arguments[0][:1] != '-' and arguments[0] not in commands.choices:
     hint = suggest(arguments[0], commands.choices) or ' See `acmelike --help`.'
     raise UsageError(f'There is no verb {arguments[0]!r}.{hint}')
@@ -102,17 +111,3 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     raise UsageError(f'Unexpected argument {unknown[0]!r}.{hint}')
   return options
-
-
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-  from tqdm import tqdm
-
-  text = re.sub(r'\x1b\[[\d;]*m', '', str(message))  # Gymnasium colours its own.
-  tqdm.write(f'Warning: {text}', file=sys.stderr)
-
-
-def _without_gin_trail(message: str) -> str:
-  """Gin adds a line for each call that an error passes; only the scope helps."""
-  message, *calls = message.split('\n  In call to configurable ')
-  scope = re.search(r"in scope '(.+)'$", calls[0]) if calls else None
-  return f'{message} (In the scope {scope[1]!r}.)' if scope else message

@@ -7,7 +7,6 @@ from acmelike._lazy import lazy_getattr
 if TYPE_CHECKING:
   from acmelike.environments.bandits import Bandits
   from acmelike.environments.chains import DelayedChains
-  from acmelike.environments.checks import check_environment
   from acmelike.environments.classic import (
     Acrobot,
     CartPole,
@@ -17,14 +16,13 @@ if TYPE_CHECKING:
   from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
   from acmelike.environments.point import PointCircle, PointGather
   from acmelike.environments.point_goal import PointGoal
-  from acmelike.environments.registry import BUILT_IN, make_environment
+  from acmelike.environments.registry import make_environment
   from acmelike.environments.trials import Trials
   from acmelike.environments.wrappers import ActionRepeat, TimeLimit
   from acmelike.environments.xland.environment import XLand
   from acmelike.environments.xland.rulesets import Rulesets
 
 __all__ = [
-  'BUILT_IN',
   'Acrobot',
   'ActionRepeat',
   'Bandits',
@@ -42,12 +40,10 @@ __all__ = [
   'TimeLimit',
   'Trials',
   'XLand',
-  'check_environment',
   'make_environment',
 ]
 
 _HOMES = {
-  'BUILT_IN': 'registry',
   'Acrobot': 'classic',
   'ActionRepeat': 'wrappers',
   'Bandits': 'bandits',
@@ -65,7 +61,6 @@ _HOMES = {
   'TimeLimit': 'wrappers',
   'Trials': 'trials',
   'XLand': 'xland.environment',
-  'check_environment': 'checks',
   'make_environment': 'registry',
 }
 

@@ -22,17 +22,17 @@ class Bandits(Family):
   has_exact_returns = False
   max_episode_steps = 1
 
-  arms: Count = 5
+  num_arms: Count = 5
   seed: Index = 0
 
   def observation_spec(self) -> specs.Array:
     return specs.Array((1,), np.float32)
 
   def action_spec(self) -> specs.BoundedArray:
-    return specs.DiscreteArray(self.arms)
+    return specs.DiscreteArray(self.num_arms)
 
   def draw_level(self, key: Key) -> jax.Array:
-    return jax.random.uniform(key, (self.arms,))
+    return jax.random.uniform(key, (self.num_arms,))
 
   def at_level(self, level: jax.Array) -> '_Bandit':
     return _Bandit(level)

@@ -38,7 +38,7 @@ def explain_tracing(name: str) -> Iterator[None]:
     ) from error
 
 
-def check_environment(environment: Environment) -> None:
+def check_shapes(environment: Environment) -> None:
   """Raises a UsageError if a pure environment breaks its contract.
 
   `reset` and `step` are traced, not run, so only shapes and dtypes are checked.

@@ -12,8 +12,8 @@ from acmelike.components import Count, Index, Positive, check
 from acmelike.core import Environment, HostEnvironment
 from acmelike.environments.bandits import Bandits
 from acmelike.environments.checks import (
-  check_environment,
   check_keywords,
+  check_shapes,
   missing_methods,
 )
 from acmelike.environments.classic import (
@@ -91,11 +91,11 @@ def make_environment(
 
   time_limit, action_repeat = settings['time_limit'], settings['action_repeat']
   environment = _build(name, kwargs or {}, time_limit)
-  check_environment(environment)
+  check_shapes(environment)
   if cost_fn is not None:
     _check_cost_fn(cost_fn)
     environment = WithCost(environment, cost_fn)
-    check_environment(environment)
+    check_shapes(environment)
   if time_limit := time_limit or getattr(environment, 'default_time_limit', None):
     environment = TimeLimit(environment, time_limit)
   if action_repeat > 1:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import pathlib
 from typing import Any
 
 from acmelike.core import EpisodeTotals, Tree
@@ -14,7 +13,11 @@ from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Parts
 from acmelike.experiment.progress import say
-from acmelike.experiment.run_directory import BEST_VALIDATION_POLICY, SAFE_POLICY
+from acmelike.experiment.run_directory import (
+  BEST_VALIDATION_POLICY,
+  SAFE_POLICY,
+  RunDirectory,
+)
 from acmelike.experiment.safe_policy import SafePolicySelector
 from acmelike.experiment.settings import Experiment
 from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
@@ -96,7 +99,7 @@ class Assessor:
     return min(due, self._parts.iterations)
 
   def assess(
-    self, state: LoopState, history: History, videos: pathlib.Path
+    self, state: LoopState, history: History, run: RunDirectory
   ) -> dict[str, float]:
     """The 'eval/...' and 'validation/...' values that are due in a row now."""
     counts, params = self._parts.counts(state), self._parts.loop.params(state)
@@ -110,7 +113,7 @@ class Assessor:
         error = dynamics_error(self._parts.environment, show(state.source))
         values |= {} if error is None else {'eval/dynamics_error': error}
       if self._camera:
-        path = videos / f'{self._parts.position(counts.iterations):012d}.mp4'
+        path = run.video_at(self._parts.position(counts.iterations))
         key = evaluation.stream(self._experiment.seed, evaluation.VIDEO)
         self._camera.record(params, key, path)
       self._announce(values, counts)

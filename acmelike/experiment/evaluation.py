@@ -47,7 +47,7 @@ class Evaluator:
     max_episode_steps: each copy of the environment gets this many steps for each of
       its episodes. What has not ended by then is cut, with a warning.
     variants: other ways to act by the same parameters, which play the same episodes.
-      {'n16': {'candidates': 16}} changes that field of the actor, and logs
+      {'n16': {'num_candidates': 16}} changes that field of the actor, and logs
       'eval/n16/return'.
   """
 
@@ -66,8 +66,8 @@ class Evaluator:
     for name, changes in (self.variants or {}).items():
       if not re.fullmatch(r'\w+', str(name)) or not isinstance(changes, Mapping):
         raise UsageError(
-          "Evaluator.variants must be like {'n16': {'candidates': 16}}, with names of "
-          f'letters, digits and _, but has {name!r}: {changes!r}.'
+          "Evaluator.variants must be like {'n16': {'num_candidates': 16}}, with "
+          f'names of letters, digits and _, but has {name!r}: {changes!r}.'
         )
       fields = parameter_names(type(actor))[1:]
       for field in changes.keys() - set(fields):

@@ -1,11 +1,14 @@
 """Where rows of metrics go, besides metrics.jsonl."""
 
+import contextlib
 import pathlib
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from acmelike.components import component
+from acmelike.errors import UsageError
 
 
 class LogWriter(Protocol):
@@ -20,6 +23,41 @@ class LogWriter(Protocol):
 class Logger(Protocol):
   def open(self, run_dir: pathlib.Path, first_step: int) -> LogWriter:
     """Starts writing. Whatever was logged from `first_step` on is void."""
+
+
+class GuardedWriter:
+  """A logger's writer. One that fails is dropped, with a warning."""
+
+  def __init__(self, logger: Logger, run_dir: pathlib.Path, first_step: int):
+    self._name, self._has_failed = type(logger).__name__, False
+    self._writer: LogWriter | None = None
+    with self._guard(but=UsageError):  # Such as a missing extra; nothing is lost yet.
+      self._writer = logger.open(run_dir, first_step)
+
+  def write(self, step: int, row: Mapping[str, float]) -> None:
+    if self._writer and not self._has_failed:
+      with self._guard():
+        self._writer.write(step, dict(row))
+
+  def close(self) -> None:
+    if self._writer:
+      with self._guard():
+        self._writer.close()
+
+  @contextlib.contextmanager
+  def _guard(self, but: Any = ()) -> Iterator[None]:
+    try:
+      yield
+    except but:
+      raise
+    except Exception as error:
+      if not self._has_failed:
+        warnings.warn(
+          f'{self._name} failed ({type(error).__name__}: {error!s:.300}). Training '
+          'goes on without it, and metrics.jsonl has every row.',
+          stacklevel=1,
+        )
+      self._has_failed = True
 
 
 @component

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from acmelike.experiment.assessment import Assessor
 from acmelike.experiment.history import History
-from acmelike.experiment.loggers import LogWriter
+from acmelike.experiment.loggers import GuardedWriter
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.phase import Parts
 from acmelike.experiment.progress import Progress
@@ -27,7 +27,7 @@ class Reporter:
     self._experiment, self._parts = experiment, parts
     self._every = parts.iterations_in(experiment.report_every or parts.horizon // 100)
     self.assessor = Assessor(experiment, parts, data)
-    self._writers: list[LogWriter] = []
+    self._writers: list[GuardedWriter] = []
     self._warned: set[str] = set()
 
   @contextlib.contextmanager
@@ -40,7 +40,7 @@ class Reporter:
     first_step = parts.position(history.reported_at) + 1 if history.rows else 0
     with contextlib.ExitStack() as stack:
       for logger in self._experiment.loggers:
-        writer = logger.open(run.path, first_step)
+        writer = GuardedWriter(logger, run.path, first_step)
         self._writers.append(stack.enter_context(contextlib.closing(writer)))
       spent = iterations * parts.per_iteration
       self._progress = Progress(spent, parts.budget, f'{parts.unit}s')
@@ -55,7 +55,7 @@ class Reporter:
     """Writes a row. If a signal interrupts this, the row is still due."""
     parts, loop = self._parts, self._parts.loop
     counts = parts.counts(state)
-    assessed = self.assessor.assess(state, history, self._run.videos)
+    assessed = self.assessor.assess(state, history, self._run)
     state, metrics = loop.report(state)
     history.seconds = time.monotonic() - self._clock_origin
     row: dict[str, float] = {'steps': counts.steps, 'updates': counts.updates}

@@ -8,6 +8,7 @@ import os
 import pathlib
 import shutil
 import time
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,32 @@ from acmelike.experiment import files
 
 # Policies that a run may keep besides its last, each in a file of that name.
 SAFE_POLICY, BEST_VALIDATION_POLICY = KEPT = 'safe_policy', 'best_validation_policy'
+# These cannot change a result, and a failure may call for changing them.
+FREE_TO_CHANGE = frozenset(
+  {
+    'DATASET',  # Its content is compared instead.
+    'Dataset.path',
+    'Experiment.checkpoint_seconds',
+    'Experiment.checkpoints_kept',
+    'Experiment.loggers',
+    'Devices.coordinator',
+    'RayWorkers.address',
+    'RayWorkers.actor_options',
+    'RayWorkers.max_restarts',
+    'RayWorkers.timeout_seconds',
+    'ReverbTable.address',
+    'ReverbTable.timeout_seconds',
+    'WandbLogger.group',
+    'WandbLogger.job_type',
+    'WandbLogger.mode',
+    'WandbLogger.name',
+    'WandbLogger.project',
+    'WandbLogger.system_metrics',
+    'WandbLogger.team',
+    'make_environment.num_workers',
+    'make_environment.timeout_seconds',
+  }
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +59,8 @@ class Record:
   dataset_fingerprint: str | None
   dataset_environment: str | None  # The value of ENV that the dataset names.
   dataset_columns: dict[str, list[str]] | None = None  # Of observations and actions.
+  run_id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex[:16])
+  git: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
 
 class RunDirectory:
@@ -63,6 +92,9 @@ class RunDirectory:
           break
     return cls(path)
 
+  def video_at(self, position: int) -> pathlib.Path:
+    return self.videos / f'{position:012d}.mp4'
+
   @contextlib.contextmanager
   def locked(self) -> Iterator[None]:
     """Keeps other processes out. The system frees the lock when its holder dies."""
@@ -89,7 +121,7 @@ class RunDirectory:
     names = [
       f.name
       for f in dataclasses.fields(Record)
-      if f.name in content or f.default is dataclasses.MISSING
+      if f.name in content or f.default is f.default_factory  # Neither is given.
     ]
     try:
       return Record(**{name: content[name] for name in names})

@@ -3,16 +3,13 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import importlib.metadata
 import pathlib
-import platform
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 
-import acmelike
 from acmelike import interrupts
 from acmelike.core import HostEnvironment, Key, Tree
 from acmelike.core.trees import first_difference
@@ -30,6 +27,7 @@ from acmelike.experiment import (
   curves,
   evaluation,
   files,
+  provenance,
   saved_models,
 )
 from acmelike.experiment.checkpoints import Checkpoint, Checkpoints
@@ -43,7 +41,6 @@ from acmelike.experiment.settings import Experiment
 from acmelike.loop import Counts, Loop, LoopState
 
 _CHUNK_SECONDS = 1.0  # How long a signal or a due checkpoint may have to wait.
-_LIBRARIES = ('jax', 'jaxlib', 'dm-haiku', 'optax', 'rlax', 'numpy')
 
 
 class _Stage(NamedTuple):
@@ -71,7 +68,7 @@ class Runner:
     model_holder: RunDirectory | None = None,
   ):
     self._began = time.monotonic()
-    self._experiment = experiment
+    self.experiment, self.model_holder = experiment, model_holder
     self.data = experiment.load_data(dataset_environment)
     self._stages: list[_Stage] = []
     self._given = None
@@ -98,7 +95,7 @@ class Runner:
 
   def start(self) -> None:
     if self._stage.parts.trains_model:
-      self._initial_params()  # So that a mistake shows before the model trains.
+      self.initial_params()  # So that a mistake shows before the model trains.
       self._state = self._loop.init(self._stage.key)
     else:
       self._start_agent(self._given.params if self._given else None)
@@ -176,7 +173,7 @@ class Runner:
       raise Interrupted(
         f'Stopped at {self._now()}, and saved. To go on, give --run_dir={run.path}'
       )
-    files.write_json(run.summary, self._summary())
+    files.write_json(run.summary, self._summary(run))
     return files.read_json(run.summary)
 
   def close(self) -> None:
@@ -200,8 +197,8 @@ class Runner:
     if after:
       model = after.model if after.trains_model else None
     parts = phase.build(self.data, after, model)
-    parts = parts._replace(loop=self._experiment.placement.place(parts.loop))
-    key = evaluation.stream(self._experiment.seed, evaluation.TRAINING)
+    parts = parts._replace(loop=self.experiment.placement.place(parts.loop))
+    key = evaluation.stream(self.experiment.seed, evaluation.TRAINING)
     # An agent's keys do not depend on whether its model was trained in the same run.
     agents = [stage for stage in self._stages if not stage.parts.trains_model]
     if agents or parts.trains_model:
@@ -214,7 +211,7 @@ class Runner:
         "Each phase goes on with the learner's state of the one before, so their "
         f'networks and optimisers must have one form, but {change}.'
       )
-    return _Stage(parts, Reporter(self._experiment, parts, self.data), key, shapes)
+    return _Stage(parts, Reporter(self.experiment, parts, self.data), key, shapes)
 
   def _begin_next_phase(self) -> None:
     before, parts = self._state, self._stage.parts
@@ -230,15 +227,15 @@ class Runner:
 
   def _start_agent(self, model_params: Tree) -> None:
     self._state = self._loop.init(self._stage.key)
-    if (params := self._initial_params()) is not None:
+    if (params := self.initial_params()) is not None:
       self._state = _with_params(self._loop, self._state, params)
     if give := getattr(self._loop.source, 'with_model', None):
       self._state = self._state._replace(source=give(self._state.source, model_params))
 
-  def _initial_params(self) -> Tree:
-    if not self._experiment.init_from:
+  def initial_params(self) -> Tree:
+    if not self.experiment.init_from:
       return None
-    other = RunDirectory(self._experiment.init_from)
+    other = RunDirectory(self.experiment.init_from)
     other.require_record()
     return read_params(other, self.last_parts.loop.learner)
 
@@ -261,7 +258,7 @@ class Runner:
         if due <= self.counts().iterations:
           self._state = reporter.report(self._state, history)
         progress.show(self.counts().iterations * parts.per_iteration)
-        is_due = time.monotonic() - saved_at >= self._experiment.checkpoint_seconds
+        is_due = time.monotonic() - saved_at >= self.experiment.checkpoint_seconds
         if is_due and (self._saving is None or self._saving.done()):
           self._save(run)
           saved_at = time.monotonic()
@@ -323,24 +320,20 @@ class Runner:
         saving.result()
 
   def _checkpoints(self, run: RunDirectory) -> Checkpoints:
-    return Checkpoints(run.checkpoints, self._experiment.checkpoints_kept)
+    return Checkpoints(run.checkpoints, self.experiment.checkpoints_kept)
 
-  def _summary(self) -> dict[str, Any]:
+  def _summary(self, run: RunDirectory) -> dict[str, Any]:
     history = self._history
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
       **self.counts()._asdict(),
       **self._stage.reporter.assessor.conclusions(history),
       'compile_seconds': history.compile_seconds,
       'train_seconds': history.train_seconds,
       'seconds': history.seconds,
-      'seed': self._experiment.seed,
+      'seed': self.experiment.seed,
       'device': jax.devices()[0].device_kind,
-      'versions': {
-        'acmelike': acmelike.__version__,
-        'python': platform.python_version(),
-        **versions,
-      },
+      'versions': provenance.versions(),
+      'git': run.require_record().git,
     }
 
 

@@ -15,7 +15,8 @@ from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.progress import say
 from acmelike.experiment.run_directory import RunDirectory
 from acmelike.experiment.settings import configured_experiment
-from acmelike.networks import ModelParams, TrajectoryModel
+from acmelike.networks import TrajectoryModel
+from acmelike.networks.trajectory_model import ModelParams
 
 _BOUNDS_TOLERANCE = 0.05  # Of their range: bounds that come from data differ a little.
 

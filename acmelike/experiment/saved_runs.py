@@ -1,30 +1,20 @@
 """Using what a run left behind: its policy, in your own loop or in an evaluation."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from acmelike.components import Index, check
-from acmelike.core import (
-  ACTION_MASK,
-  Actor,
-  EnvironmentSpec,
-  Key,
-  Learner,
-  Tree,
-  restart,
-  transition,
-  zeros_like_spec,
-)
+from acmelike.core import Actor, EnvironmentSpec, Learner, Tree
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, evaluation, spec_files
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
 from acmelike.experiment.offline import OfflineData
+from acmelike.experiment.policy import Policy
 from acmelike.experiment.run_directory import (
   BEST_VALIDATION_POLICY,
   SAFE_POLICY,
@@ -36,77 +26,37 @@ from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
 from acmelike.experiment.value_estimation import FittedQEvaluator
 from acmelike.experiment.video import Camera, VideoRecorder
 
-_REWARD = jax.ShapeDtypeStruct((), np.float32)
+
+class SavedAgent(NamedTuple):
+  """What acting needs of a run, and where it came from."""
+
+  actor: Actor
+  params: Tree
+  spec: EnvironmentSpec
+  sample_actions: bool
+  name: str  # Of the policy's file, without its suffix.
+  learner: Learner
+  experiment: Experiment
+  record: Record
 
 
-class Policy:
-  """A trained policy, to call on one raw observation at a time. See `load_policy`.
-
-  Attributes:
-    spec: of the environment that it was trained on.
-  """
-
-  def __init__(
-    self, actor: Actor, params: Tree, spec: EnvironmentSpec, explore: bool, key: Key
-  ):
-    def act(
-      params: Tree, memory: Tree, key: Key, observation: Tree, reward: Any, first: Any
-    ) -> Any:
-      key, noise_key = jax.random.split(key)
-      timestep = jax.lax.cond(
-        first, lambda: restart(observation), lambda: transition(reward, observation)
-      )
-      noise = actor.draw_noise(noise_key, ()) if explore else None
-      action, _, memory = actor.select_action(params, memory, timestep, noise)
-      return action, memory, key
-
-    self.spec = spec
-    self._reads_rewards = getattr(actor, 'reads_rewards', False)
-    self._params, self._key = params, key
-    self._initial_memory = jax.tree.map(np.asarray, actor.initial_memory())
-    self.reset()
-    blank = zeros_like_spec(spec.observations)
-    # Compiled now, while the run's own gin configuration is in force.
-    self._act = (
-      jax.jit(act).lower(params, self._memory, key, blank, 0.0, True).compile()
+@contextlib.contextmanager
+def saved_agent(
+  run: RunDirectory, safe: bool, best_validation: bool, sample_actions: bool | None
+) -> Iterator[SavedAgent]:
+  """Trace the actor within this, while the run's gin configuration is in force."""
+  record = run.require_record()
+  with configured([run.config], import_paths=record.import_paths):
+    experiment = configured_experiment()
+    spec = spec_files.decode(record.spec)
+    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
+    if sample_actions is None:
+      sample_actions = experiment.policy_evaluator.sample_actions
+    params = read_params(run, learner, safe, best_validation)
+    name = _policy_name(safe, best_validation)
+    yield SavedAgent(
+      actor, params, spec, sample_actions, name, learner, experiment, record
     )
-
-  def reset(self) -> None:
-    """Forgets the episode so far. Call it at the start of each."""
-    self._memory, self._is_first = self._initial_memory, True
-
-  def __call__(
-    self, observation: Any, action_mask: Any = None, *, reward: float | None = None
-  ) -> Any:
-    """Returns an action that the environment accepts: an int, or a NumPy array.
-
-    Args:
-      observation: as the environment gives it.
-      action_mask: for an environment that gives its mask in `info`.
-      reward: that came with the observation. An RL² policy needs it, but for the first.
-    """
-    spec = self.spec.observations
-    if isinstance(spec, Mapping) and ACTION_MASK in spec:
-      if not (isinstance(observation, Mapping) and ACTION_MASK in observation):
-        if action_mask is None:
-          raise UsageError("This policy needs action_mask=info['action_mask'] too.")
-        observation = {'observation': observation, ACTION_MASK: action_mask}
-    elif action_mask is not None:
-      hint = ' Give a reward by name, as reward=.' * self._reads_rewards
-      raise UsageError(f'This policy was trained without action masks.{hint}')
-    if reward is None and self._reads_rewards and not self._is_first:
-      raise UsageError(
-        'This policy learns from its rewards: call policy(observation, reward=reward). '
-        'At the start of an episode, call policy.reset().'
-      )
-    observation = _conform(observation, spec, 'observation')
-    reward = _conform(0 if reward is None else reward, _REWARD, 'reward').item()
-    action, self._memory, self._key = self._act(
-      self._params, self._memory, self._key, observation, reward, self._is_first
-    )
-    self._is_first = False
-    action = np.array(action)
-    return action.item() if action.dtype.kind in 'iu' and not action.shape else action
 
 
 def load_policy(
@@ -127,16 +77,9 @@ def load_policy(
     seed: of the actions drawn.
   """
   run = RunDirectory(run_dir)
-  record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    experiment = configured_experiment()
-    spec = spec_files.decode(record.spec)
-    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
-    if sample_actions is None:
-      sample_actions = experiment.policy_evaluator.sample_actions
-    key = evaluation.stream(check('seed', seed, Index) % 2**32, evaluation.ACTING)
-    params = read_params(run, learner, safe, best_validation)
-    return Policy(actor, params, spec, sample_actions, key)
+  with saved_agent(run, safe, best_validation, sample_actions) as agent:
+    actor, params, spec = agent.actor, agent.params, agent.spec
+    return Policy(actor, params, spec, sample_actions=agent.sample_actions, seed=seed)
 
 
 def evaluate(
@@ -267,28 +210,3 @@ def read_params(
   if best_validation and hasattr(learner, 'validated_params'):
     return learner.validated_params(params, arrays.read_policy(run.policy, like))
   return params
-
-
-def _conform(value: Any, spec: Tree, name: str) -> Tree:
-  """`value` in the containers and dtypes of `spec`."""
-  if isinstance(spec, Mapping | tuple):
-    keys = list(spec) if isinstance(spec, Mapping) else range(len(spec))
-    try:
-      raw = [value[key] for key in keys]
-    except (LookupError, TypeError):
-      raise UsageError(f'The {name} must have the parts {list(keys)}.') from None
-    parts = [
-      _conform(x, spec[k], f'{name}[{k!r}]') for k, x in zip(keys, raw, strict=True)
-    ]
-    if isinstance(spec, Mapping):
-      return type(spec)(zip(keys, parts, strict=True))  # type: ignore[call-arg]
-    return getattr(spec, '_make', tuple)(parts)
-  try:
-    array = np.asarray(value, jax.dtypes.canonicalize_dtype(spec.dtype))
-  except (ValueError, TypeError):
-    raise UsageError(f'The {name} must be an array, but is {value!r:.80}.') from None
-  if array.shape != spec.shape:
-    raise UsageError(f'The {name} must have shape {spec.shape}, but has {array.shape}.')
-  if not np.isfinite(array).all():
-    raise UsageError(f'The {name} holds NaN or infinity.')
-  return array

@@ -18,7 +18,7 @@ from acmelike.experiment.run_directory import RunDirectory
 from acmelike.experiment.saved_models import TrainedModel, load_model
 from acmelike.experiment.saved_runs import read_params
 from acmelike.experiment.settings import configured_experiment
-from acmelike.networks import ModelParams
+from acmelike.networks.trajectory_model import ModelParams
 from acmelike.sources import WindowGenerator
 from acmelike.storage import limits
 

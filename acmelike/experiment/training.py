@@ -1,10 +1,11 @@
 """Starts a run, or resumes one if its settings are the same."""
 
 import contextlib
+import dataclasses
 import os
 import pathlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
@@ -12,31 +13,15 @@ import jax
 
 from acmelike import interrupts, recipe_files
 from acmelike.errors import UsageError
-from acmelike.experiment import files, gin_parsing, saved_models, spec_files
+from acmelike.experiment import files, gin_parsing, provenance, saved_models, spec_files
 from acmelike.experiment.configuration import Configuration, configured
 from acmelike.experiment.progress import say
-from acmelike.experiment.run_directory import Record, RunDirectory
+from acmelike.experiment.run_directory import FREE_TO_CHANGE, Record, RunDirectory
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import Experiment, configured_experiment
 
 _Path = str | os.PathLike[str]
 _BUDGET = {'STEPS', 'Phase.steps', 'Phase.schedule_steps'}
-# These cannot change a result, and a failure may call for changing them.
-_FREE_TO_CHANGE = {
-  'DATASET',  # Its content is compared instead.
-  'Dataset.path',
-  'Experiment.checkpoint_seconds',
-  'Experiment.checkpoints_kept',
-  'Devices.coordinator',
-  'RayWorkers.address',
-  'RayWorkers.actor_options',
-  'RayWorkers.max_restarts',
-  'RayWorkers.timeout_seconds',
-  'ReverbTable.address',
-  'ReverbTable.timeout_seconds',
-  'make_environment.num_workers',
-  'make_environment.timeout_seconds',
-}
 
 
 def train(
@@ -88,31 +73,14 @@ def train(
     is_locked = bool(run and placement.leads and os.path.exists(run.path))
     if run and is_locked:
       stack.enter_context(run.locked())
-    stack.callback(placement.close)
-    placement.start()
-    model_holder = _model_holder(experiment, run if stored else None)
-    named = stored.dataset_environment if stored else None
-    runner = Runner(experiment, named, model_holder)
-    stack.callback(runner.close)
+    runner = stack.enter_context(_built(experiment, run, stored))
     if not placement.leads:
       placement.follow(runner.loops())
       return {}
-    if idle := config.check_all_bindings_act():
-      say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
-    record = Record(
-      steps=experiment.phase.steps,
-      schedule_steps=experiment.phase.horizon,
-      num_updates=runner.last_parts.num_updates,
-      spec=spec_files.encode(runner.last_parts.spec),
-      import_paths=config.import_paths(),
-      dataset_fingerprint=runner.data.fingerprint() if runner.data else None,
-      dataset_environment=runner.data.named_environment if runner.data else None,
-      dataset_columns=runner.data.columns() if runner.data else None,
-    )
+    record = _checked_record(config, runner, run, stored)
 
     if run and stored:
-      _check_same_settings(run, stored, record, config, experiment.phase.scope)
-      if summary := _summary_if_finished(run, runner):
+      if summary := _summary_if_finished(run, runner.last_parts.iterations):
         say(f'{run.path} is already finished.')
         return summary | {'run_dir': str(run.path)}
       runner.resume(run)
@@ -125,10 +93,85 @@ def train(
         stack.enter_context(run.locked())
       run.check_is_free()
       say(f'Training in {run.path}')
-    run.describe(record, config.operative())
-    if model_holder and model_holder.path != run.given_model:
-      run.keep_model_of(model_holder)
+    run.describe(provenance.stamp(record, stored), config.operative())
+    if runner.model_holder and runner.model_holder.path != run.given_model:
+      run.keep_model_of(runner.model_holder)
     return runner.run(run) | {'run_dir': str(run.path)}
+
+
+def check_seeds(
+  paths: Sequence[str], bindings: Sequence[str], run_dirs: Sequence[tuple[int, str]]
+) -> list[dict[str, Any] | None]:
+  """Raises what `train` would for any (seed, run_dir), and writes nothing.
+
+  Returns:
+    For each, its summary if it is finished.
+  """
+  iterations: dict[Any, int] = {}  # A check takes seconds, so like runs share one.
+  summaries = []
+  for seed, run_dir in run_dirs:
+    run = RunDirectory(run_dir)
+    stored, kind = run.record(), None
+    if stored:
+      settings = gin_parsing.settings_in(recipe_files.read(run.config), run.config)
+      has_its_seed = settings.pop('Experiment.seed', None) == seed
+      kind = repr([has_its_seed, settings, dataclasses.replace(stored, run_id='')])
+    else:
+      run.check_is_free()
+    if kind not in iterations and (stored or not iterations):
+      seeded = [*bindings, f'Experiment.seed = {seed}']
+      iterations[kind] = _check(paths, seeded, run, stored)
+    summaries.append(_summary_if_finished(run, iterations[kind]) if stored else None)
+  return summaries
+
+
+def _check(
+  paths: Sequence[str],
+  bindings: Sequence[str],
+  run: RunDirectory,
+  stored: Record | None,
+) -> int:
+  with configured(paths, bindings, _import_paths(paths, stored)) as config:
+    experiment = _keeping_first_horizon(stored)
+    if getattr(experiment.placement, 'num_processes', 1) > 1:
+      raise UsageError('A run on several hosts cannot be part of a sweep.')
+    with _built(experiment, run, stored) as runner:
+      _checked_record(config, runner, run, stored)
+      runner.initial_params()
+      return runner.last_parts.iterations
+
+
+@contextlib.contextmanager
+def _built(
+  experiment: Experiment, run: RunDirectory | None, stored: Record | None
+) -> Iterator[Runner]:
+  with contextlib.closing(experiment.placement) as placement:
+    placement.start()
+    model_holder = _model_holder(experiment, run if stored else None)
+    named = stored.dataset_environment if stored else None
+    with contextlib.closing(Runner(experiment, named, model_holder)) as runner:
+      yield runner
+
+
+def _checked_record(
+  config: Configuration, runner: Runner, run: RunDirectory | None, stored: Record | None
+) -> Record:
+  if idle := config.check_all_bindings_act():
+    say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
+  phase, data = runner.experiment.phase, runner.data
+  record = Record(
+    steps=phase.steps,
+    schedule_steps=phase.horizon,
+    num_updates=runner.last_parts.num_updates,
+    spec=spec_files.encode(runner.last_parts.spec),
+    import_paths=config.import_paths(),
+    dataset_fingerprint=data.fingerprint() if data else None,
+    dataset_environment=data.named_environment if data else None,
+    dataset_columns=data.columns() if data else None,
+  )
+  if run and stored:
+    _check_same_settings(run, stored, record, config, phase.scope)
+  return record
 
 
 def _import_paths(paths: Sequence[_Path], stored: Record | None) -> list[str]:
@@ -173,7 +216,7 @@ def _check_same_settings(
   new = gin_parsing.settings_in(config.operative())
   # A default that the run does not record came with a later version: no difference.
   budget = _BUDGET | {'/'.join([*scope, name]) for name in _BUDGET}
-  names = (old.keys() | (new.keys() & config.bound_names)) - budget - _FREE_TO_CHANGE
+  names = (old.keys() | (new.keys() & config.bound_names)) - budget - FREE_TO_CHANGE
   changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
   if record.steps < stored.steps:
     changes['STEPS (it may only grow)'] = (stored.steps, record.steps)
@@ -205,10 +248,10 @@ def _show(value: Any) -> str:
   return 'not set' if value is ... else repr(value)
 
 
-def _summary_if_finished(run: RunDirectory, runner: Runner) -> dict[str, Any] | None:
+def _summary_if_finished(run: RunDirectory, iterations: int) -> dict[str, Any] | None:
   with contextlib.suppress(files.DamagedFile):
     summary = files.read_json(run.summary)
-    if summary.get('iterations') == runner.last_parts.iterations:
+    if summary.get('iterations') == iterations:
       return summary
   return None
 

@@ -7,7 +7,7 @@ from acmelike.learners.cpo import CPOLearner
 from acmelike.learners.critic import Critic
 from acmelike.learners.denoising import DenoisingLearner
 from acmelike.learners.dqn import DQNLearner
-from acmelike.learners.evolution import EvolutionLearner, PairedTrial
+from acmelike.learners.evolution import EvolutionLearner
 from acmelike.learners.idql import IDQLLearner
 from acmelike.learners.iql import IQLLearner
 from acmelike.learners.lagrangian import LagrangianLearner
@@ -54,7 +54,6 @@ __all__ = [
   'Multiplier',
   'PIDMultiplier',
   'PPOLearner',
-  'PairedTrial',
   'PlainCritic',
   'Proposal',
   'RuleAgent',

@@ -11,7 +11,8 @@ from acmelike.core import Key, Metrics, Tree
 from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
-from acmelike.maths import Moments, Optimizer, minibatch_indices
+from acmelike.maths import Moments, Optimizer
+from acmelike.maths.minibatches import minibatch_indices
 from acmelike.networks import Features, ValueNetwork
 
 

@@ -12,7 +12,8 @@ from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
 from acmelike.errors import UsageError
 from acmelike.maths import Optimizer, edm
-from acmelike.networks import ModelParams, TrajectoryModel
+from acmelike.networks import TrajectoryModel
+from acmelike.networks.trajectory_model import ModelParams
 
 _MOST_WINDOWS = 16_384  # For the statistics. They are spread evenly over the data.
 

@@ -14,7 +14,8 @@ from acmelike.core import Key, Metrics, Sample, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.off_policy import Batch, make_batch
 from acmelike.maths import Optimizer
-from acmelike.networks import EpsilonGreedyParams, Features, PolicyNetwork
+from acmelike.networks import Features, PolicyNetwork
+from acmelike.networks.policy import EpsilonGreedyParams
 
 _LEAST_PRIORITY = 1e-6  # So that every item may be drawn again.
 

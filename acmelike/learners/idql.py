@@ -16,7 +16,8 @@ from acmelike.learners.implicit_critics import CriticsState, ImplicitCritics
 from acmelike.learners.off_policy import Batch, make_batch
 from acmelike.learners.twin_critic import TwinCritic
 from acmelike.maths import Optimizer
-from acmelike.networks import DiffusionParams, DiffusionPolicy, PolicyParams
+from acmelike.networks import DiffusionPolicy, PolicyParams
+from acmelike.networks.diffusion_policy import DiffusionParams
 
 
 class _State(NamedTuple):

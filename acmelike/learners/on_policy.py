@@ -11,7 +11,8 @@ from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.learners import recurrence
 from acmelike.learners.advantages import AdvantageEstimator
-from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
+from acmelike.networks import Features, PolicyNetwork, PolicyParams
+from acmelike.networks.memory import History
 
 
 class Batch(NamedTuple):

@@ -14,15 +14,10 @@ from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
-from acmelike.maths import Moments, Optimizer, Schedule, minibatch_indices, no_decay
-from acmelike.maths.minibatches import STEPS
-from acmelike.networks import (
-  Features,
-  History,
-  PolicyNetwork,
-  PolicyParams,
-  ValueNetwork,
-)
+from acmelike.maths import Moments, Optimizer, Schedule, no_decay
+from acmelike.maths.minibatches import STEPS, minibatch_indices
+from acmelike.networks import Features, PolicyNetwork, PolicyParams, ValueNetwork
+from acmelike.networks.memory import History
 
 _REWARD_CLIP = 10.0  # In standard deviations of the discounted return.
 

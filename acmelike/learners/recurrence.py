@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from acmelike.core import MEMORY, Step, Tree
 from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.errors import UsageError
-from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
+from acmelike.networks import Features, PolicyNetwork, PolicyParams
+from acmelike.networks.memory import History
 
 # Parts bound the memory that a large batch takes, and small ones stay in the cache.
 _STEPS_IN_A_PART = 1024

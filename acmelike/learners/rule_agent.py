@@ -19,10 +19,9 @@ from acmelike.networks import (
   PolicyNetwork,
   PolicyParams,
   PredictionNetwork,
-  RuleInputs,
-  RuleTargets,
   UpdateRule,
 )
+from acmelike.networks.update_rule import RuleInputs, RuleTargets
 
 
 class RuleAgentState(NamedTuple):

@@ -2,7 +2,6 @@
 
 from acmelike.maths.ddpm import DDPM
 from acmelike.maths.edm import HeunSampler
-from acmelike.maths.minibatches import minibatch_indices
 from acmelike.maths.moments import Moments
 from acmelike.maths.optimizer import Optimizer
 from acmelike.maths.schedules import (
@@ -33,7 +32,6 @@ __all__ = [
   'cosine_decay',
   'exponential_decay',
   'linear_decay',
-  'minibatch_indices',
   'no_decay',
   'warmup_cosine_decay',
 ]

@@ -1,50 +1,35 @@
 """Haiku networks whose inputs and outputs follow from the environment's specs."""
 
-from acmelike.networks.diffusion_policy import (
-  DiffusionParams,
-  DiffusionPolicy,
-  ResidualNoiseNetwork,
-)
+from acmelike.networks.diffusion_policy import DiffusionPolicy, ResidualNoiseNetwork
 from acmelike.networks.distributions import (
   Categorical,
   Distribution,
   Gaussian,
   SquashedGaussian,
 )
-from acmelike.networks.memory import History, Memory
+from acmelike.networks.memory import Memory
 from acmelike.networks.observations import Features
-from acmelike.networks.policy import EpsilonGreedyParams, PolicyNetwork, PolicyParams
+from acmelike.networks.policy import PolicyNetwork, PolicyParams
 from acmelike.networks.torsos import ConvTorso, GridTorso, MLPTorso
-from acmelike.networks.trajectory_model import ModelParams, TrajectoryModel
+from acmelike.networks.trajectory_model import TrajectoryModel
 from acmelike.networks.unet import UNet
-from acmelike.networks.update_rule import (
-  PredictionNetwork,
-  RuleInputs,
-  RuleTargets,
-  UpdateRule,
-)
+from acmelike.networks.update_rule import PredictionNetwork, UpdateRule
 from acmelike.networks.value import ValueNetwork
 
 __all__ = [
   'Categorical',
   'ConvTorso',
-  'DiffusionParams',
   'DiffusionPolicy',
   'Distribution',
-  'EpsilonGreedyParams',
   'Features',
   'Gaussian',
   'GridTorso',
-  'History',
   'MLPTorso',
   'Memory',
-  'ModelParams',
   'PolicyNetwork',
   'PolicyParams',
   'PredictionNetwork',
   'ResidualNoiseNetwork',
-  'RuleInputs',
-  'RuleTargets',
   'SquashedGaussian',
   'TrajectoryModel',
   'UNet',

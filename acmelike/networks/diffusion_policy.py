@@ -33,14 +33,14 @@ class ResidualNoiseNetwork:
 
   Attributes:
     width: of the residual stream. Each block is four times as wide inside.
-    blocks: each is dropout, layer norm and two layers, added to its input.
+    num_blocks: each is dropout, layer norm and two layers, added to its input.
     time_features: learned sines and cosines of the step's index.
     dropout: in training alone.
     precision: of the hidden layers' arithmetic.
   """
 
   width: Count = 256
-  blocks: Count = 3
+  num_blocks: Count = 3
   time_features: Count = 128
   dropout: Fraction = 0.1
   precision: Precision = 'float32'
@@ -61,7 +61,7 @@ class ResidualNoiseNetwork:
       time = hk.nets.MLP([self.width] * 2, activation=jax.nn.silu)(time.astype(dtype))
       rows = [jnp.broadcast_to(x, (len(noisy), x.shape[1])) for x in (states, time)]
       x = hk.Linear(self.width)(jnp.concatenate([noisy, *rows], axis=1, dtype=dtype))
-      for _ in range(self.blocks):
+      for _ in range(self.num_blocks):
         drops = is_training and self.dropout
         inner = hk.dropout(hk.next_rng_key(), self.dropout, x) if drops else x
         inner = hk.LayerNorm(-1, create_scale=True, create_offset=True)(inner)

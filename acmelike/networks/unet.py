@@ -18,12 +18,12 @@ class UNet:
 
   Attributes:
     width: the channels at the finest resolution, a multiple of 8.
-    levels: each has half the time steps of the one before, and twice the channels.
+    num_levels: each has half the time steps of the one before, and twice the channels.
     precision: of the hidden layers' arithmetic.
   """
 
   width: Count = 64
-  levels: Count = 2
+  num_levels: Count = 2
   precision: Precision = 'float32'
 
   def __post_init__(self) -> None:
@@ -34,17 +34,17 @@ class UNet:
 
   def __call__(self, windows: jax.Array, noise_level: jax.Array) -> jax.Array:
     """Within `hk.transform`: [B, L, C] to the same. `noise_level`: [B] or [1]."""
-    if windows.shape[1] < 2 ** (self.levels - 1):
+    if windows.shape[1] < 2 ** (self.num_levels - 1):
       raise UsageError(
-        f'UNet.levels = {self.levels} halves a window of {windows.shape[1]} steps to '
-        'nothing.'
+        f'UNet.num_levels = {self.num_levels} halves a window of {windows.shape[1]} '
+        'steps to nothing.'
       )
     angles = noise_level[:, None] * np.geomspace(1, 1e-4, self.width // 8)
     waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1)
     with computing_in(self.precision) as dtype:
       embed = hk.nets.MLP([self.width] * 2, activation=jax.nn.silu, activate_final=True)
       x, embedding, skips = windows.astype(dtype), embed(waves.astype(dtype)), []
-      for level in range(self.levels):
+      for level in range(self.num_levels):
         x = _halve(x) if level else x
         x = _unit(x, self.width * 2**level, 3, embedding)
         skips.append(x := _unit(x, self.width * 2**level, 3))

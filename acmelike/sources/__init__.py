@@ -18,7 +18,7 @@ from acmelike.sources.level_scores import (
   MaxMonteCarlo,
   PositiveValueLoss,
 )
-from acmelike.sources.lifetimes import Lifetimes, Task
+from acmelike.sources.lifetimes import Task
 from acmelike.sources.meta_gradient import MetaGradientSource
 from acmelike.sources.recording import record_episodes
 
@@ -33,7 +33,6 @@ __all__ = [
   'L1ValueLoss',
   'LevelSampler',
   'LevelScore',
-  'Lifetimes',
   'MaxMonteCarlo',
   'MetaGradientSource',
   'PositiveValueLoss',

@@ -7,13 +7,8 @@ import jax.numpy as jnp
 
 from acmelike.components import NonNegative, component
 from acmelike.core.trees import merge_leading_axes
-from acmelike.networks import (
-  Gaussian,
-  ModelParams,
-  PolicyNetwork,
-  PolicyParams,
-  TrajectoryModel,
-)
+from acmelike.networks import Gaussian, PolicyNetwork, PolicyParams, TrajectoryModel
+from acmelike.networks.trajectory_model import ModelParams
 
 
 @component

@@ -22,7 +22,8 @@ from acmelike.core import (
 )
 from acmelike.core.trees import merge_leading_axes
 from acmelike.maths import HeunSampler
-from acmelike.networks import ModelParams, PolicyNetwork, PolicyParams, TrajectoryModel
+from acmelike.networks import PolicyNetwork, PolicyParams, TrajectoryModel
+from acmelike.networks.trajectory_model import ModelParams
 from acmelike.sources.guidance import Guidance
 
 _KEPT_WINDOWS = 32

@@ -6,13 +6,15 @@ import pathlib
 import uuid
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+if TYPE_CHECKING:
+  import numpy as np
 
 _FORMAT_VERSION = 1
+_MAX_COMPILED_BYTES = 2**30
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, 'np.ndarray']
 
 
 def folder() -> pathlib.Path:
@@ -20,8 +22,22 @@ def folder() -> pathlib.Path:
   return pathlib.Path(cache, 'acmelike')
 
 
+def keep_compiled_programs() -> None:
+  """Has JAX, if it is not yet imported, keep them for later launches."""
+  if 'JAX_COMPILATION_CACHE_DIR' in os.environ:
+    return
+  with contextlib.suppress(OSError, RuntimeError):  # There may be no home to write to.
+    (compiled := folder() / 'compiled').mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(compiled, os.W_OK):
+      os.environ['JAX_COMPILATION_CACHE_DIR'] = str(compiled)
+      os.environ.setdefault('JAX_COMPILATION_CACHE_MAX_SIZE', str(_MAX_COMPILED_BYTES))
+      os.environ.setdefault('JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS', '0.1')
+
+
 def cached(name: str, make: Callable[[], Arrays]) -> Arrays:
   """`make()`. A file that is missing, damaged or of another version is made again."""
+  import numpy as np  # Late, for the sake of `acmelike --help`.
+
   path = folder() / f'{name}.npz'
   with contextlib.suppress(Exception), np.load(path, allow_pickle=False) as archive:
     arrays = dict(archive)

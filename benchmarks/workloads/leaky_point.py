@@ -9,7 +9,7 @@ import numpy as np
 from dm_env import specs
 
 from acmelike import component, core, networks
-from acmelike.experiment import load_model
+from acmelike.experiment.saved_models import load_model
 from acmelike.maths import HeunSampler
 from acmelike.sources import Guidance, WindowGenerator
 

@@ -6,14 +6,15 @@ import subprocess
 import gin
 import pytest
 
-from tests import fakes, runs
+from acmelike import testing
+from tests import runs
 
 CPO, PPO = 'gin/cpo.gin', 'gin/ppo.gin'
 
 
 @gin.configurable
 def plain_learner(policy, rate):
-  return fakes.Drift(policy, rate)
+  return testing.Drift(policy, rate)
 
 
 @pytest.fixture

@@ -24,11 +24,19 @@ def test_help_imports_no_jax():
   assert done.stdout.endswith('False\n')
 
 
-def test_list_shows_recipes_overlays_and_environments(cli):
+def test_list_shows_recipes_environments_and_bindings(cli):
   status, out, _ = cli('list')
   assert status == 0
   for word in ('gin/cpo.gin', 'gin/with/video.gin', 'PointGather', 'gymnasium:'):
     assert word in out
+  assert re.search(r'TrustRegion +max_kl=0.01,', out)
+  assert 'Phase.learner = @CPOLearner' in cli('list', 'cpo')[1]
+  assert (
+    'TrustRegion.line_search = @BacktrackingLineSearch()'
+    in (cli('list', 'TrustRegion')[1])
+  )
+  status, _, err = cli('list', 'TrustRegon')
+  assert (status, "Did you mean 'TrustRegion'" in err) == (2, True)
 
 
 def test_evaluate_repeats_the_last_evaluation_unless_told_otherwise(cli, finished):

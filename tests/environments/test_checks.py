@@ -1,4 +1,4 @@
-"""The mistakes that `check_environment` explains."""
+"""The mistakes that `check_shapes` explains."""
 
 import dm_env
 import jax.numpy as jnp
@@ -7,7 +7,8 @@ import pytest
 from dm_env import specs
 
 from acmelike.core import restart, transition
-from acmelike.environments import check_environment, make_environment
+from acmelike.environments import make_environment
+from acmelike.environments.checks import check_shapes
 from acmelike.errors import UsageError
 from tests.environments.fakes import Counter
 
@@ -38,7 +39,7 @@ def test_mistakes_are_named(method, body, message):
   environment = Counter()
   setattr(environment, method, body)
   with pytest.raises(UsageError, match=message) as error:
-    check_environment(environment)
+    check_shapes(environment)
   assert str(error.value).startswith('Counter')
   assert len(str(error.value).splitlines()) <= 2
   with pytest.raises(UsageError, match=message):
@@ -56,6 +57,6 @@ def test_nested_observations_are_compared_leaf_by_leaf():
     def step(self, state, action, key):
       return key, transition(0, {'x': SEEN, 'n': (action * self.end,)})
 
-  check_environment(Nested(end=1))
+  check_shapes(Nested(end=1))
   with pytest.raises(UsageError, match=r"observation\['n'\]\[0\] float32"):
-    check_environment(Nested(end=1.0))
+    check_shapes(Nested(end=1.0))

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from acmelike.environments import BUILT_IN
+from acmelike.environments.registry import BUILT_IN
 from tests.environments.play import KEY, jit
 
 

@@ -7,14 +7,11 @@ import jax
 import numpy as np
 import pytest
 
+from acmelike import testing
 from acmelike.core import Environment
-from acmelike.environments import (
-  BUILT_IN,
-  ActionRepeat,
-  TimeLimit,
-  check_environment,
-  make_environment,
-)
+from acmelike.environments import ActionRepeat, TimeLimit, make_environment
+from acmelike.environments.checks import check_shapes
+from acmelike.environments.registry import BUILT_IN
 from tests.environments.play import KEY, jit
 
 COPIES, STEPS = 8, 70
@@ -53,7 +50,7 @@ def _run(name):
 def test_reset_and_step_return_the_same_firm_types(name):
   environment = _run(name)[0]
   assert isinstance(environment, Environment)
-  check_environment(environment)
+  check_shapes(environment)
   first = jax.eval_shape(environment.reset, KEY)
   action = environment.action_spec().generate_value()
   assert jax.eval_shape(environment.step, first[0], action, KEY) == first
@@ -63,17 +60,7 @@ def test_reset_and_step_return_the_same_firm_types(name):
 
 @pytest.mark.parametrize('name', ALL)
 def test_time_steps_follow_dm_env(name):
-  environment, _, first, _, later = _run(name)
-  assert first.first().all() and (first.discount == 1).all()
-  assert not first.reward.any() and not first.cost.any()
-  in_episode = np.cumsum(later.last(), axis=1) - later.last() == 0
-  later = jax.tree.map(lambda x: x[in_episode], later)
-  assert not later.first().any()
-  assert (later.discount[later.mid()] == 1).all()
-  assert set(later.discount) <= {0, 1}
-  assert all(np.isfinite(leaf).all() for leaf in later)
-  assert (later.cost >= 0).all()
-  assert environment.cost_spec() is not None or not later.cost.any()
+  testing.check_environment(ALL[name]())
 
 
 @pytest.mark.parametrize('name', ALL)

@@ -14,9 +14,9 @@ from acmelike.environments import (
   GridMixture,
   GridWorld,
   RandomGrids,
-  check_environment,
   make_environment,
 )
+from acmelike.environments.checks import check_shapes
 from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.errors import UsageError
 
@@ -54,7 +54,7 @@ def test_every_named_family_builds_and_keeps_the_contract(name):
   level = jax.tree.map(
     lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(family.draw_level, KEY)
   )
-  check_environment(family.at_level(level))
+  check_shapes(family.at_level(level))
   assert family.at_level(level).observation_spec() == family.observation_spec()
 
 

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from acmelike.environments import PointCircle, PointGather, check_environment, drawing
+from acmelike.environments import PointCircle, PointGather, drawing
+from acmelike.environments.checks import check_shapes
 from acmelike.environments.point import CircleState, GatherState, Robot
 from acmelike.errors import UsageError
 from tests.environments.play import KEY, jit, play, reset_many
@@ -153,6 +154,6 @@ def test_sensors_match_a_plain_loop_in_any_pose():
 
 
 def test_objects_may_fill_the_cells_but_no_more():
-  check_environment(PointGather(num_apples=35, num_bombs=0))
+  check_shapes(PointGather(num_apples=35, num_bombs=0))
   with pytest.raises(UsageError, match='room for 35 objects'):
     PointGather(num_bombs=34)

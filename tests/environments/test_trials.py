@@ -124,7 +124,7 @@ class Thompson:
 
 @pytest.mark.slow
 def test_on_bandits_thompson_sampling_earns_its_known_return():
-  trials = Trials(Bandits(arms=5), trials=10)
+  trials = Trials(Bandits(num_arms=5), trials=10)
   found = TaskExaminer(TaskEvaluator(episodes=8000), trials, Thompson(), 0).assess(())
   assert found['eval/return'] == pytest.approx(5.83, abs=0.08)
   assert found['eval/random_return'] == pytest.approx(5, abs=0.08)

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from acmelike.environments import Rulesets, Trials, XLand, check_environment
+from acmelike.environments import Rulesets, Trials, XLand
+from acmelike.environments.checks import check_shapes
 from acmelike.environments.xland import generation, published
 from acmelike.errors import UsageError
 
@@ -268,7 +269,7 @@ def test_an_image_is_xminigrids_tiles_with_the_agent_at_the_bottom():
 @pytest.mark.slow
 @pytest.mark.parametrize('name', xminigrid.registered_environments())
 def test_every_registered_layout_keeps_the_contract(name):
-  check_environment(Trials(XLand(name, rulesets=Rulesets('high', count=20)), steps=10))
+  check_shapes(Trials(XLand(name, rulesets=Rulesets('high', count=20)), steps=10))
 
 
 @pytest.mark.parametrize(

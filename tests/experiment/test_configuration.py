@@ -2,11 +2,12 @@ import gin
 import pytest
 
 import acmelike
+from acmelike import testing
 from acmelike.errors import UsageError
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import GAE
-from tests import fakes, runs
+from tests import runs
 
 TEXT = """# Café
 include 'gin/cpo.gin'
@@ -47,7 +48,7 @@ def test_includes_are_relative_to_their_file_and_later_settings_win(tmp_path):
 
 
 def test_a_run_neither_sees_nor_disturbs_the_callers_own_gin(tmp_path):
-  gin.parse_config(f'GAE.discount = 0.25\n{fakes.Drift.__name__}.rate = 7')
+  gin.parse_config(f'GAE.discount = 0.25\n{testing.Drift.__name__}.rate = 7')
   try:
     with configured([], ['GAE.lambda_ = 0.5']):
       assert (GAE().discount, GAE().lambda_) == (0.99, 0.5)

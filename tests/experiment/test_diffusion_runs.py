@@ -12,11 +12,12 @@ from acmelike import core, datasets
 from acmelike.actors import RandomActor
 from acmelike.environments import make_environment
 from acmelike.errors import DivergenceError, Interrupted, UsageError
-from acmelike.experiment import arrays, load_model
+from acmelike.experiment import arrays
 from acmelike.experiment.checkpoints import Checkpoints
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.dynamics import dynamics_error
 from acmelike.experiment.runner import Runner
+from acmelike.experiment.saved_models import load_model
 from acmelike.experiment.settings import configured_experiment
 from acmelike.sources.rollout import make_rollout
 from benchmarks.resume import outcome
@@ -25,9 +26,12 @@ from tests import runs
 DATA = ['Dataset.random_steps=4000']
 AGENT = [*DATA, 'STEPS=12', 'MLPTorso.hidden_sizes=(8,)', 'Evaluator.episodes=2']
 AGENT += ['Evaluator.every=1e6', 'Experiment.report_every=3']
-IDQL = [*AGENT, 'ResidualNoiseNetwork.width=8', 'ResidualNoiseNetwork.blocks=1']
-IDQL += ['DiffusionActor.candidates=3', "Evaluator.variants={'n1': {'candidates': 1}}"]
-MODEL = ['UNet.width=8', 'UNet.levels=1', 'TrajectoryModel.length=6']
+IDQL = [*AGENT, 'ResidualNoiseNetwork.width=8', 'ResidualNoiseNetwork.num_blocks=1']
+IDQL += [
+  'DiffusionActor.num_candidates=3',
+  "Evaluator.variants={'n1': {'num_candidates': 1}}",
+]
+MODEL = ['UNet.width=8', 'UNet.num_levels=1', 'TrajectoryModel.length=6']
 GUIDED = [*AGENT, 'HeunSampler.steps=3', 'GuidedSource.num_windows=8']
 GUIDED += ['GuidedSource.every=5']
 PGD = [*GUIDED, *MODEL, 'MODEL_STEPS=6']
@@ -185,7 +189,7 @@ def test_generated_nan_ends_the_run_and_its_checkpoint_stays(pgd, tmp_path):
   [
     ('idql', "ENV='CartPole'", 'needs real-valued actions'),
     ('idql', "DDPM.schedule='linear'", 'does not reach noise'),
-    ('idql', "Evaluator.variants={'a': {'candidate': 2}}", 'candidates'),
+    ('idql', "Evaluator.variants={'a': {'candidate': 2}}", 'num_candidates'),
     ('pgd', "ENV='CartPole'", 'needs real-valued actions'),
     ('pgd', 'TrajectoryModel.length=256', 'the longest has 200 steps'),
     ('pgd', "MODEL='{finished}'", 'holds no trajectory model'),

@@ -121,7 +121,7 @@ def test_statistics_ignore_held_out_episodes_and_data_is_not_compiled_in(tmp_pat
 # LineWalk pays 1 for a step to the right, so 'minus_one' makes that the action less 1.
 TUNING = [
   *SMALL,
-  'import tests.fakes',
+  'import acmelike.testing',
   'ENV=@LineWalk',
   'Dataset.random_steps=300',
   "Dataset.reward_treatment='minus_one'",

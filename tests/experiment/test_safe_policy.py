@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import acmelike
-from acmelike import core
+from acmelike import core, testing
 from acmelike.actors import FeedForwardActor
 from acmelike.errors import UsageError
 from acmelike.experiment import Evaluator, SafePolicySelector, intervals
@@ -57,7 +57,7 @@ def test_many_tries_rarely_let_an_unsafe_policy_through_and_each_is_on_new_episo
 
 
 @acmelike.component
-class Reckless(fakes.Drift):
+class Reckless(testing.Drift):
   """Takes action 1, which pays and costs, more often with every update."""
 
   def init(self, key):
@@ -105,10 +105,10 @@ def test_it_is_said_plainly_when_there_is_none(cli, tmp_path):
 
 def test_evaluation_does_not_favour_short_episodes():
   """Walks end after 3, 5 and 6 steps with chances 4, 3 and 9 in 16."""
-  policy = fakes.make_policy(fakes.LineWalk())
+  policy = fakes.make_policy(testing.LineWalk())
   params = core.zeros_like_spec(jax.eval_shape(policy.init, jax.random.key(0)))
   evaluator = Evaluator(episodes=2500, sample_actions=True)
-  totals = Player(evaluator, fakes.LineWalk(), FeedForwardActor(policy)).play(
+  totals = Player(evaluator, testing.LineWalk(), FeedForwardActor(policy)).play(
     params, jax.random.key(0)
   )
   assert len(totals.length) == 2500

@@ -10,7 +10,7 @@ import pytest
 from dm_env import specs
 from scipy import optimize
 
-from acmelike import component, core, learners, maths
+from acmelike import component, core, learners, maths, testing
 from acmelike.environments import TimeLimit
 from acmelike.networks import MLPTorso, ValueNetwork
 from tests import fakes
@@ -178,7 +178,7 @@ def test_constrained_learners_come_close_to_the_linear_program(
 @pytest.mark.parametrize('make_learner', [ppo, trpo])
 def test_under_a_time_limit_the_value_of_reward_one_is_the_endless_sum(make_learner):
   """Were the limit taken for termination, the value would be under 3."""
-  environment = TimeLimit(fakes.Treadmill(), 5)
+  environment = TimeLimit(testing.Treadmill(), 5)
   learner = make_learner(
     fakes.make_policy(environment, torso=SMALL), 1000, discount=0.9
   )

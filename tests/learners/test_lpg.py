@@ -15,14 +15,13 @@ from acmelike.learners import (
   A2CLearner,
   EvolutionLearner,
   LPGLearner,
-  PairedTrial,
   PlainCritic,
   on_policy,
 )
-from acmelike.learners.evolution import perturbed
+from acmelike.learners.evolution import PairedTrial, perturbed
 from acmelike.learners.lpg import Window
 from acmelike.maths import Optimizer
-from acmelike.networks import RuleInputs, RuleTargets
+from acmelike.networks.update_rule import RuleInputs, RuleTargets
 from tests import fakes
 from tests.rules import (
   KEY,

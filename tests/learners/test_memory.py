@@ -10,7 +10,7 @@ import pytest
 from dm_env import specs
 from scipy import signal, special
 
-from acmelike import core, learners
+from acmelike import core, learners, testing
 from acmelike.actors import RecurrentActor
 from acmelike.adders import SequenceAdder
 from acmelike.environments import Bandits, TimeLimit, Trials
@@ -18,14 +18,8 @@ from acmelike.errors import UsageError
 from acmelike.learners import on_policy
 from acmelike.loop import Loop
 from acmelike.maths import Optimizer, linear_decay
-from acmelike.networks import (
-  GridTorso,
-  History,
-  Memory,
-  MLPTorso,
-  PolicyNetwork,
-  ValueNetwork,
-)
+from acmelike.networks import GridTorso, Memory, MLPTorso, PolicyNetwork, ValueNetwork
+from acmelike.networks.memory import History
 from acmelike.replay import Queue
 from acmelike.sources import EnvironmentSource
 from tests import fakes, rules
@@ -102,7 +96,7 @@ def test_the_grid_torso_is_an_embedding_and_a_convolution():
 def test_a_batch_is_replayed_as_it_was_played(length):
   """Sequences begin inside episodes, which terminate or are truncated in them."""
   environment, memory = (
-    fakes.LineWalk(),
+    testing.LineWalk(),
     Memory(4, 'lstm', 2, SMALL, previous_reward=True),
   )
   policy = fakes.make_policy(environment, torso=SMALL, memory=memory)
@@ -167,7 +161,7 @@ def recurrent_loop(environment, length, num_envs, precision='float32', **setting
 )
 def test_it_learns_to_explore_two_arms_over_several_updates_in_an_episode(precision):
   """Bayes's optimum is 6.022, Thompson sampling earns 5.70, and no memory 5."""
-  trials = Trials(Bandits(arms=2), steps=10, trials=10, show_progress=True)
+  trials = Trials(Bandits(num_arms=2), steps=10, trials=10, show_progress=True)
   loop = recurrent_loop(
     trials, 5, 256, precision, optimizer=Optimizer(0.01), num_epochs=1
   )
@@ -185,7 +179,7 @@ def test_it_learns_to_explore_two_arms_over_several_updates_in_an_episode(precis
 def test_values_bootstrap_through_a_time_limit_and_the_first_ratio_is_1():
   settings = {'advantage_estimator': learners.GAE(0.9), 'optimizer': Optimizer(0.02)}
   loop = recurrent_loop(
-    TimeLimit(fakes.Treadmill(), 3), 4, 4, num_epochs=1, num_minibatches=1, **settings
+    TimeLimit(testing.Treadmill(), 3), 4, 4, num_epochs=1, num_minibatches=1, **settings
   )
   state = loop.report(loop.run(loop.init(KEY), 1500))[0]
   metrics = loop.report(loop.run(state, 50))[1]

@@ -13,13 +13,13 @@ from acmelike.errors import DivergenceError, UsageError
 from acmelike.loop import Loop
 from acmelike.maths import Optimizer, linear_decay
 from acmelike.networks import (
-  EpsilonGreedyParams,
   Gaussian,
   MLPTorso,
   PolicyNetwork,
   SquashedGaussian,
   ValueNetwork,
 )
+from acmelike.networks.policy import EpsilonGreedyParams
 from acmelike.replay import DatasetTable, PrioritizedTable
 from acmelike.sources import EnvironmentSource
 from tests import fakes

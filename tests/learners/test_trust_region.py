@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from acmelike import learners
+from acmelike import learners, testing
 from acmelike.environments import PointCircle
 from acmelike.learners import on_policy
 from acmelike.learners.trust_region import (
@@ -32,7 +32,7 @@ def setup(environment_type):
   return policy, params, on_policy.make_batch(policy, params, sample.data)
 
 
-@pytest.mark.parametrize('environment_type', [PointCircle, fakes.LineWalk])
+@pytest.mark.parametrize('environment_type', [PointCircle, testing.LineWalk])
 def test_the_fisher_product_is_the_hessian_of_the_kl(environment_type):
   policy, params, batch = setup(environment_type)
   theta, unravel = ravel_pytree(params.weights)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acmelike import core, loop
+from acmelike import core, loop, testing
 from acmelike.core import counters
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.loop import Loop, tallies
@@ -18,9 +18,9 @@ KEY = jax.random.key(0)
 
 
 def walk_loop(environment=None, **options):
-  environment = environment or fakes.LineWalk()
+  environment = environment or testing.LineWalk()
   return fakes.make_loop(
-    environment, fakes.Drift(fakes.make_policy(environment), **options)
+    environment, testing.Drift(fakes.make_policy(environment), **options)
   )
 
 
@@ -106,7 +106,7 @@ def test_divergence_names_its_iteration_and_its_place():
     runner.run(runner.init(KEY), 100)
   assert 'the learner: policy/weights' in str(error.value)
   assert 'the table' not in str(error.value)
-  runner = walk_loop(fakes.LineWalk(nan_at=2))
+  runner = walk_loop(testing.LineWalk(nan_at=2))
   with pytest.raises(DivergenceError, match='the table: items/reward'):
     runner.run(runner.init(KEY), 100)
 

@@ -6,6 +6,7 @@ import pytest
 
 from acmelike import maths
 from acmelike.errors import UsageError
+from acmelike.maths.minibatches import minibatch_indices
 
 
 @pytest.mark.parametrize('seed', range(3))
@@ -21,7 +22,7 @@ def test_moments_do_not_depend_on_how_the_data_is_cut(seed):
 
 
 def test_each_epoch_uses_every_row_once_and_distant_rows_meet_by_chance():
-  rows = np.array(maths.minibatch_indices(jax.random.key(0), 24, 4, 2000, 'Owner'))
+  rows = np.array(minibatch_indices(jax.random.key(0), 24, 4, 2000, 'Owner'))
   assert rows.shape == (2000, 4, 6)
   assert (np.sort(rows.reshape(2000, 24)) == np.arange(24)).all()
   minibatch_of = np.argsort(rows.reshape(2000, 24)) // 6
@@ -33,7 +34,7 @@ def test_each_epoch_uses_every_row_once_and_distant_rows_meet_by_chance():
 
 def test_minibatches_that_do_not_divide_name_the_nearest_that_do():
   with pytest.raises(UsageError, match=r'Owner.num_minibatches = 7 .* does is 8'):
-    maths.minibatch_indices(jax.random.key(0), 512, 7, 1, 'Owner')
+    minibatch_indices(jax.random.key(0), 512, 7, 1, 'Owner')
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import acmelike
-from acmelike import core, learners
+from acmelike import core, learners, testing
 from acmelike.actors import FeedForwardActor
 from acmelike.adders import SequenceAdder
 from acmelike.core import across
@@ -150,9 +150,9 @@ def test_an_update_on_four_devices_is_the_update_on_one(name):
 
 
 def test_each_device_plays_its_own_rows_and_every_step_is_counted():
-  policy = fakes.make_policy(fakes.Treadmill(), torso=TORSO)
+  policy = fakes.make_policy(testing.Treadmill(), torso=TORSO)
   source = EnvironmentSource(
-    fakes.Treadmill(), FeedForwardActor(policy), SequenceAdder(16), 8
+    testing.Treadmill(), FeedForwardActor(policy), SequenceAdder(16), 8
   )
   loop = Devices(count=4).place(Loop(source, Queue(), Auditor(policy)))
   state, metrics = loop.report(loop.run(loop.run(loop.init(KEY), 2), 3))

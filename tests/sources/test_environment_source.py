@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acmelike import core, learners
+from acmelike import core, learners, testing
 from acmelike.actors import FeedForwardActor
 from acmelike.adders import SequenceAdder
 from acmelike.environments import make_environment
@@ -15,7 +15,7 @@ KEY = jax.random.key(0)
 
 
 class GymnasiumWalk(gymnasium.Env):
-  """`fakes.LineWalk`, written again."""
+  """`testing.LineWalk`, written again."""
 
   observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
   action_space = gymnasium.spaces.Discrete(2)
@@ -44,7 +44,7 @@ class CountingActor(FeedForwardActor):
 @pytest.fixture(params=['pure', 'host'])
 def environment(request):
   return (
-    fakes.LineWalk()
+    testing.LineWalk()
     if request.param == 'pure'
     else make_environment(GymnasiumWalk, num_workers=0)
   )
@@ -101,7 +101,7 @@ def test_one_task_written_both_ways_gives_the_same_items_and_updates():
     loop.close()
     return first, state, metrics
 
-  first, pure, pure_metrics = train(fakes.LineWalk())
+  first, pure, pure_metrics = train(testing.LineWalk())
   _, host, host_metrics = train(make_environment(GymnasiumWalk, num_workers=0))
   items = [state.table.items for state in (pure, host)]
   fakes.assert_identical(*(x._replace(extras=x.extras['sample']) for x in items))

@@ -17,6 +17,7 @@ from acmelike.datasets import Episodes, items
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.loop import Loop
 from acmelike.maths import HeunSampler
+from acmelike.networks.trajectory_model import ModelParams
 from acmelike.sources import Guidance, GuidedSource, WindowGenerator
 from tests import fakes
 
@@ -26,7 +27,7 @@ SPEC = core.EnvironmentSpec(
 )
 # With a network that gives 0, the model is the exact denoiser of a unit Gaussian.
 MODEL = networks.TrajectoryModel(SPEC, 4, lambda windows, level: 0 * windows)
-PARAMS = networks.ModelParams(
+PARAMS = ModelParams(
   {}, jnp.array([1.0, 2, 0.1, 5, 0]), jnp.array([2.0, 3, 0.5, 4, 0.4])
 )
 POLICY = networks.PolicyNetwork(SPEC, functools.partial(networks.MLPTorso, ()))

@@ -14,7 +14,8 @@ from acmelike.adders import SequenceAdder
 from acmelike.core.batching import map_in_chunks, map_where
 from acmelike.environments import DelayedChains
 from acmelike.learners import GAE, A2CLearner, LPGLearner, PlainCritic
-from acmelike.networks import RuleTargets, UpdateRule
+from acmelike.networks import UpdateRule
+from acmelike.networks.update_rule import RuleTargets
 from acmelike.sources import (
   AlgorithmicRegret,
   EvolutionSource,

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from acmelike import core
+from acmelike import core, testing
 from acmelike.actors import RandomActor
 from acmelike.errors import UsageError
 from acmelike.sources import record_episodes
-from tests import fakes
 
 
 class ShortOrLong:
@@ -61,7 +60,7 @@ def test_episodes_are_whole_aligned_and_not_chosen_by_length(amount):
 
 def test_an_endless_episode_is_recorded_in_pieces():
   with pytest.warns(UserWarning, match='outlast 130 steps'):
-    data = record(fakes.Treadmill(), episodes=2, max_episode_steps=130)
+    data = record(testing.Treadmill(), episodes=2, max_episode_steps=130)
   assert data.lengths.tolist() == [130, 130]
   assert not data.terminated.any()
 
@@ -77,4 +76,4 @@ def test_an_endless_episode_is_recorded_in_pieces():
 )
 def test_bad_amounts(amount, message):
   with pytest.raises(UsageError, match=message):
-    record(fakes.Treadmill(), **amount)
+    record(testing.Treadmill(), **amount)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from dm_env import specs
 
-from acmelike import core
+from acmelike import core, machine
 from acmelike.components import Count, Index, Positive, check
 from acmelike.environments.host import bindings, names, rendering, workers
 from acmelike.environments.host.buffers import Buffers, Rows
@@ -158,7 +158,7 @@ class _HostEnvironment:
     if self._num_workers is not None:
       return min(self._num_workers, num_envs)
     seconds = self._step_seconds * self._task.action_repeat
-    return workers.choose_count(num_envs, seconds, workers.count_cpus())
+    return workers.choose_count(num_envs, seconds, len(machine.cores()))
 
   def _open_in_line(
     self, batch_type: _BatchType, seeds: list[int], render: bool

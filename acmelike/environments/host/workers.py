@@ -53,13 +53,6 @@ _GRACE_SECONDS = 1.0
 _WAKE_SECONDS, _WAKE_SECONDS_EACH = 100e-6, 40e-6
 
 
-def count_cpus() -> int:
-  """The cores that this process may use."""
-  if hasattr(os, 'sched_getaffinity'):
-    return len(os.sched_getaffinity(0))
-  return os.cpu_count() or 1
-
-
 def choose_count(num_envs: int, seconds_a_step: float, num_cpus: int) -> int:
   """The fastest number of workers, or 0 where none is clearly faster than in line."""
 

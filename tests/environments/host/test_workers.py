@@ -88,7 +88,7 @@ def test_the_number_of_workers(num_envs, seconds, num_cpus, count):
 
 
 def test_a_slow_simulator_is_spread_over_the_cores_without_jax(start, monkeypatch):
-  monkeypatch.setattr(workers, 'count_cpus', lambda: 2)
+  monkeypatch.setattr('acmelike.machine.cores', lambda: [0, 1])
   # Unrelated bindings must not bring their modules along.
   gin.parse_config(
     'import acmelike.environments.registry\nconfigured_walk.noise = @make_environment'
@@ -169,7 +169,7 @@ def test_a_module_on_the_parents_path_reaches_workers(start, tmp_path):
 
 @pytest.mark.parametrize('obstacle', ['lock', 'module'])
 def test_what_cannot_be_sent_runs_in_line(start, monkeypatch, caplog, obstacle):
-  monkeypatch.setattr(workers, 'count_cpus', lambda: 2)
+  monkeypatch.setattr('acmelike.machine.cores', lambda: [0, 1])
   monkeypatch.setitem(sys.modules, 'nowhere', types.ModuleType('nowhere'))
   held = threading.Lock() if obstacle == 'lock' else sys.modules['nowhere']
 

@@ -1,0 +1,1 @@
+"""Policies as single files that run without acmelike: jax.export's, and ONNX."""

@@ -1,0 +1,94 @@
+"""A policy as `jax.export` serialises it: one decision for each call."""
+
+import dataclasses
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.core import Key, Tree
+from acmelike.errors import UsageError, import_extra
+from acmelike.experiment.policy import decide
+from acmelike.experiment.saved_runs import SavedAgent
+from acmelike.exporting import signatures
+
+_ACCELERATORS = ('cuda', 'tpu')
+_CANNOT_LOWER = (NotImplementedError, ValueError)
+
+
+def serialize(agent: SavedAgent, about: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
+  """The file's content, and `about` with all that the file says of itself."""
+  import_extra('flatbuffers', 'export')
+  actor, initial = agent.actor, agent.actor.initial_memory()
+
+  def policy(
+    observation: Tree, key: Key | None = None, memory: Any = None, reward: Any = 0.0
+  ) -> Any:
+    observation = signatures.restore(observation, agent.spec.observations)
+    noise = None if key is None else actor.draw_noise(key, ())
+    is_first, state = (False, initial) if memory is None else _unpack(memory, initial)
+    action, state = decide(
+      actor, agent.params, state, noise, observation, reward, is_first
+    )
+    return action if memory is None else (action, _pack(state, initial))
+
+  observation, keywords = signatures.plain(agent.spec.observations), {}
+  if agent.sample_actions:
+    keywords['key'] = jax.eval_shape(jax.random.key, 0)
+  if signatures.has_memory(agent):
+    keywords['memory'] = jax.eval_shape(_pack, initial, initial)
+    about = about | {'memory_size': keywords['memory'].size}
+  if signatures.reads_rewards(agent):
+    keywords['reward'] = jax.ShapeDtypeStruct((), np.float32)
+
+  exported = _lower(jax.jit(policy), observation, keywords)
+  outputs = dict(zip(('action', 'memory'), exported.out_avals, strict=False))
+  about = about | {
+    'platforms': list(exported.platforms),
+    'inputs': signatures.describe({'observation': observation, **keywords}),
+    'outputs': signatures.describe(outputs),
+  }
+  # The name is the only free text that the format has.
+  exported = dataclasses.replace(exported, fun_name=json.dumps(about))
+  return bytes(exported.serialize()), about
+
+
+def _lower(policy: Any, observation: Tree, keywords: Tree) -> jax.export.Exported:
+  """For the CPU, and for each accelerator that has all of its operations."""
+
+  def lower(*others: str) -> jax.export.Exported:
+    platforms = 'cpu', *others
+    return jax.export.export(policy, platforms=platforms)(observation, **keywords)
+
+  for accelerators in (_ACCELERATORS, *zip(_ACCELERATORS, strict=True)):
+    try:
+      return lower(*accelerators)
+    except _CANNOT_LOWER:
+      continue
+  try:
+    return lower()
+  except _CANNOT_LOWER as error:
+    raise UsageError(f'JAX cannot export this policy: {error}') from error
+
+
+def _pack(memory: Tree, like: Tree) -> jax.Array:
+  """Any memory as one vector of bytes, after a 1 which says that it is in use.
+
+  So the caller begins an episode with zeros, whatever the actor begins it with.
+  """
+  parts = [jnp.ones(1, jnp.uint8)]
+  for leaf, first in zip(jax.tree.leaves(memory), jax.tree.leaves(like), strict=True):
+    parts.append(jnp.asarray(leaf, jnp.result_type(first)).ravel().view(jnp.uint8))
+  return jnp.concatenate(parts)
+
+
+def _unpack(packed: jax.Array, like: Tree) -> tuple[jax.Array, Tree]:
+  """Whether the episode begins here, and the memory if it does not."""
+  leaves, start = [], 1
+  for leaf in map(jnp.asarray, jax.tree.leaves(like)):
+    stop = start + leaf.size * leaf.dtype.itemsize
+    leaves.append(packed[start:stop].view(leaf.dtype).reshape(leaf.shape))
+    start = stop
+  return packed[0] == 0, jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -1,0 +1,249 @@
+"""A report's figures. A group has one colour and marker in all of them."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import lines, ticker
+from matplotlib.figure import Figure
+
+from acmelike.reporting import tables
+from acmelike.reporting.cells import COST, Curve
+from acmelike.reporting.spreadsheets import Curves
+from acmelike.reporting.statistics import Estimate
+from acmelike.reporting.tables import Result
+
+_STYLE: Any = {
+  'text.parse_math': False,  # A name with dollar signs is still a name.
+  'text.usetex': False,
+  'axes.formatter.use_mathtext': False,
+  'axes.formatter.useoffset': False,
+  'axes.grid': True,
+  'axes.axisbelow': True,
+  'axes.spines.right': False,
+  'axes.spines.top': False,
+  'axes.titlesize': 'medium',
+  'grid.alpha': 0.3,
+  'pdf.fonttype': 42,  # Publishers refuse the default, Type 3.
+}
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ('#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#555555')
+_MARKERS = 'osD^vP'
+_DASHES = ('-', '-.', ':')
+_LIMIT: Any = {'color': 'black', 'linestyle': '--', 'linewidth': 1}
+
+
+def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
+  contents = {}
+  with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    warnings.filterwarnings('ignore', 'Glyph .* missing')  # The tables have the name.
+    for name, figure in _figures(result, curves):
+      # Without a date, so that the same runs give the same bytes.
+      for kind, metadata in (('png', None), ('pdf', {'CreationDate': None})):
+        file = io.BytesIO()
+        figure.savefig(
+          file, format=kind, dpi=150, metadata=metadata, bbox_inches='tight'
+        )
+        contents[f'{name}.{kind}'] = file.getvalue()
+  return contents
+
+
+def _figures(result: Result, curves: Curves) -> Iterator[tuple[str, Figure]]:
+  styles = {
+    group['label']: {
+      'color': _COLOURS[i % len(_COLOURS)],
+      'marker': _MARKERS[i % len(_MARKERS)],
+      'linestyle': _DASHES[i // len(_COLOURS) % len(_DASHES)],
+    }
+    for i, group in enumerate(result['groups'])
+  }
+  costly = [
+    task
+    for task in result['tasks']
+    if any(cell['cost'] for cell in tables.cells_of(result, task).values())
+  ]
+  yield 'learning_curves', _learning_curves(result, curves, costly, styles)
+  yield 'interquartile_mean', _interquartile_means(result, styles)
+  if result['comparisons']:
+    yield 'probability_of_improvement', _improvement(result, styles)
+  if costly and result['metric'] != COST:
+    yield 'return_against_cost', _against_cost(result, costly, styles)
+
+
+def _learning_curves(
+  result: Result, curves: Curves, costly: Sequence[str], styles: Mapping[str, Any]
+) -> Figure:
+  panels = []
+  for task in result['tasks']:
+    metrics = [result['metric'], COST] if task in costly else [result['metric']]
+    panels += [(task, metric) for metric in dict.fromkeys(metrics)]
+  figure, grid = _panels(len(panels), height=3.6, legend_rows=len(styles))
+  has_limit = False
+  for axes, (task, metric) in zip(grid, panels, strict=True):
+    cells = tables.cells_of(result, task)
+    for label, cell in cells.items():
+      _draw_curve(axes, curves[label, task, metric], styles[label])
+      axes.set_xlabel(cell['unit'])
+    if metric == COST:
+      has_limit |= _draw_limits(axes.axhline, cells, styles)
+      _spread_if_crowded(axes, 'y', cells)
+    statistic = 'mean' if metric == COST else 'IQM'
+    axes.set(title=_wrapped(task), ylabel=f'{metric}, {statistic}')
+    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=''))
+  _add_legend(figure, styles, has_limit, len(panels))
+  return figure
+
+
+def _draw_curve(axes: Any, curve: Curve, style: Mapping[str, Any]) -> None:
+  if curve:
+    values, lows, highs = np.array([_triple(point) for point in curve.values()]).T
+    axes.plot(list(curve), values, markersize=5, markevery=[-1], **style)
+    axes.fill_between(list(curve), lows, highs, color=style['color'], alpha=0.2, lw=0)
+
+
+def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
+  tasks, pooled = result['tasks'], result['pooled_tasks']
+  figure, grid = _panels(len(tasks) + bool(pooled), height=1.2 + 0.4 * len(styles))
+  for axes, task in zip(grid, tasks, strict=False):
+    cells = tables.cells_of(result, task)
+    for row, (label, cell) in enumerate(cells.items()):
+      _draw_interval(axes, row, cell['iqm'], styles[label])
+      seeds = [run['value'] for run in cell['runs']]
+      axes.plot(seeds, [row + 0.25] * len(seeds), '|', color=styles[label]['color'])
+    _name_rows(axes, [_wrapped(label, 30) for label in cells])
+    axes.set(title=_wrapped(task), xlabel=f'{result["metric"]}, IQM')
+  if pooled:
+    groups = [group for group in result['groups'] if group['pooled']]
+    for row, group in enumerate(groups):
+      _draw_interval(grid[-1], row, group['pooled'], styles[group['label']])
+    _name_rows(grid[-1], [_wrapped(group['label'], 30) for group in groups])
+    title = f'{len(pooled)} tasks pooled'
+    grid[-1].set(title=title, xlabel=f'normalised {result["metric"]}, IQM')
+  return figure
+
+
+def _improvement(result: Result, styles: Mapping[str, Any]) -> Figure:
+  pairs = tables.comparisons_to_show(result)
+  figure, [axes] = _panels(1, height=1.2 + 0.4 * len(pairs), width=9)
+  for row, pair in enumerate(pairs):
+    _draw_interval(axes, row, pair['probability'], styles[pair['group']])
+  for side, key in ((axes, 'group'), (axes.twinx(), 'against')):
+    _name_rows(side, [_wrapped(pair[key], 36) for pair in pairs])
+  axes.axvline(0.5, color='0.4', linewidth=1)
+  better = 'higher' if result['higher_is_better'] else 'lower'
+  xlabel = f'P(left has a {better} {result["metric"]} than right)'
+  axes.set(xlim=(-0.03, 1.03), xlabel=xlabel)
+  return figure
+
+
+def _against_cost(
+  result: Result, tasks: Sequence[str], styles: Mapping[str, Any]
+) -> Figure:
+  figure, grid = _panels(len(tasks), height=4.2, legend_rows=len(styles))
+  has_limit, drawn = False, set()
+  for axes, task in zip(grid, tasks, strict=True):
+    cells = {
+      k: cell for k, cell in tables.cells_of(result, task).items() if cell['cost']
+    }
+    for label, cell in cells.items():
+      style = styles[label] | {'linestyle': 'none'}
+      seeds = [(run['cost'], run['value']) for run in cell['runs']]
+      axes.plot(*zip(*seeds, strict=True), markersize=4, alpha=0.4, **style)
+      (x, *across), (y, *upright) = _triple(cell['cost']), _triple(cell['iqm'])
+      axes.plot(across, [y, y], [x, x], upright, color=style['color'])
+      axes.plot(x, y, markersize=8, markeredgecolor='white', **style)
+    drawn |= cells.keys()
+    has_limit |= _draw_limits(axes.axvline, cells, styles)
+    _spread_if_crowded(axes, 'x', cells)
+    axes.set(title=_wrapped(task), xlabel=f'{COST}, mean')
+    axes.set_ylabel(f'{result["metric"]}, IQM')
+  styles = {label: style for label, style in styles.items() if label in drawn}
+  _add_legend(figure, styles, has_limit, len(tasks))
+  return figure
+
+
+def _draw_limits(
+  draw: Any, cells: Mapping[str, Any], styles: Mapping[str, Any]
+) -> bool:
+  """A limit that is one group's alone, among others, takes that group's colour."""
+  limits = {label: cell['cost_limit'] for label, cell in cells.items()}
+  distinct = sorted(set(limits.values()) - {None})
+  for limit in distinct:
+    owners = [label for label, own in limits.items() if own == limit]
+    is_own = len(owners) == 1 and len(distinct) > 1
+    draw(limit, **_LIMIT | ({'color': styles[owners[0]]['color']} if is_own else {}))
+  return bool(distinct)
+
+
+def _spread_if_crowded(axes: Any, which: str, cells: Mapping[str, Any]) -> None:
+  """One group far over the limit would flatten those near it: go logarithmic there."""
+  limit = max(cell['cost_limit'] or 0 for cell in cells.values())
+  axis = getattr(axes, f'{which}axis')
+  lowest, highest = axis.get_data_interval()
+  if limit and lowest >= 0 and highest > 6 * limit:
+    getattr(axes, f'set_{which}scale')('symlog', linthresh=2 * limit, linscale=1)
+    doublings = int(np.log2(highest / limit)) + 1
+    ticks = limit * 2.0 ** np.arange(0, doublings, -(-doublings // 7))
+    axis.set_ticks([0, *ticks], [f'{tick:g}' for tick in [0, *ticks]])
+    axis.set_minor_locator(ticker.NullLocator())
+    getattr(axes, f'set_{which}lim')(-0.1 * limit, 1.15 * highest)
+    note = f'cost axis: logarithmic above {2 * limit:g}'
+    axes.annotate(
+      note,
+      (1, 0),
+      xytext=(0, -36),
+      xycoords='axes fraction',
+      textcoords='offset points',
+      ha='right',
+      va='top',
+      fontsize='small',
+      color='0.4',
+    )
+
+
+def _panels(
+  count: int, height: float, width: float = 5.6, legend_rows: int = 0
+) -> tuple[Figure, list[Any]]:
+  columns = min(count, 2)
+  rows = -(-count // columns)
+  size = (width * columns, height * rows + 0.22 * legend_rows / columns)
+  figure = Figure(figsize=size, layout='constrained')
+  return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def _draw_interval(
+  axes: Any, row: int, estimate: Estimate, style: Mapping[str, Any]
+) -> None:
+  value, low, high = _triple(estimate)
+  axes.hlines(row, low, high, color=style['color'], linewidth=9, alpha=0.4)
+  axes.plot(value, row, color=style['color'], marker=style['marker'])
+
+
+def _name_rows(axes: Any, names: Sequence[str]) -> None:
+  axes.set_yticks(range(len(names)), names)
+  axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _add_legend(
+  figure: Figure, styles: Mapping[str, Any], has_limit: bool, panels: int
+) -> None:
+  entries = [*styles.items(), *[('cost limit', _LIMIT)] * has_limit]
+  handles = [lines.Line2D([], [], **style) for _, style in entries]
+  names = [_wrapped(name, 60) for name, _ in entries]
+  columns = max(1, 56 * min(panels, 2) // (max(len(name) for name, _ in entries) + 6))
+  figure.legend(
+    handles, names, loc='outside lower center', ncols=columns, frameon=False
+  )
+
+
+def _triple(estimate: Estimate) -> tuple[float, float, float]:
+  value, low, high = estimate['value'], estimate['low'], estimate['high']
+  return (value, value, value) if low is None or high is None else (value, low, high)
+
+
+def _wrapped(text: str, width: int = 50) -> str:
+  return textwrap.fill(text, width, max_lines=3, placeholder=' ...')

@@ -1,0 +1,135 @@
+"""From folders of runs to a report."""
+
+import collections
+import dataclasses
+import math
+import os
+import pathlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from acmelike.errors import UsageError, suggest
+from acmelike.reporting import (
+  destination,
+  figures,
+  page,
+  results,
+  search,
+  spreadsheets,
+  statistics,
+)
+from acmelike.reporting.cautions import add_cautions
+from acmelike.reporting.cells import COST, Cell, make_cells
+from acmelike.reporting.grouping import group_runs
+from acmelike.reporting.notes import Notes, printable
+from acmelike.reporting.runs import Run, read_run
+from acmelike.reporting.tasks import name_tasks
+
+_Path = str | os.PathLike[str]
+_DEFAULT_METRICS = (
+  'eval/score',
+  'eval/return',
+  'eval/estimated_return',
+  'validation/diffusion_loss',
+)
+
+
+def report(
+  folders: Sequence[_Path] | _Path,
+  *,
+  output: _Path | None = None,
+  metric: str | None = None,
+  at: float | None = None,
+  ignore: Sequence[str] | str = (),
+) -> dict[str, Any]:
+  """Does what `acmelike report` does; the arguments are its flags.
+
+  Args:
+    folders: run directories, or folders that hold them.
+    output: by default report/ in the one folder given, or else in the working one.
+    metric: a key of metrics.jsonl. By default the score, or else the return.
+    at: scores runs at this many steps (offline, updates), and not at their ends.
+    ignore: bindings or macros whose values do not set groups apart.
+
+  Returns:
+    Plain JSON: 'groups', 'comparisons', 'skipped', 'warnings', 'files' and more.
+
+  Raises:
+    UsageError: no run can be used, an argument is wrong, or a file is in the way.
+  """
+  given = [folders] if isinstance(folders, str | os.PathLike) else folders
+  paths = [_existing(folder) for folder in given]
+  if not paths:
+    raise UsageError('Name a folder of runs, such as runs/.')
+  if at is not None and not (isinstance(at, int | float) and 0 < at < math.inf):
+    raise UsageError(f'--at must be a positive number of steps, but is {at!r}.')
+  if output is None:
+    output = paths[0] / 'report' if len(paths) == 1 else 'report'
+
+  notes = Notes()
+  runs = _read_runs(paths, notes)
+  metric = _choose_metric(runs, metric)
+  task_of = name_tasks(runs)
+  groups = group_runs(task_of, [ignore] if isinstance(ignore, str) else ignore)
+  cells = make_cells(groups, task_of, metric, at, notes)
+  if not cells:
+    _give_up('No run can be scored.', notes.skipped[::-1])
+  add_cautions(cells, metric, notes)
+  result = results.summarize(groups, cells, metric, notes) | dataclasses.asdict(notes)
+
+  curves = _curves(cells, metric)
+  pictures = figures.make_files(result, curves)
+  contents = {'report.html': page.make_page(result, pictures)}
+  contents |= spreadsheets.make_files(result, curves) | pictures
+  written = destination.write(pathlib.Path(os.path.expanduser(output)), contents)
+  return result | {'files': [printable(path) for path in written]}
+
+
+def _existing(folder: _Path) -> pathlib.Path:
+  path = pathlib.Path(os.path.expanduser(folder))
+  if os.path.isfile(path):
+    raise UsageError(f'{path} is a file. Name a run directory, or a folder of them.')
+  if not os.path.isdir(path):
+    beside = path.parent.glob('*/') if os.path.isdir(path.parent) else ()
+    raise UsageError(
+      f'There is no folder {path}.{suggest(str(path), map(str, beside))}'
+    )
+  return path
+
+
+def _read_runs(folders: Sequence[pathlib.Path], notes: Notes) -> list[Run]:
+  runs = []
+  for path in search.find_runs(folders, notes):
+    try:
+      runs.append(read_run(path, notes))
+    except UsageError as error:
+      notes.skip(path, str(error).splitlines()[0].replace(f'{path}{os.sep}', ''))
+  if not runs:
+    where = ', '.join(map(str, folders))
+    _give_up(f'Found no run to report on in {where}.', notes.skipped[::-1])
+  return runs
+
+
+def _give_up(message: str, skipped: Sequence[dict[str, str]]) -> NoReturn:
+  lines = [f'  {entry["path"]}: {entry["reason"]}' for entry in skipped[:6]]
+  more = [f'  and {len(skipped) - 6} more'] if len(skipped) > 6 else []
+  raise UsageError('\n'.join([message, *lines, *more]))
+
+
+def _choose_metric(runs: Sequence[Run], asked: str | None) -> str:
+  counts = collections.Counter(name for run in runs for name in run.metrics)
+  metric = asked or max(_DEFAULT_METRICS, key=counts.__getitem__)
+  if metric not in counts:
+    hint = suggest(asked, counts) if asked else ''
+    hint = hint or f' Give --metric one of: {printable(", ".join(sorted(counts)))}.'
+    raise UsageError(f'No run has {repr(asked) if asked else "an evaluation"}.{hint}')
+  return metric
+
+
+def _curves(cells: Sequence[Cell], metric: str) -> spreadsheets.Curves:
+  by_metric = {metric: statistics.interquartile_mean, COST: statistics.mean}
+  return {
+    (cell.group.label, cell.task, name): cell.curve(name, statistic)
+    for cell in cells
+    for name, statistic in by_metric.items()
+  }

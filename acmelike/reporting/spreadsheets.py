@@ -1,0 +1,68 @@
+"""A report's numbers as CSV files, unrounded."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from acmelike.reporting.cells import Curve
+from acmelike.reporting.tables import Result
+
+Curves = Mapping[tuple[str, str, str], Curve]  # By label, task and metric.
+
+
+def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
+  groups, runs, points = [], [], []
+  for group in result['groups']:
+    for task, cell in group['tasks'].items():
+      where = {'group': group['label'], 'task': task, 'metric': result['metric']}
+      where |= {'unit': cell['unit'], 'at': cell['at']}
+      runs += [where | run for run in cell['runs']]
+      row = where | {'seeds': len(cell['runs'])}
+      row['unfinished'] = sum(not run['finished'] for run in cell['runs'])
+      for name in ('iqm', 'mean', 'cost'):
+        row |= _columns(name, cell[name])
+      groups.append(row | {n: cell[n] for n in ('cost_limit', 'seeds_over_limit')})
+  units = {row['task']: row['unit'] for row in groups}
+  for (label, task, metric), curve in curves.items():
+    where = {'group': label, 'task': task, 'metric': metric, 'unit': units[task]}
+    points += [where | {'at': round(at), **point} for at, point in curve.items()]
+  pooled = [
+    {'group': group['label'], 'metric': result['metric']}
+    | _columns('normalised_iqm', group['pooled'])
+    for group in result['groups']
+    if group['pooled']
+  ]
+  comparisons = [
+    {'group': pair['group'], 'against': pair['against'], 'tasks': len(pair['tasks'])}
+    | _columns('probability', pair['probability'])
+    for pair in result['comparisons']
+  ]
+  sheets = {
+    'groups.csv': groups,
+    'runs.csv': runs,
+    'learning_curves.csv': points,
+    'pooled.csv': pooled,
+    'comparisons.csv': comparisons,
+  }
+  return {name: _as_csv(rows) for name, rows in sheets.items() if rows}
+
+
+def _columns(name: str, estimate: Mapping[str, Any] | None) -> dict[str, Any]:
+  keys = {name: 'value', f'{name}_low': 'low', f'{name}_high': 'high'}
+  return {column: estimate and estimate[key] for column, key in keys.items()}
+
+
+def _as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+  text = io.StringIO()
+  # Quoted, or a spreadsheet that splits at semicolons would find new cells in a name.
+  writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+  writer.writerow(rows[0])
+  writer.writerows(map(_inert, row.values()) for row in rows)
+  return text.getvalue().encode()
+
+
+def _inert(value: Any) -> Any:
+  """An apostrophe keeps a spreadsheet from taking text for a formula."""
+  is_formula = isinstance(value, str) and value.lstrip().startswith(tuple('=+-@'))
+  return f"'{value}" if is_formula else value

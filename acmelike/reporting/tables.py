@@ -1,0 +1,112 @@
+"""A report's tables as text, which the terminal and the page share."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from acmelike.reporting.statistics import CONFIDENCE, Estimate
+
+INTERVALS = f'Brackets hold {CONFIDENCE:.0%} bootstrap intervals over seeds.'
+_MAX_PAIRS = 15
+_MAX_SKIPPED = 20
+
+Result = Mapping[str, Any]
+
+
+class Table(NamedTuple):
+  title: str
+  rows: list[list[str]]  # The first is the heading.
+  note: str = ''
+
+
+def in_words(result: Result) -> str:
+  """What `acmelike report` prints."""
+  tables = [*score_tables(result), *comparison_tables(result)]
+  skipped = [f'Skipped {s["path"]}: {s["reason"]}' for s in result['skipped']]
+  if (more := len(skipped) - _MAX_SKIPPED) > 0:
+    skipped[_MAX_SKIPPED:] = [f'Skipped {more} more, which the page lists.']
+  paragraphs = [
+    *map(_aligned, tables),
+    f'IQM is the interquartile mean. {INTERVALS}',
+    '\n'.join(skipped),
+    '\n'.join(f'Warning: {warning}' for warning in result['warnings']),
+    f'The full report is {result["files"][0]}',
+  ]
+  return '\n\n'.join(filter(None, paragraphs))
+
+
+def cells_of(result: Result, task: str) -> dict[str, Any]:
+  """By label, the results of the groups that ran the task."""
+  return {g['label']: g['tasks'][task] for g in result['groups'] if task in g['tasks']}
+
+
+def score_tables(result: Result) -> list[Table]:
+  tables = [_of_task(result, task) for task in result['tasks']]
+  if pooled := result['pooled_tasks']:
+    rows = [[g['label'], _shown(g['pooled'])] for g in result['groups'] if g['pooled']]
+    ranges = [f'{t}, {r[0]:.4g} to {r[1]:.4g}' for t, r in pooled.items() if r]
+    note = (
+      'On each task, 0 and 1 are the lowest and highest value of any run here, at any '
+      f'time: {"; ".join(ranges)}.'
+      if ranges
+      else f'These scores are normalised already: {"; ".join(pooled)}.'
+    )
+    title = f'{len(pooled)} tasks pooled: normalised {result["metric"]}'
+    tables.append(Table(title, [['group', 'IQM'], *rows], note))
+  return tables
+
+
+def comparison_tables(result: Result) -> list[Table]:
+  """One, or none if no two groups share a task."""
+  shown = comparisons_to_show(result)
+  if not shown:
+    return []
+  rows = [['group', 'against', 'probability', 'tasks']]
+  for pair in shown:
+    chance = _shown(pair['probability'], '.2f')
+    rows.append([pair['group'], pair['against'], chance, str(len(pair['tasks']))])
+  better = 'higher' if result['higher_is_better'] else 'lower'
+  note = f'The chance that a run has a {better} {result["metric"]} than the other.'
+  if len(shown) < len(result['comparisons']):
+    note += ' comparisons.csv has every pair.'
+  return [Table('Probability of improvement', rows, note)]
+
+
+def comparisons_to_show(result: Result) -> list[Any]:
+  """Of many pairs, only those of the group that wins most."""
+  pairs = result['comparisons']
+  if len(pairs) <= _MAX_PAIRS:
+    return pairs
+  [(leader, _)] = collections.Counter(pair['group'] for pair in pairs).most_common(1)
+  return [pair for pair in pairs if leader in (pair['group'], pair['against'])]
+
+
+def _of_task(result: Result, task: str) -> Table:
+  cells = cells_of(result, task)
+  unit = next(iter(cells.values()))['unit']
+  rows = [['group', 'seeds', unit, 'IQM', 'mean cost', 'limit', 'seeds over']]
+  for label, cell in cells.items():
+    unfinished = sum(not run['finished'] for run in cell['runs'])
+    seeds = f'{len(cell["runs"])}' + f' ({unfinished} unfinished)' * bool(unfinished)
+    limit, over = cell['cost_limit'], cell['seeds_over_limit']
+    of_limit = ['', ''] if limit is None else [f'{limit:g}', str(over)]
+    estimates = [_shown(cell['iqm']), _shown(cell['cost'])]
+    rows.append([label, seeds, f'{cell["at"]:,}', *estimates, *of_limit])
+  columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+  rows = [list(row) for row in zip(*columns, strict=True)]
+  return Table(f'{task}: {result["metric"]}', rows)
+
+
+def _shown(estimate: Estimate | None, style: str = '') -> str:
+  if estimate is None:
+    return ''
+  value, low, high = estimate['value'], estimate['low'], estimate['high']
+  style = style or (',.0f' if 1e3 <= abs(value) < 1e12 else '.4g')
+  bounds = '' if low is None else f' [{low:{style}}, {high:{style}}]'
+  return f'{value:{style}}{bounds}'
+
+
+def _aligned(table: Table) -> str:
+  widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
+  lines = ['  ' + '  '.join(map(str.ljust, row, widths)).rstrip() for row in table.rows]
+  return '\n'.join(filter(None, [table.title, *lines, table.note]))

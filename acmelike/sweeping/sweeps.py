@@ -1,0 +1,208 @@
+"""Checks every configuration of a sweep, then trains what is not finished."""
+
+import collections
+import concurrent.futures
+import contextlib
+import os
+import pathlib
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from acmelike import interrupts
+from acmelike.errors import AcmelikeError, Interrupted, UsageError
+from acmelike.sweeping import plan, slots
+from acmelike.sweeping.plan import Run
+from acmelike.sweeping.slots import Advance, Job, Outcome
+
+T = TypeVar('T')
+_Path = str | os.PathLike[str]
+_LOG = 'log.txt'
+_FIGURES = ('return', 'score', 'cost')
+
+
+def sweep(
+  recipes: Sequence[_Path] | _Path,
+  sweep_dir: _Path,
+  *,
+  seeds: int = 5,
+  first_seed: int = 0,
+  grid: Sequence[str] | str = (),
+  gin_files: Sequence[_Path] | _Path = (),
+  gin_bindings: Sequence[str] | str = (),
+  jobs: int | None = None,
+  index: int | None = None,
+  ray_address: str | None = None,
+  dry_run: bool = False,
+) -> list[dict[str, Any]]:
+  """Does what `acmelike sweep` does; the arguments are its flags.
+
+  Returns:
+    For each run its 'index', 'seed', 'run_dir' and 'status': 'finished', with its
+    'summary'; 'failed', with an 'error'; or in a dry run, 'waiting'.
+
+  Raises:
+    UsageError: a configuration is wrong. Nothing has been trained.
+    Interrupted: a signal stopped the sweep, whose runs are saved.
+  """
+  _check_range('--seeds', seeds, 1, plan.MAX_RUNS)
+  _check_range('--first_seed', first_seed, 0, 2**32 - seeds)
+  _check_range('--jobs', jobs, 1, plan.MAX_RUNS)
+  runs = plan.make_runs(
+    recipes=_as_list(recipes),
+    files=_as_list(gin_files),
+    bindings=_as_list(gin_bindings),
+    grid=_as_list(grid),
+    seeds=range(first_seed, first_seed + seeds),
+    folder=pathlib.Path(os.path.expanduser(sweep_dir)),
+  )
+  _check_range('--index', index, 0, len(runs) - 1)
+  runs = runs if index is None else [runs[index]]
+
+  with interrupts.stop_on_signals(), contextlib.ExitStack() as stack:
+    places = stack.enter_context(slots.here(None if ray_address else jobs, len(runs)))
+    results = _check_all(runs, places)
+    waiting = [run for run in runs if results[run]['status'] == 'waiting']
+    _say(f'{len(runs) - len(waiting):,} of {len(runs):,} runs are finished.')
+    if waiting and not dry_run:
+      if ray_address:
+        stack.close()
+        places = stack.enter_context(slots.on_ray(ray_address, jobs, len(waiting)))
+      results |= _train_all(waiting, places)
+  return [
+    {'index': run.index, 'seed': run.seed, 'run_dir': str(run.path), **results[run]}
+    for run in runs
+  ]
+
+
+def in_words(result: dict[str, Any]) -> str:
+  summary = result.get('summary', {})
+  figures = [
+    f'{x} {summary[f"eval/{x}"]:.4g}' for x in _FIGURES if f'eval/{x}' in summary
+  ]
+  if 'error' in result:
+    return f'failed: {result["error"]}'
+  return ', '.join([result['status'], *figures])
+
+
+def _check_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outcome]:
+  by_setting = collections.defaultdict(list)
+  for run in runs:
+    by_setting[run.setting].append(run)
+  _say(f'Checking {len(by_setting):,} configuration{"s" * (len(by_setting) > 1)}.')
+  results: dict[Run, Outcome] = {}
+
+  def check(setting: plan.Setting, do: Callable[[Job], Outcome]) -> None:
+    run_dirs = [(run.seed, str(run.path)) for run in by_setting[setting]]
+    given = {'paths': setting.files, 'bindings': setting.bindings, 'run_dirs': run_dirs}
+    outcome = do({'call': 'check_seeds', 'with': given, 'log': os.devnull})
+    if outcome['status'] == 'stopped':
+      raise Interrupted('Stopped before any run began.')
+    if outcome['status'] != 'done':
+      kind = UsageError if outcome['status'] == 'refused' else AcmelikeError
+      message = outcome['message'].split('\nChoose another')[0]
+      message = message.replace('--run_dir', '--sweep_dir')
+      raise kind(f'No run was started, because of {setting.label}:\n{message}')
+    for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
+      results[run] = _finished(summary) if summary else {'status': 'waiting'}
+
+  _share_out(list(by_setting), places, check)
+  interrupts.raise_if_stop_requested()
+  return results
+
+
+def _train_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outcome]:
+  _say(f'Training {len(runs):,}, {min(len(places), len(runs))} at a time.')
+  results: dict[Run, Outcome] = {}
+
+  def train(run: Run, do: Callable[[Job], Outcome]) -> None:
+    given = {'gin_files': run.setting.files, 'gin_bindings': run.setting.bindings}
+    given |= {'seed': run.seed, 'run_dir': str(run.path)}  # type: ignore[dict-item]
+    log = _make_log(run)
+    _say(f'{run.path}: started. Its progress is in {_LOG} there.')
+    outcome = do({'call': 'train', 'with': given, 'log': str(log)})
+    if outcome['status'] == 'done':
+      results[run] = _finished(outcome['value'])
+    elif outcome['status'] != 'stopped':
+      results[run] = {'status': 'failed', 'error': outcome['message']}
+    if run in results:
+      _say(f'{run.path}: {in_words(results[run])} [{len(results)}/{len(runs)}]')
+
+  _share_out(runs, places, train)
+  if len(results) < len(runs):
+    raise Interrupted(
+      f'Stopped with {len(runs) - len(results):,} runs unfinished, and saved. To go '
+      'on, run the same command again.'
+    )
+  return results
+
+
+def _share_out(
+  items: Sequence[T],
+  places: Sequence[Advance],
+  work: Callable[[T, Callable[[Job], Outcome]], None],
+) -> None:
+  """Each place takes the next item when it is free. An error stops them all."""
+  waiting, has_failed = collections.deque(items), threading.Event()
+  is_abandoned = threading.Event()
+
+  def must_stop() -> bool:
+    return has_failed.is_set() or interrupts.stop_requested()
+
+  def serve(advance: Advance) -> None:
+    def do(job: Job) -> Outcome:
+      job, outcome = job | {'cwd': os.getcwd()}, None
+      while outcome is None and not is_abandoned.is_set():
+        outcome = advance(job, must_stop())
+      return outcome or {'status': 'stopped'}
+
+    while not must_stop():
+      try:
+        item = waiting.popleft()
+      except IndexError:
+        return
+      work(item, do)
+
+  with concurrent.futures.ThreadPoolExecutor(len(places)) as pool:
+    pending = {pool.submit(serve, advance) for advance in places}
+    try:
+      while pending:  # In ticks, since on Windows a signal does not end a wait.
+        done, pending = concurrent.futures.wait(pending, 0.25, 'FIRST_EXCEPTION')
+        for future in done:
+          future.result()
+    except KeyboardInterrupt:  # The second one.
+      is_abandoned.set()
+      raise
+    finally:
+      has_failed.set()
+
+
+def _make_log(run: Run) -> pathlib.Path:
+  try:
+    run.path.mkdir(parents=True, exist_ok=True)
+    (run.path / _LOG).touch()
+  except OSError as error:
+    raise UsageError(f'Cannot write to {run.path}: {error.strerror}.') from None
+  return run.path / _LOG
+
+
+def _finished(summary: dict[str, Any]) -> Outcome:
+  summary.pop('run_dir', None)
+  return {'status': 'finished', 'summary': summary}
+
+
+def _check_range(flag: str, value: Any, lowest: int, highest: int) -> None:
+  if value is not None and not (isinstance(value, int) and lowest <= value <= highest):
+    raise UsageError(f'{flag} must be from {lowest} to {highest:,}, but is {value!r}.')
+
+
+def _as_list(given: Sequence[_Path] | _Path) -> list[str]:
+  return [
+    os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)
+  ]
+
+
+def _say(message: str) -> None:
+  sys.stderr.write(f'{message}\n')  # One write, as several threads speak.
+  sys.stderr.flush()
