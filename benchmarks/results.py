@@ -53,9 +53,13 @@ def _medium(recipe: str, seeds: int, robot: str) -> Row:
   return Row(recipe, seeds, bindings, robot)
 
 
-def _idql(robot: str) -> Row:
+def _idql(robot: str, updates: str) -> Row:
   row = _medium('idql', 1, robot)
-  more = ('STEPS=3e4', "Dataset.reward_treatment='return_range'")
+  more = (
+    f'STEPS={updates}',
+    'Evaluator.every=1e6',
+    "Dataset.reward_treatment='return_range'",
+  )
   return row._replace(bindings=(*row.bindings, *more))
 
 
@@ -87,7 +91,7 @@ ROWS = {
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'dqn-cartpole': Row('dqn', 3),
-  'dqn-breakout': Row('dqn_minatar', 1),
+  'dqn-breakout': Row('dqn_minatar', 1, ('STEPS=5e5',)),
   'sac-pendulum': Row('sac', 3),
   'sac-halfcheetah': Row('sac_mujoco', 1, ('STEPS=3e5', 'Evaluator.every=5e4')),
   'ppo-recurrent': Row('ppo_recurrent', 3),
@@ -106,8 +110,8 @@ ROWS = {
   'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),
   'td3-bc-hopper': _medium('td3_bc', 1, 'Hopper'),
   'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
-  'idql-hopper': _idql('Hopper'),
-  'idql-halfcheetah': _idql('HalfCheetah'),
+  'idql-hopper': _idql('Hopper', '6e4'),
+  'idql-halfcheetah': _idql('HalfCheetah', '3e4'),
   'bc-hopper': _medium('bc', 1, 'Hopper'),
   'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
 }

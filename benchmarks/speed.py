@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import launch_speed
 import meta_speed
 import offline_speed
 import peers
@@ -214,6 +215,8 @@ def _dividing(batch: int, counts: Sequence[int]) -> list[int]:
 _COMPARISONS = {
   'ppo-cartpole': (ppo_cartpole, peers.REJAX),
   'memory': (memory, None),
+  'sweep': (launch_speed.sweep, None),
+  'start': (launch_speed.start, None),
   'cpo-hopper': (cpo_hopper, peers.OMNISAFE),
   'ppo-hopper': (ppo_hopper, peers.STABLE_BASELINES3),
   'collecting': (collecting, None),

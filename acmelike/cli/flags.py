@@ -15,6 +15,7 @@ def add_train(add: _Add) -> None:
   add(
     '--debug_nans', action='store_true', help='stop at the first NaN, with a traceback'
   )
+  add('--profile', action='store_true', help="write a JAX trace to the run's profile/")
 
 
 def add_sweep(add: _Add) -> None:

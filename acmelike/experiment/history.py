@@ -1,6 +1,9 @@
 """What a checkpoint holds besides the loop's state."""
 
+import contextlib
 import dataclasses
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from acmelike.experiment.arrays import Arrays
@@ -17,8 +20,26 @@ class History:
   seconds: float = 0.0
   compile_seconds: float = 0.0
   train_seconds: float = 0.0
+  act_seconds: float = 0.0  # The part of train_seconds in a host source.
+  evaluate_seconds: float = 0.0
+  save_seconds: float = 0.0  # For which training waited.
   train_seconds_at_last_row: float = 0.0
   safety_tests: int = 0
   safe_policy: dict[str, Any] | None = None  # What the kept policy's test found.
   best_validation_policy: dict[str, Any] | None = None  # Its update and its loss.
   kept: dict[str, Arrays] = dataclasses.field(default_factory=dict)  # Those policies.
+
+  @contextlib.contextmanager
+  def timing(self, field: str) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    setattr(self, field, getattr(self, field) + time.monotonic() - began)
+
+  def times(self) -> dict[str, float]:
+    """Within one compiled program, acting cannot be told from learning."""
+    parts = ('compile', 'train', 'evaluate', 'save')
+    times = {f'{part}_seconds': getattr(self, f'{part}_seconds') for part in parts}
+    if self.act_seconds:
+      times['act_seconds'] = self.act_seconds
+      times['learn_seconds'] = self.train_seconds - self.act_seconds
+    return times | {'seconds': self.seconds}

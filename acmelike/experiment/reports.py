@@ -55,7 +55,8 @@ class Reporter:
     """Writes a row. If a signal interrupts this, the row is still due."""
     parts, loop = self._parts, self._parts.loop
     counts = parts.counts(state)
-    assessed = self.assessor.assess(state, history, self._run)
+    with history.timing('evaluate_seconds'):
+      assessed = self.assessor.assess(state, history, self._run)
     state, metrics = loop.report(state)
     history.seconds = time.monotonic() - self._clock_origin
     row: dict[str, float] = {'steps': counts.steps, 'updates': counts.updates}

@@ -72,6 +72,7 @@ class RunDirectory:
     self.curves = self.path / 'curves.png'
     self.checkpoints = self.path / 'checkpoints'
     self.videos = self.path / 'videos'
+    self.profile = self.path / 'profile'
     self.artifacts = self.path / 'artifacts'
     self.policy = self.path / 'policy.npz'
     self.model = self.path / 'model.npz'

@@ -84,6 +84,8 @@ class Runner:
     self._saved_words = ''
     self._compiling: concurrent.futures.Future[Any] | None = None
     self._chunk = 1  # In iterations.
+    self._chunks_run = 0  # In this phase and process.
+    self._trace_to: pathlib.Path | None = None
 
   @property
   def _stage(self) -> _Stage:
@@ -140,9 +142,10 @@ class Runner:
     is_last = self._stage is self._stages[-1]
     return not is_last or self.counts().iterations < self.last_parts.iterations
 
-  def run(self, run: RunDirectory) -> dict[str, Any]:
+  def run(self, run: RunDirectory, profile: bool = False) -> dict[str, Any]:
     """Trains to the end of the budget, and returns the summary."""
     run.keep_rows(self._history.rows)
+    self._trace_to = run.profile if profile else None
     try:
       with contextlib.suppress(Interrupted):
         self._train(run)
@@ -215,7 +218,7 @@ class Runner:
 
   def _begin_next_phase(self) -> None:
     before, parts = self._state, self._stage.parts
-    self._chunk, self._began = 1, time.monotonic()
+    self._chunk, self._chunks_run, self._began = 1, 0, time.monotonic()
     self._history.phase, self._history.reported_at = self._history.phase + 1, 0
     if parts.trains_model:
       self._start_agent(parts.loop.params(before))
@@ -268,10 +271,19 @@ class Runner:
       self._compiling.result()
       self._compiling = None
       self._history.compile_seconds += time.monotonic() - self._began
-    iterations, began = min(self._chunk, at_most), time.monotonic()
-    self._state = self._loop.run(self._state, iterations)
-    elapsed = time.monotonic() - began
+    iterations, acted = min(self._chunk, at_most), self._loop.host_source_seconds
+    self._chunks_run += 1
+    with contextlib.ExitStack() as stack:
+      # The first may still compile, and a trace of all would take gigabytes.
+      if self._trace_to and self._chunks_run == 2:
+        stack.enter_context(
+          jax.profiler.trace(self._trace_to, create_perfetto_trace=True)
+        )
+      began = time.monotonic()
+      self._state = self._loop.run(self._state, iterations)
+      elapsed = time.monotonic() - began
     self._history.train_seconds += elapsed
+    self._history.act_seconds += self._loop.host_source_seconds - acted
     # On the host each iteration is a chunk, so that a failure loses only that one.
     # But workers that run ahead must come to rest after each chunk.
     if not self._loop.on_host or self._loop.lag:
@@ -279,6 +291,10 @@ class Runner:
       self._chunk = max(1, min(4 * self._chunk, fitting))
 
   def _save(self, run: RunDirectory) -> None:
+    with self._history.timing('save_seconds'):
+      self._begin_saving(run)
+
+  def _begin_saving(self, run: RunDirectory) -> None:
     """Copies the state now, and writes it in the background."""
     self._wait_for_save()
     # Another copy of the same checkpoint would push an older one out.
@@ -327,9 +343,7 @@ class Runner:
     return {
       **self.counts()._asdict(),
       **self._stage.reporter.assessor.conclusions(history),
-      'compile_seconds': history.compile_seconds,
-      'train_seconds': history.train_seconds,
-      'seconds': history.seconds,
+      **history.times(),
       'seed': self.experiment.seed,
       'device': jax.devices()[0].device_kind,
       'versions': provenance.versions(),

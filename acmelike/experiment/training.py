@@ -32,6 +32,7 @@ def train(
   run_dir: _Path | None = None,
   debug: bool = False,
   debug_nans: bool = False,
+  profile: bool = False,
 ) -> dict[str, Any]:
   """Does what `acmelike train` does; the arguments are its flags.
 
@@ -96,7 +97,7 @@ def train(
     run.describe(provenance.stamp(record, stored), config.operative())
     if runner.model_holder and runner.model_holder.path != run.given_model:
       run.keep_model_of(runner.model_holder)
-    return runner.run(run) | {'run_dir': str(run.path)}
+    return runner.run(run, profile) | {'run_dir': str(run.path)}
 
 
 def check_seeds(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -93,6 +94,9 @@ class Loop:
     self._compiled_run = donating(self._run_fused)
     # Otherwise, the largest stages that hold no host part are compiled.
     self._produce: Any = source and source.produce
+    self.host_source_seconds = 0.0
+    if self._source_on_host:
+      self._produce = self._produce_on_host
     if self.host_table:
       self._count = donating(self._count)  # type: ignore[method-assign]
       self._step = donating(self._step)  # type: ignore[method-assign]
@@ -197,6 +201,12 @@ class Loop:
       source, items, metrics = self._produce(source, self.params(state), source_key)
     state = self._learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
+
+  def _produce_on_host(self, *arguments: Any) -> Any:
+    began = time.monotonic()
+    produced = self.source.produce(*arguments)
+    self.host_source_seconds += time.monotonic() - began
+    return produced
 
   def _refill(self, state: LoopState, dataset: Tree) -> LoopState:
     # The key changes here, or XLA would lift the work out, and do it every iteration.

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acmelike.components import Count, component
 from acmelike.core.trees import merge_leading_axes
@@ -40,9 +41,9 @@ def _lstm(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Arra
   return jnp.stack([jax.nn.sigmoid(leave) * jnp.tanh(cell), cell], axis=1)
 
 
-# The step, its gates, and the vectors in its state. Haiku's cells multiply the inputs
-# inside the loop over time; here that is one large product before it.
-_CELLS = {'gru': (_gru, 3, 1), 'lstm': (_lstm, 4, 2)}
+# The step, its gates, the vectors in its state, and the gate that keeps them. Haiku's
+# cells multiply the inputs inside the loop over time; here that is one product before.
+_CELLS = {'gru': (_gru, 3, 1, 1), 'lstm': (_lstm, 4, 2, 2)}
 
 
 @component
@@ -59,6 +60,8 @@ class Memory:
     embedding_size: if given, other discrete parts and the previous action are embedded.
     previous_action: the first layer also gets this.
     previous_reward: and this, as it is. A loaded policy must then be told rewards.
+    initial_span: if given, the units begin by keeping their state for from 1 to this
+      many steps (Tallec and Ollivier 2018). Otherwise they forget within a few.
   """
 
   size: Count = 128
@@ -69,6 +72,7 @@ class Memory:
   embedding_size: Count | None = None
   previous_action: bool = True
   previous_reward: bool = False
+  initial_span: Count | None = None
 
   def initial_state(self) -> jax.Array:
     return jnp.zeros((self.num_layers, _CELLS[self.cell][2], self.size))
@@ -121,10 +125,15 @@ class Memory:
     self, name: str, inputs: jax.Array, is_first: jax.Array, state: jax.Array
   ) -> jax.Array:
     """The states [T, B, vectors, size] after inputs [T, B, D]."""
-    cell, gates, _ = _CELLS[self.cell]
+    cell, gates, _, keeping = _CELLS[self.cell]
+    bias = np.zeros((gates, self.size))
+    bias[keeping] = np.log(np.linspace(1, self.initial_span or 1, self.size))
     glorot = hk.initializers.VarianceScaling(1.0, 'fan_avg')
     with hk.name_scope(name):
-      driven = hk.Linear(gates * self.size, w_init=glorot)(merge_leading_axes(inputs))
+      linear = hk.Linear(
+        bias.size, True, glorot, hk.initializers.Constant(bias.ravel())
+      )
+      driven = linear(merge_leading_axes(inputs))
       shape = self.size, gates * self.size
       weights = hk.get_parameter('recurrent', shape, inputs.dtype, orthogonal(1.0))
 

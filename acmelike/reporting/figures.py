@@ -144,7 +144,8 @@ def _against_cost(
   result: Result, tasks: Sequence[str], styles: Mapping[str, Any]
 ) -> Figure:
   figure, grid = _panels(len(tasks), height=4.2, legend_rows=len(styles))
-  has_limit, drawn = False, set()
+  has_limit = False
+  drawn: set[float] = set()
   for axes, task in zip(grid, tasks, strict=True):
     cells = {
       k: cell for k, cell in tables.cells_of(result, task).items() if cell['cost']

@@ -34,7 +34,8 @@ class Run:
   @property
   def counts_updates(self) -> bool:
     """Whether a phase's budget is in updates, so that steps do not show progress."""
-    return not self.rows[-1]['steps'] or 'updates_per_second' in self.metrics
+    last = self.rows[-1]
+    return last['updates'] > last['steps'] == 0 or 'updates_per_second' in self.metrics
 
   def curve(self, metric: str, unit: str) -> tuple[np.ndarray, np.ndarray]:
     """Rising positions, in steps or updates, and the metric at each."""

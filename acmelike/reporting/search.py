@@ -9,7 +9,14 @@ from acmelike.reporting.notes import Notes
 
 MAX_DEPTH = 6
 _SIGNS_OF_A_RUN = {'run.json', 'config.gin', 'metrics.jsonl'}
-_PARTS_OF_A_RUN = {'artifacts', 'checkpoints', 'given_model', 'tensorboard', 'wandb'}
+_PARTS_OF_A_RUN = {
+  'artifacts',
+  'checkpoints',
+  'given_model',
+  'profile',
+  'tensorboard',
+  'wandb',
+}
 
 
 def find_runs(folders: Sequence[pathlib.Path], notes: Notes) -> list[pathlib.Path]:

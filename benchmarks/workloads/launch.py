@@ -16,11 +16,14 @@ from typing import Any
 from workloads import protocol
 
 _BENCHMARKS = pathlib.Path(__file__).resolve().parents[1]
-_VARIABLES = {
-  'PYTHONPATH': str(_BENCHMARKS),
-  # Some installers write bytecode and some do not. So both sides get it here.
+# Some installers write bytecode and some do not. So both sides get it here.
+BYTECODE = {
   'PYTHONPYCACHEPREFIX': str(_BENCHMARKS / '.peers' / 'bytecode'),
   'PYTHONDONTWRITEBYTECODE': '',
+}
+_VARIABLES = {
+  **BYTECODE,
+  'PYTHONPATH': str(_BENCHMARKS),
   'JAX_PLATFORMS': 'cpu',
   'CUDA_VISIBLE_DEVICES': '',
   'JAX_ENABLE_COMPILATION_CACHE': 'false',

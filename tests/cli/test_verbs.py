@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import subprocess
@@ -80,6 +81,18 @@ def test_debug_runs_without_jit_to_the_same_result(cli, tmp_path):
   eager, compiled = (runs.rows(tmp_path / name)[-1] for name in ('eager', 'compiled'))
   for name in ('learner/push', 'train/return', 'eval/return'):
     assert eager[name] == pytest.approx(compiled[name])
+
+
+def test_a_profile_shows_the_loop_and_the_summary_splits_the_time(cli, tmp_path):
+  pytest.importorskip('gymnasium')
+  flags = runs.flags("ENV='gymnasium:CartPole-v1'", 'STEPS=96', run_dir=tmp_path)
+  assert cli(*flags, '--profile')[0] == 0
+  (trace,) = tmp_path.glob('profile/**/perfetto_trace.json.gz')
+  assert b'_learn' in gzip.decompress(trace.read_bytes())
+  times = json.loads((tmp_path / 'summary.json').read_text())
+  parts = [times[f'{x}_seconds'] for x in ('act', 'learn', 'evaluate', 'save')]
+  assert min(parts) > 0
+  assert sum(parts[:3]) < times['seconds']
 
 
 def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):

@@ -110,9 +110,9 @@ def test_no_goal_is_on_both_sides_even_among_duplicates():
   )
   assert not training & held_out
   assert len(held_out) == round(0.2 * len(training | held_out))
-  levels = XLand(rulesets=Rulesets('two_balls')).held_out_levels(22)
+  levels = XLand(rulesets=Rulesets('two_balls')).held_out_levels(55)
   assert len(np.unique(levels.init_tiles, axis=0)) == 22
-  assert np.bincount(levels.goal[:, 2]).tolist() == [0, 11, 11]
+  assert np.bincount(levels.goal[:, 2]).tolist() == [0, 33, 22]
 
 
 def test_no_goal_is_on_both_sides_in_another_wording():

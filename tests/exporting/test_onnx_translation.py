@@ -136,5 +136,7 @@ def test_onnxruntime_agrees_with_jax_at_any_batch_size(name):
 
 def test_only_operations_that_the_result_needs_must_be_known():
   to_onnx(lambda x: (jnp.sort(x), x + 1)[1])
-  with pytest.raises(UsageError, match=r"'pad' between elements.*'sort'"):
-    to_onnx(lambda x: lax.pad(jnp.sort(x), 0.0, [(0, 0, 1)] * 3))
+  with pytest.raises(UsageError, match="'sort'"):
+    to_onnx(lambda x: jnp.sort(x) + 1)
+  with pytest.raises(UsageError, match="'pad' between elements"):
+    to_onnx(lambda x: lax.pad(x, 0.0, [(0, 0, 1)] * 3))

@@ -46,6 +46,22 @@ def lstm(layer, x, state):
   return np.stack(step.apply({'lstm/linear': weights}, None), axis=1)
 
 
+@pytest.mark.parametrize(('cell', 'odds'), [(gru, 1), (lstm, np.e)])
+def test_an_initial_span_sets_how_long_each_unit_keeps_its_state(cell, odds):
+  memory = Memory(4, cell.__name__, encoder=NONE, initial_span=10)
+  weights = jax.jit(PolicyNetwork(PLAIN, NONE, memory=memory).init)(KEY).weights
+  (bias,) = (x['b'] for name, x in weights.items() if 'layer_0' in name and 'b' in x)
+  layer = {
+    'w': np.zeros((1, len(bias))),
+    'b': bias,
+    'recurrent': np.zeros((4, len(bias))),
+  }
+  kept = cell(layer, np.zeros((1, 1)), np.ones((1, 2, 4)))[0, -1]
+  np.testing.assert_allclose(
+    kept / (1 - kept), odds * np.array([1, 4, 7, 10]), rtol=1e-4
+  )
+
+
 @pytest.mark.parametrize('cell', [gru, lstm])
 def test_layers_are_stacked_summed_and_reset_before_an_episodes_first_step(cell):
   rng, memory = (

@@ -86,5 +86,5 @@ def test_a_loop_of_links_ends(undrawn, tmp_path):
 def test_a_trained_run(undrawn, finished):
   [group] = undrawn(finished)['groups']
   [cell] = group['tasks'].values()
-  assert group['label'].endswith('Learner')
+  assert group['label'] == 'Drift'
   assert cell['runs'][0]['finished']

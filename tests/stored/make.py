@@ -79,6 +79,8 @@ def main():
       record = json.loads(pathlib.Path(name, 'run.json').read_text())
       files.write_json(pathlib.Path(name, 'run.json'), record | {'import_paths': []})
       pathlib.Path(name, 'curves.png').unlink(missing_ok=True)
+    for path in pathlib.Path().rglob('commit_success.txt'):  # Orbax's names a path.
+      path.write_text('')
     expected = {name: behaviour(name) for name in RUNS}
     pathlib.Path('expected.json').write_text(json.dumps(expected))
     shutil.make_archive(str(archive), 'zip')

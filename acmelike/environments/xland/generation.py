@@ -86,11 +86,15 @@ def generate(
 
 
 def two_balls() -> Arrays:
-  """Hold the red ball, or the green. The tasks differ besides in two floor markings."""
+  """Hold the red ball, or the green. The tasks differ besides in two floor markings.
+
+  At even odds nothing pays for seeing colour until it is also remembered, and some seeds
+  never find both. So three tasks in five want the red.
+  """
   tasks = [
     (ball, 1 - ball, *marks)
     for marks in itertools.combinations_with_replacement(range(_CARRIED, _PLACED), 2)
-    for ball in (0, 1)
+    for ball in (0, 0, 0, 1, 1)
   ]
   tiles = _OBJECTS[np.array(tasks)]
   goals = np.zeros((len(tasks), 5), np.uint8)

@@ -1,0 +1,95 @@
+"""The comparisons of speed.py that time whole commands."""
+
+import concurrent.futures
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+from workloads import launch
+from workloads.contest import Contest
+from workloads.report import Row
+
+_RECIPE = 'gin/ppo.gin'
+
+
+def sweep(contest: Contest) -> Iterator[Row]:
+  """Each side begins with an empty cache of compiled programs, and fills it."""
+  seeds = contest.size(8, 2)
+
+  def together() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+      return _seconds(folder, 'sweep', _RECIPE, f'--seeds={seeds}', '--sweep_dir=runs')
+
+  def apart() -> float:
+    began = time.perf_counter()
+    with (
+      tempfile.TemporaryDirectory() as folder,
+      concurrent.futures.ThreadPoolExecutor(launch.CORES) as pool,
+    ):
+      train = folder, 'train', f'--gin_files={_RECIPE}'
+      list(pool.map(lambda n: _seconds(*train, f'--seed={n}'), range(seeds)))
+    return time.perf_counter() - began
+
+  def vmapped() -> float:
+    return launch.workload('vmapped_seeds', recipe=_RECIPE, seeds=seeds).seconds_to_exit
+
+  ours, launches, one_program = contest.take_turns(together, apart, vmapped)
+  title = f'A sweep of {seeds} PPO seeds: seconds'
+  yield Row(title, ours, launches, f'separate launches, {launch.CORES} at a time')
+  yield Row(title, ours, one_program, 'under vmap, with nothing evaluated or saved')
+
+
+def start(contest: Contest) -> Iterator[Row]:
+  main_job = 'train', '--gin_files=gin/cpo.gin'
+
+  def times() -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+      return [
+        *(_until_first_update(folder, name, *main_job) for name in ('cold', 'warm')),
+        _seconds(folder, '--help'),
+        _seconds(folder, *main_job, '--gin_bindings=TrustRegion.max_lk=1', status=2),
+      ]
+
+  cold, warm, helping, refusing = zip(*contest.take_turns(times)[0], strict=True)
+  title = 'gin/cpo.gin, launch to first update: seconds with a warm cache'
+  yield Row(title, warm, cold, 'with a cold one')
+  yield Row('--help: seconds', helping, [1], 'the target')
+  yield Row('A misspelt binding: seconds', refusing, [5], 'the target')
+
+
+def _launch(folder: str, *arguments: str) -> subprocess.Popen:
+  variables = {'XDG_CACHE_HOME': folder, 'JAX_PLATFORMS': 'cpu'} | launch.BYTECODE
+  return subprocess.Popen(
+    [sys.executable, '-m', 'acmelike', *arguments],
+    cwd=folder,
+    env=os.environ | variables,
+    stdout=subprocess.DEVNULL,
+    stderr=subprocess.PIPE,
+    text=True,
+  )
+
+
+def _seconds(folder: str, *arguments: str, status: int = 0) -> float:
+  began = time.perf_counter()
+  process = _launch(folder, *arguments)
+  log = process.communicate()[1]
+  if process.returncode != status:
+    raise launch.Failed(f'Status {process.returncode} from {arguments}\n{log[-2000:]}')
+  return time.perf_counter() - began
+
+
+def _until_first_update(folder: str, name: str, *arguments: str) -> float:
+  """The second row of metrics follows it."""
+  began, rows = time.perf_counter(), pathlib.Path(folder, name, 'metrics.jsonl')
+  with _launch(folder, *arguments, f'--run_dir={name}') as process:
+    while not rows.exists() or rows.read_text().count('\n') < 2:
+      if process.poll() is not None:
+        raise launch.Failed(process.communicate()[1][-2000:])
+      time.sleep(0.02)
+    seconds = time.perf_counter() - began
+    process.terminate()
+  return seconds
