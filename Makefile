@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
 export PATH := $(abspath $(BIN)):$(PATH)
+# uv compiles no bytecode, so with this set each launch would compile JAX's source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all lint lock
 

@@ -10,21 +10,21 @@ from setuptools.command.build_py import build_py
 ROOT = pathlib.Path(__file__).parent
 
 CORE = [
-  'absl-py>=2.1',
+  'absl-py>=2.3.1',
   'chex>=0.1.90',
   'dm-env>=1.6',
   'dm-haiku>=0.0.17',
   'filelock>=3.12',
   'gin-config>=0.5,<0.6',
   'h5py>=3.11',
-  'jax>=0.10',
-  'matplotlib>=3.8',
-  'numpy>=2',
+  'jax>=0.10.2',
+  'matplotlib>=3.8.4',
+  'numpy>=2.2',
   'optax>=0.2.9',
   'orbax-checkpoint>=0.12',
   'pyarrow>=17',
   'rlax>=0.1.9',
-  'scipy>=1.13',
+  'scipy>=1.14',
   'tensorboardX>=2.6',
   'tqdm>=4.66',
 ]

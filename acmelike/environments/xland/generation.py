@@ -88,7 +88,7 @@ def generate(
 def two_balls() -> Arrays:
   """Hold the red ball, or the green. The tasks differ besides in two floor markings.
 
-  At even odds nothing pays for seeing colour until it is also remembered, and some seeds
+  At even odds seeing colour does not pay until it is remembered too, and some seeds
   never find both. So three tasks in five want the red.
   """
   tasks = [
