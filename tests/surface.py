@@ -111,6 +111,7 @@ def _flags():
   for verb, parser in make_parser().commands.choices.items():
     names = [x for a in parser._actions for x in a.option_strings or [a.dest]]
     yield f'acmelike {verb}', sorted(set(names) - ABSL_FLAGS)
+    yield f'acmelike {verb}()', [x for x in names if x[0] != '-']
 
 
 if __name__ == '__main__':

@@ -19,7 +19,7 @@ def add_train(add: _Add) -> None:
 
 
 def add_sweep(add: _Add) -> None:
-  add('recipes', nargs='+', metavar='RECIPE', help='gin files, each trained on its own')
+  add('recipes', nargs='*', metavar='RECIPE', help='gin files, each trained on its own')
   add('--sweep_dir', required=True, help='holds the runs. An existing sweep resumes')
   add('--seeds', type=int, default=5, metavar='N', help='how many; default: 5')
   add('--first_seed', type=int, default=0, metavar='N', help='default: 0')
@@ -49,6 +49,9 @@ def add_report(add: _Add) -> None:
     default=[],
     metavar='NAME',
     help='a binding or macro that does not set groups apart; repeatable',
+  )
+  add(
+    '--by_folder', action='store_true', help="never group one DIR's runs with another's"
   )
   _add_json(add)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import os
 import re
 import signal
 import sys
@@ -36,6 +37,7 @@ def run(arguments: Sequence[str]) -> int:
       warnings.showwarning = errors.show_warning
       options = vars(_parse(arguments))
       options.pop('verb')(**options)
+      sys.stdout.flush()
     return 0
   except Interrupted as stop:
     print(stop, file=sys.stderr)
@@ -46,6 +48,9 @@ def run(arguments: Sequence[str]) -> int:
   except AcmelikeError as error:
     print(f'Error: {errors.in_words(error)}', file=sys.stderr)
     return MISUSED if isinstance(error, UsageError) else FAILED
+  except BrokenPipeError:  # Such as `acmelike list | head`.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return FAILED
   except OSError as error:
     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
       raise

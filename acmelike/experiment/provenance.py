@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import os
 import platform
 import subprocess
 from typing import Any
@@ -11,6 +12,7 @@ from acmelike.experiment.run_directory import Record
 
 _LIBRARIES = ('jax', 'jaxlib', 'dm-haiku', 'optax', 'rlax', 'numpy')
 _UNTRACKED_CODE = (':/*.py', ':/*.gin', ':/!*/config.gin')  # The last are runs' own.
+_first_seen: dict[str, tuple[str, str]] = {}
 
 
 def versions() -> dict[str, str]:
@@ -20,20 +22,22 @@ def versions() -> dict[str, str]:
 
 def stamp(record: Record, stored: Record | None) -> Record:
   """Keeps a resumed run's name, and adds the present commit if that is news."""
-  first = stored or record
-  return dataclasses.replace(record, run_id=first.run_id, git=_with_present(first.git))
+  first, now = stored or record, present_commit()
+  git = first.git if now in (None, *first.git[-1:]) else [*first.git, now]
+  return dataclasses.replace(record, run_id=first.run_id, git=git)
 
 
-def _with_present(earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def present_commit() -> Any:
+  """Of the working directory's repository, and whether the code in use is just that."""
   try:
-    now = {
-      'commit': _git('rev-parse', 'HEAD'),
-      'clean': not _git('status', '--porcelain', '--untracked-files=no')
-      and not _git('ls-files', '--others', '--exclude-standard', *_UNTRACKED_CODE),
-    }
+    commit = _git('rev-parse', 'HEAD')
+    changes = _git('status', '--porcelain', '--untracked-files=no')
+    changes += _git('ls-files', '--others', '--exclude-standard', *_UNTRACKED_CODE)
   except (OSError, subprocess.SubprocessError):  # No git, or no repository.
-    return earlier
-  return earlier if earlier[-1:] == [now] else [*earlier, now]
+    return None
+  # Modules that this process imported earlier are not read again.
+  first = _first_seen.setdefault(os.getcwd(), (commit, changes))
+  return {'commit': commit, 'clean': first == (commit, changes) == (commit, '')}
 
 
 def _git(*arguments: str) -> str:

@@ -133,12 +133,27 @@ def _check(
   stored: Record | None,
 ) -> int:
   with configured(paths, bindings, _import_paths(paths, stored)) as config:
-    experiment = _keeping_first_horizon(stored)
+    provenance.present_commit()  # At which this process imports the user's modules.
+    experiment = configured_experiment()
     if getattr(experiment.placement, 'num_processes', 1) > 1:
       raise UsageError('A run on several hosts cannot be part of a sweep.')
-    with _built(experiment, run, stored) as runner:
-      _checked_record(config, runner, run, stored)
+    is_shared = _keeping_first_horizon(stored).phase.horizon == experiment.phase.horizon
+    with _built(configured_experiment(), run, stored) as runner:
+      record = _checked_record(config, runner, run, stored)
       runner.initial_params()
+      if (
+        record.schedule_steps < record.steps
+        and _rate_at(runner, record.num_updates) == 0
+      ):
+        raise UsageError(
+          f'The learning rate is 0 after {record.schedule_steps:,} steps, so more '
+          'would learn nothing. For a larger STEPS, choose another --sweep_dir.'
+        )
+      if not is_shared:
+        raise UsageError(
+          'Schedules keep their first horizon. So that all seeds share it, add '
+          f'--gin_bindings="Phase.schedule_steps={record.schedule_steps}".'
+        )
       return runner.last_parts.iterations
 
 
@@ -159,6 +174,8 @@ def _checked_record(
 ) -> Record:
   if idle := config.check_all_bindings_act():
     say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
+  for logger in runner.experiment.loggers:
+    getattr(logger, 'check', lambda: None)()
   phase, data = runner.experiment.phase, runner.data
   record = Record(
     steps=phase.steps,
@@ -257,15 +274,19 @@ def _summary_if_finished(run: RunDirectory, iterations: int) -> dict[str, Any] |
   return None
 
 
+def _rate_at(runner: Runner, updates: int) -> float | None:
+  learner = runner.last_parts.loop.learner
+  return getattr(learner, 'learning_rate_at', lambda _: None)(updates)
+
+
 def _check_can_go_on(runner: Runner, record: Record) -> None:
   horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
-  rate = getattr(runner.last_parts.loop.learner, 'learning_rate_at', lambda _: None)
-  if runner.has_iterations_left() and rate(runner.counts().updates) == 0:
+  if runner.has_iterations_left() and _rate_at(runner, runner.counts().updates) == 0:
     way_on = '; Experiment.init_from can give it this policy'
     raise UsageError(
       f'{horizon}, and the learning rate has reached 0, so more steps would learn '
       f'nothing. Start a new run{"" if runner.last_parts.trains_model else way_on}.'
     )
   say(f'{horizon}.')
-  if rate(record.num_updates) == 0:
+  if _rate_at(runner, record.num_updates) == 0:
     warnings.warn('The learning rate will be 0 from that horizon on.', stacklevel=1)

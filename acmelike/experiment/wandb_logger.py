@@ -39,9 +39,11 @@ class WandbLogger:
   mode: Literal['online', 'offline'] | None = None
   system_metrics: bool = False
 
+  def check(self) -> None:
+    _import_client()
+
   def open(self, run_dir: pathlib.Path, first_step: int) -> LogWriter:
-    os.environ.setdefault('WANDB_ERROR_REPORTING', 'false')  # It would call its makers.
-    wandb = import_extra('wandb', 'wandb')
+    wandb = _import_client()
     run = RunDirectory(run_dir.resolve())
     name, group = run.path.name, None
     if re.fullmatch(r'seed-\d+', name):
@@ -69,6 +71,11 @@ class WandbLogger:
       ),
     )
     return _Writer(wandb, client, run)
+
+
+def _import_client() -> Any:
+  os.environ.setdefault('WANDB_ERROR_REPORTING', 'false')  # It would call its makers.
+  return import_extra('wandb', 'wandb')
 
 
 class _Writer:

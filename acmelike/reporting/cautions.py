@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from acmelike.reporting.cells import COST, Cell
+from acmelike.reporting.cells import COST, SAME_BUDGET, Cell
 from acmelike.reporting.notes import Notes, listed
 
 _ENOUGH_SEEDS = 5
-_SAME_BUDGET = 0.95  # Rounding to whole iterations leaves small differences.
 
 
 def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
@@ -21,8 +20,12 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
     notes.warn(
       f'Too few seeds: {listed(few)}. With under {_ENOUGH_SEEDS}, intervals are much '
       'too narrow, and one seed gives none.'
+      + ' If groups should be one, give --ignore=NAME.'
+      * (len(few) > 1)
     )
   for cell in cells:
+    if len({repr(run.record.git[-1:]) for run in cell.runs}) > 1:
+      notes.warn(f'{name(cell)}: its runs come from different versions of the code.')
     if unfinished := [run for run in cell.runs if not run.finished]:
       last = min(unfinished, key=lambda run: run.rows[-1][cell.unit])
       notes.warn(
@@ -32,7 +35,7 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
   for task in tasks:
     own = [cell for cell in cells if cell.task == task]
     least, most = min(c.at for c in own), max(c.at for c in own)
-    if least < _SAME_BUDGET * most:
+    if least < SAME_BUDGET * most:
       notes.warn(
         f'On {task}, groups are compared at different budgets, from {least:,.0f} to '
         f'{most:,.0f} {own[0].unit}. --at={least:.0f} takes the last value of each up '

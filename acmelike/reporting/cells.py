@@ -13,6 +13,7 @@ from acmelike.reporting.runs import Run
 from acmelike.reporting.statistics import Estimate
 
 COST = 'eval/cost'
+SAME_BUDGET = 0.95  # Rounding to whole iterations leaves small differences.
 _MAX_CURVE_POINTS = 101
 
 Curve = dict[float, Estimate]  # By steps or updates.
@@ -71,7 +72,15 @@ def make_cells(
     for group in groups:
       runs = [run for run in group.runs if task_of[run] == task]
       ends = _ends(runs, metric, unit, at, notes)
-      if runs := _one_for_each_seed(ends, notes):
+      seeds = {run.seed for run in runs}
+      runs = _one_for_each_seed(ends, notes)
+      runs = runs if at else _finished_if_most(runs, notes)
+      if runs and len(runs) < len(seeds):
+        notes.warn(
+          f'{group.label} on {task}: {len(seeds) - len(runs)} of {len(seeds)} seeds '
+          'are left out. If they diverged, the rest make it look better than it is.'
+        )
+      if runs:
         cells.append(
           Cell(group, task, runs, unit, _common_end(runs, metric, unit, ends))
         )
@@ -105,7 +114,27 @@ def _one_for_each_seed(ends: Mapping[Run, float], notes: Notes) -> list[Run]:
   for run in sorted(ends, key=lambda run: (run.seed, -ends[run], not run.finished)):
     if (kept := by_seed.setdefault(run.seed, run)) is not run:
       notes.skip(run.path, f'It has the settings and the seed of {kept.path}.')
+      if run.finished and _last_scores(run) != _last_scores(kept):
+        notes.warn(
+          f'{run.path} is left out as a repeat, but its results differ. To compare '
+          'folders, name each, and give --by_folder.'
+        )
   return list(by_seed.values())
+
+
+def _last_scores(run: Run) -> dict[str, float]:
+  return {name: x for name, x in run.rows[-1].items() if name.startswith('eval/')}
+
+
+def _finished_if_most(runs: list[Run], notes: Notes) -> list[Run]:
+  """Or a seed that has just begun would hold a whole group back."""
+  finished = [run for run in runs if run.finished]
+  if len(finished) < max(2, len(runs) / 2):
+    return runs
+  for run in runs:
+    if not run.finished:
+      notes.skip(run.path, 'It is unfinished, and most seeds of its group are not.')
+  return finished
 
 
 def _common_end(

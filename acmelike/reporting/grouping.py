@@ -19,6 +19,9 @@ _MAY_GO_WITH_TASK = (
   'Phase.steps',
   'Phase.schedule_steps',
   '.cost_limit',
+  'make_environment.action_repeat',
+  'make_environment.kwargs',
+  'make_environment.time_limit',
 )
 
 _Bindings = dict[str, str]
@@ -31,8 +34,10 @@ class Group:
   runs: list[Run]
 
 
-def group_runs(task_of: Mapping[Run, str], ignore: Sequence[str]) -> list[Group]:
-  """`ignore` names bindings and macros that do not set groups apart."""
+def group_runs(
+  task_of: Mapping[Run, str], ignore: Sequence[str], folder_of: Mapping[Run, str]
+) -> list[Group]:
+  """Settings in `ignore` do not set groups apart, and `folder_of`, if any, does."""
   _check_are_settings(ignore, list(task_of))
   bindings = {run: _that_matter(run, set(ignore)) for run in task_of}
   names = sorted(set().union(*bindings.values()))
@@ -44,7 +49,9 @@ def group_runs(task_of: Mapping[Run, str], ignore: Sequence[str]) -> list[Group]
   ]
   members = collections.defaultdict(list)
   for run, own in bindings.items():
-    members[tuple((name, own[name]) for name in telling if name in own)].append(run)
+    key = [(name, own[name]) for name in telling if name in own]
+    key += [('folder', folder_of[run])] if run in folder_of else []
+    members[tuple(key)].append(run)
   shown = [_by_macro(dict(key), runs[0]) for key, runs in members.items()]
   learners = [runs[0].settings.learner for runs in members.values()]
   named = labels.label(shown, learners)

@@ -59,6 +59,8 @@ def _most_telling(settings: Sequence[Mapping[str, str]]) -> str | None:
 def _word(name: str, value: str | None) -> str:
   if value is None:
     return f'{name} unset'
+  if name == 'folder':
+    return value
   if part := part_in(value):
     return part
   if len(value) > _MAX_VALUE_LENGTH:

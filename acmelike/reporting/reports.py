@@ -41,6 +41,7 @@ def report(
   metric: str | None = None,
   at: float | None = None,
   ignore: Sequence[str] | str = (),
+  by_folder: bool = False,
 ) -> dict[str, Any]:
   """Does what `acmelike report` does; the arguments are its flags.
 
@@ -50,6 +51,7 @@ def report(
     metric: a key of metrics.jsonl. By default the score, or else the return.
     at: scores runs at this many steps (offline, updates), and not at their ends.
     ignore: bindings or macros whose values do not set groups apart.
+    by_folder: each of `folders` has groups of its own, as before and after an edit.
 
   Returns:
     Plain JSON: 'groups', 'comparisons', 'skipped', 'warnings', 'files' and more.
@@ -70,7 +72,13 @@ def report(
   runs = _read_runs(paths, notes)
   metric = _choose_metric(runs, metric)
   task_of = name_tasks(runs)
-  groups = group_runs(task_of, [ignore] if isinstance(ignore, str) else ignore)
+  folder_of = {
+    run: printable(next(path for path in paths if run.path.is_relative_to(path)))
+    for run in (runs if by_folder else ())
+  }
+  groups = group_runs(
+    task_of, [ignore] if isinstance(ignore, str) else ignore, folder_of
+  )
   cells = make_cells(groups, task_of, metric, at, notes)
   if not cells:
     _give_up('No run can be scored.', notes.skipped[::-1])

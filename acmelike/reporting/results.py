@@ -1,17 +1,18 @@
 """The numbers of a report, as plain JSON."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from acmelike.reporting import statistics
-from acmelike.reporting.cells import COST, Cell
+from acmelike.reporting.cells import COST, SAME_BUDGET, Cell
 from acmelike.reporting.grouping import Group
 from acmelike.reporting.notes import Notes, listed, printable
 
-_LOWER_IS_BETTER = ('cost', 'loss', 'error', 'over_limit')
+_LOWER_IS_BETTER = re.compile(r'(\b|_)(cost|loss|error|over_limit|seconds)(\b|_)')
 
 _Table = dict[Group, dict[str, Cell]]  # The inner keys are tasks.
 
@@ -21,7 +22,7 @@ def summarize(
 ) -> dict[str, Any]:
   table = {g: {cell.task: cell for cell in cells if cell.group is g} for g in groups}
   table = {group: own for group, own in table.items() if own}
-  higher_is_better = not metric.endswith(_LOWER_IS_BETTER)
+  higher_is_better = not _LOWER_IS_BETTER.search(metric)
   ranges = _ranges(_tasks_to_pool(table, notes), cells, metric)
   return {
     'metric': metric,
@@ -121,15 +122,23 @@ def _pooled(
   return statistics.estimate(statistics.interquartile_mean, strata)
 
 
+def _are_level(first: Cell, second: Cell) -> bool:
+  """Budgets are the user's choice, but how far a run has got is chance."""
+  behind, ahead = sorted((first, second), key=lambda cell: cell.at)
+  return behind.at >= SAME_BUDGET * ahead.at or all(run.finished for run in behind.runs)
+
+
 def _comparisons(table: _Table, metric: str, sign: int) -> list[dict[str, Any]]:
   """Each pair of groups that share a task, with the likelier winner first."""
   scores = {
     group.label: {task: sign * cell.scores(metric) for task, cell in own.items()}
     for group, own in table.items()
   }
+  cells = {group.label: own for group, own in table.items()}
   comparisons = []
   for pair in itertools.combinations(scores, 2):
-    if tasks := [task for task in scores[pair[0]] if task in scores[pair[1]]]:
+    first, second = (cells[label] for label in pair)
+    if tasks := [x for x in first if x in second and _are_level(first[x], second[x])]:
       ours, theirs = ([scores[label][task] for task in tasks] for label in pair)
       chance = statistics.probability_of_improvement(ours, theirs)
       if chance['value'] < 0.5:

@@ -59,7 +59,8 @@ def _as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
   writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
   writer.writerow(rows[0])
   writer.writerows(map(_inert, row.values()) for row in rows)
-  return text.getvalue().encode()
+  # Without the mark, Excel garbles accents.
+  return text.getvalue().encode('utf-8' if text.getvalue().isascii() else 'utf-8-sig')
 
 
 def _inert(value: Any) -> Any:

@@ -44,6 +44,8 @@ def make_runs(
 ) -> list[Run]:
   """Seed by seed, so that an unfinished sweep already compares every setting."""
   if not recipes:
+    recipes, files = files[:1], files[1:]
+  if not recipes:
     raise UsageError('Name a recipe, such as gin/cpo.gin; see `acmelike list`.')
   axes = [_parse_axis(text) for text in grid]
   names = [name for name, _ in axes]
@@ -56,12 +58,13 @@ def make_runs(
   if count > MAX_RUNS:
     raise UsageError(f'This sweep has {count:,} runs, and the limit is {MAX_RUNS:,}.')
 
-  settings = []
+  settings, owns = [], []
   for recipe, *values in itertools.product(recipes, *(values for _, values in axes)):
     own = [f'{name}={value}' for name, value in zip(names, values, strict=True)]
     label = ','.join([pathlib.Path(recipe).stem, *own])
     settings.append(Setting(_as_file_name(label), (recipe, *files), (*bindings, *own)))
-  pairs = itertools.product(seeds, _told_apart(settings))
+    owns.append(repr([recipe, *own]))
+  pairs = itertools.product(seeds, _told_apart(settings, owns))
   return [
     Run(index, setting, seed, folder / setting.label / f'seed-{seed}')
     for index, (seed, setting) in enumerate(pairs)
@@ -107,13 +110,13 @@ def _as_file_name(label: str) -> str:
   return f'{start}-{_digest(label)}'
 
 
-def _told_apart(settings: Sequence[Setting]) -> list[Setting]:
+def _told_apart(settings: Sequence[Setting], owns: Sequence[str]) -> list[Setting]:
   counts = collections.Counter(setting.label.casefold() for setting in settings)
   return [
-    dataclasses.replace(x, label=f'{x.label}-{_digest(repr(x))}')
+    dataclasses.replace(x, label=f'{x.label}-{_digest(own)}')
     if counts[x.label.casefold()] > 1
     else x
-    for x in settings
+    for x, own in zip(settings, owns, strict=True)
   ]
 
 

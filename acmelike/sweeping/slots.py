@@ -26,6 +26,7 @@ from acmelike.sweeping import worker
 worker.main(cores)
 """
 _BYTES_A_RUN = 1.5e9  # What the default recipes take at most.
+_BYTES_IF_UNKNOWN = 6e9
 _JOBS_A_PROCESS = 20  # XLA never gives back all that it compiled.
 _SECONDS_TO_END = 10
 # Out of the terminal's reach: the sweep alone decides what Ctrl-C means.
@@ -74,8 +75,9 @@ class Slot:
   def _begin(self, job: Job) -> concurrent.futures.Future[str]:
     if self._process is None or self._process.poll() is not None:
       self._end_process()
+      path = [entry for entry in sys.path if isinstance(entry, str)]
       self._process = subprocess.Popen(
-        [sys.executable, '-c', _BOOTSTRAP, json.dumps([sys.path, self._cores])],
+        [sys.executable, '-c', _BOOTSTRAP, json.dumps([path, self._cores])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -124,7 +126,7 @@ def here(jobs: int | None, num_runs: int) -> Iterator[list[Advance]]:
   """Each has cores of its own: small networks gain little from XLA's threads."""
   cores = machine.cores()
   if jobs is None:
-    fitting = int((limits.available_memory() or sys.maxsize) / _BYTES_A_RUN)
+    fitting = int((limits.available_memory() or _BYTES_IF_UNKNOWN) / _BYTES_A_RUN)
     jobs = 1 if machine.may_use_accelerator() else max(1, min(len(cores), fitting))
   count = min(jobs, num_runs)
   with contextlib.ExitStack() as stack:

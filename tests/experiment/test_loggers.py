@@ -121,3 +121,6 @@ def test_a_run_records_each_commit_that_it_trained_at(tmp_path, monkeypatch):
   assert train(64) == [{'commit': commit, 'clean': True}]  # The run is no change.
   (tmp_path / 'new_learner.py').touch()
   assert train(96) == [{'commit': commit, 'clean': x} for x in (True, False)]
+  git('add', 'new_learner.py')
+  git('commit', '-q', '--no-gpg-sign', '-m', 'second')
+  assert train(128)[-1] == {'commit': git('rev-parse', 'HEAD'), 'clean': False}

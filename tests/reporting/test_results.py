@@ -26,6 +26,27 @@ def test_scores_by_hand(undrawn, tmp_path):
   assert not result['warnings'] and not result['skipped']
 
 
+def test_how_far_a_sweep_has_got_names_no_winner(undrawn, tmp_path):
+  write_seeds(tmp_path / 'ppo', [100, 101])
+  write_run(tmp_path / 'ppo' / 'late', 100, seed=2, stop=250)
+  write_seeds(tmp_path / 'sac', [50, 51], _SAC)
+  result = undrawn()
+  assert result['comparisons'][0]['group'] == 'PPOLearner'
+  assert _warned(result, '1 of 3 seeds are left out')
+  (tmp_path / 'ppo' / 'seed-0' / 'summary.json').unlink()
+  assert undrawn()['comparisons'] == []
+  assert undrawn(at=250)['comparisons'][0]['group'] == 'PPOLearner'
+
+
+def test_runs_from_before_and_after_an_edit_are_compared_by_folder(undrawn, tmp_path):
+  folders = [tmp_path / 'before', tmp_path / 'after']
+  write_seeds(folders[0], [1, 2])
+  write_seeds(folders[1], [3, 4])
+  assert _warned(undrawn(), '--by_folder')
+  [pair] = undrawn(folders, output=tmp_path / 'report', by_folder=True)['comparisons']
+  assert [pair['against'], pair['group']] == list(map(str, folders))
+
+
 def test_unfinished_seeds_are_scored_at_one_point(undrawn, tmp_path):
   write_run(tmp_path / 'a', final=8)
   write_run(tmp_path / 'b', final=16, seed=1, stop=500)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import acmelike
+from acmelike.errors import UsageError
 from benchmarks.resume import outcome
 from tests import runs
 from tests.scaling.network import hosts, wait_until
@@ -59,7 +60,10 @@ def test_an_index_trains_one_run_and_other_settings_are_refused_later(cli, tmp_p
 
   assert statuses(index=1) == ['finished']
   assert statuses(dry_run=True) == ['waiting', 'finished', 'waiting']
-  assert statuses(dry_run=True, gin_bindings='STEPS=960') == ['waiting'] * 3
+  with pytest.raises(UsageError, match=r'Phase\.schedule_steps=640'):
+    statuses(gin_bindings='STEPS=960')
+  longer = ['STEPS=960', 'Phase.schedule_steps=640']
+  assert statuses(dry_run=True, gin_bindings=longer) == ['waiting'] * 3
   assert [path.name for path in tmp_path.glob('*/*')] == ['seed-1']
   other = '--gin_bindings=Drift.rate=1'
   status, _, err = cli('sweep', runs.TINY, f'--sweep_dir={tmp_path}', other)
