@@ -1,6 +1,7 @@
 """The comparisons of speed.py that time whole commands."""
 
 import concurrent.futures
+import functools
 import os
 import pathlib
 import subprocess
@@ -19,6 +20,7 @@ _RECIPE = 'gin/ppo.gin'
 def sweep(contest: Contest) -> Iterator[Row]:
   """Each side begins with an empty cache of compiled programs, and fills it."""
   seeds = contest.size(8, 2)
+  _write_bytecode()
 
   def together() -> float:
     with tempfile.TemporaryDirectory() as folder:
@@ -45,6 +47,7 @@ def sweep(contest: Contest) -> Iterator[Row]:
 
 def start(contest: Contest) -> Iterator[Row]:
   main_job = 'train', '--gin_files=gin/cpo.gin'
+  _write_bytecode()
 
   def times() -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
@@ -59,6 +62,12 @@ def start(contest: Contest) -> Iterator[Row]:
   yield Row(title, warm, cold, 'with a cold one')
   yield Row('--help: seconds', helping, [1], 'the target')
   yield Row('A misspelt binding: seconds', refusing, [5], 'the target')
+
+
+@functools.cache
+def _write_bytecode() -> None:
+  with tempfile.TemporaryDirectory() as folder:
+    _seconds(folder, 'train', f'--gin_files={_RECIPE}', '--gin_bindings=STEPS=512')
 
 
 def _launch(folder: str, *arguments: str) -> subprocess.Popen:
