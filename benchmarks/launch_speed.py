@@ -71,7 +71,10 @@ def _write_bytecode() -> None:
 
 
 def _launch(folder: str, *arguments: str) -> subprocess.Popen:
-  variables = {'XDG_CACHE_HOME': folder, 'JAX_PLATFORMS': 'cpu'} | launch.BYTECODE
+  variables = {
+    'XDG_CACHE_HOME': f'{folder}/cache',
+    'JAX_PLATFORMS': 'cpu',
+  } | launch.BYTECODE
   return subprocess.Popen(
     [sys.executable, '-m', 'acmelike', *arguments],
     cwd=folder,
