@@ -18,6 +18,7 @@ class BindingChecks:
     self._live = {binding.key: binding for binding in bindings}
     self._check_macros_are_defined()
     self._check_macros_are_wanted()
+    self._check_scopes_early()
 
   def check_all_act(self) -> list[str]:
     """Refuses a user's binding that does nothing. Needs the operative configuration.
@@ -60,6 +61,16 @@ class BindingChecks:
         raise UsageError(
           f'{binding.where}: This configuration has no macro {binding.name}.{hint}'
         )
+
+  def _check_scopes_early(self) -> None:
+    """Shipped parts enter only the scopes that references name; a user's may not."""
+    parts = [r.config_key for r in _parts_in(b.value for b in self._bindings)]
+    if all(name.startswith(('acmelike.', 'jax.', 'optax.')) for _, name in parts):
+      words = {'', *(word for scope, _ in parts for word in scope.split('/'))}
+      for binding in self._live.values():
+        is_shipped = binding.file and recipe_files.is_shipped(binding.file)
+        if not is_shipped and not words.issuperset(binding.scope.split('/')):
+          self._check_scope_is_known(binding)
 
   def _check_scope_is_known(self, binding: Binding) -> None:
     known = {'', *(scope for scope, s in gin.config._OPERATIVE_CONFIG if s != MACRO)}

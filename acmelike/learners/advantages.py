@@ -5,9 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 import chex
 import jax
 import jax.numpy as jnp
-import rlax
 
 from acmelike.components import Count, Fraction, component
+from acmelike.maths import late_rlax as rlax
 
 
 @runtime_checkable

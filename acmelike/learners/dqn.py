@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 
 from acmelike.components import Count, Fraction, Positive, component
 from acmelike.core import Key, Metrics, Sample, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.off_policy import Batch, make_batch
 from acmelike.maths import Optimizer
+from acmelike.maths import late_rlax as rlax
 from acmelike.networks import Features, PolicyNetwork
 from acmelike.networks.policy import EpsilonGreedyParams
 

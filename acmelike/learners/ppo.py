@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import rlax
 
 from acmelike.components import Count, NonNegative, Positive, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
@@ -15,6 +14,7 @@ from acmelike.learners import on_policy
 from acmelike.learners.advantages import GAE, AdvantageEstimator
 from acmelike.learners.on_policy import Batch, Estimates
 from acmelike.maths import Moments, Optimizer, Schedule, no_decay
+from acmelike.maths import late_rlax as rlax
 from acmelike.maths.minibatches import STEPS, minibatch_indices
 from acmelike.networks import Features, PolicyNetwork, PolicyParams, ValueNetwork
 from acmelike.networks.memory import History
