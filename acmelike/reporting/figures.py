@@ -145,7 +145,7 @@ def _against_cost(
 ) -> Figure:
   figure, grid = _panels(len(tasks), height=4.2, legend_rows=len(styles))
   has_limit = False
-  drawn: set[float] = set()
+  drawn: set[str] = set()
   for axes, task in zip(grid, tasks, strict=True):
     cells = {
       k: cell for k, cell in tables.cells_of(result, task).items() if cell['cost']
