@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import acmelike
+from acmelike import recipe_files
 from tests import runs
 
 PAGES = {x.name: x for x in (runs.ROOT / 'README.md', *runs.ROOT.glob('docs/*.md'))}
@@ -44,6 +45,7 @@ SMALL = {
   'rl2_bandit': [*RL2, 'STEPS=80'],
   'rl2_xland_9x9': [*RL2, 'STEPS=256', 'Rulesets.count=100', 'TaskEvaluator.trials=2'],
 }
+SMALL['rl2_xland_9x9'] += ["make_environment.kwargs={'max_steps': 3}"]
 SMALL['lpg'] += ['LifetimeEvaluator.baseline=None', 'LifetimeEvaluator.every=9']
 
 
@@ -67,7 +69,10 @@ def arguments_of(command):
   if words[1] in ('train', 'sweep'):
     recipe = re.search(r'[\w/]+\.gin', command)[0]
     words += [f'--gin_bindings={binding}' for binding in small(recipe, command)]
-  words += ['--seeds=1', '--jobs=1'] * (words[1] == 'sweep')
+  if words[1] == 'sweep':  # One seed of its first recipe.
+    others = [x for x in words[3:] if x.endswith('.gin') and x[0] != '-']
+    assert all(map(recipe_files.find, others))
+    words = [x for x in words if x not in others] + ['--seeds=1', '--jobs=1']
   counts = [before in ('--steps', '--episodes') for before in words]
   return [
     '60' if is_count else x for is_count, x in zip(counts, words[1:], strict=False)

@@ -26,6 +26,7 @@ def train(example, run_dir, *bindings):
   return json.loads((run_dir / 'summary.json').read_text())
 
 
+@pytest.mark.slow
 def test_a_new_learner_solves_a_new_environment(tmp_path):
   assert train('own_learner.gin', tmp_path / 'run', 'STEPS=3e4')['eval/return'] == -5
   assert runs.rows(tmp_path / 'run')[1]['train/return'] < -15

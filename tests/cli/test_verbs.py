@@ -112,7 +112,7 @@ OFF_POLICY = [name for name in RECIPES if re.search('dqn|sac', name)]
 
 def variants_are_slow(recipes):
   """Those that only change another recipe's settings."""
-  pattern = 'mujoco|pendulum|velocity|pid|antmaze|adroit|locomotion'
+  pattern = 'mujoco|pendulum|velocity|pid|antmaze|adroit|locomotion|minatar|finetune'
   return [
     pytest.param(name, marks=[pytest.mark.slow] * bool(re.search(pattern, name)))
     for name in recipes

@@ -22,6 +22,7 @@ SMALL = (
 )
 
 
+@pytest.mark.slow
 def test_a_run_on_two_devices_in_bfloat16_resumes_evaluates_and_loads(cli, tmp_path):
   files = [*BANDIT, 'gin/with/devices.gin', 'gin/with/bf16.gin']
   settings = [

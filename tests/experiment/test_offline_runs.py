@@ -172,6 +172,7 @@ def test_a_transition_gets_one_reward_through_either_path():
     )
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_before_at_and_after_the_change_of_phase(
   tuned, tmp_path, monkeypatch
 ):

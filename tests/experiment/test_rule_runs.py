@@ -55,6 +55,7 @@ def learned(request, tmp_path_factory):
   return request.param, folder
 
 
+@pytest.mark.slow
 def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
   learned, tmp_path, monkeypatch, cli
 ):
@@ -147,6 +148,19 @@ def test_every_recipe_fits_together_at_its_own_size(recipe):
   population = len(jax.tree.leaves(state.table.items)[0])
   assert population == 512 if 'paper' in recipe else population <= 32
   assert (parts.unit, parts.per_iteration) == ('update', 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('recipe', ['lpg_paper', 'lpg_es', 'lpg_es_paper', 'ta_lpg'])
+def test_the_other_recipes_run_at_a_small_batch(tmp_path, recipe):
+  small = ['STEPS=2', 'NUM_ENVS=2', 'LIFETIME=5', 'LifetimeEvaluator.levels=2']
+  small += ['LifetimeEvaluator.baseline=None', 'LifetimeEvaluator.every=9']
+  is_gradient = recipe == 'lpg_paper'
+  small += [
+    'MetaGradientSource.num_agents=2' if is_gradient else 'EvolutionSource.num_pairs=2'
+  ]
+  summary = acmelike.train(recipe, small, run_dir=tmp_path)
+  assert (summary['updates'], summary['eval/levels']) == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
 @pytest.mark.parametrize(
   'name', ['dm_control:cartpole-balance', 'envpool:Pendulum-v1', 'gymnax:Catch-bsuite']
 )
+@pytest.mark.slow
 def test_each_back_end_trains_with_only_env_changed(tmp_path, name):
   pytest.importorskip(name.partition(':')[0])
   bindings = [f'ENV={name!r}', 'STEPS=64', 'make_environment.time_limit=5']

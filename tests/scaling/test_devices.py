@@ -163,6 +163,7 @@ def test_each_device_plays_its_own_rows_and_every_step_is_counted():
   assert len(np.unique(actions, axis=0)) == 8
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_its_policy_loads_on_one_device(tmp_path):
   settings = [*FOUR, 'Phase.learner=@A2CLearner', 'Phase.schedule_steps=640']
   acmelike.train(OVERLAID, settings, run_dir=tmp_path / 'whole')
