@@ -31,7 +31,7 @@ NORMALIZE = 'PolicyNetwork.normalize_observations = True'
 SAMPLE = 'Evaluator.sample_actions = True'
 BF16 = "include 'gin/with/bf16.gin'"
 FRAMES = specs.BoundedArray((40, 44, 2), np.uint8, 0, 255)
-IDQL = 'ResidualNoiseNetwork.width = 8', 'DiffusionActor.num_candidates = 3'
+IDQL = 'ResidualNoiseNetwork.width = 8', 'DiffusionActor.num_candidates = 2'
 
 WITHOUT = """
 import json, sys
