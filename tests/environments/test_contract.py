@@ -60,7 +60,18 @@ def test_reset_and_step_return_the_same_firm_types(name):
 
 @pytest.mark.parametrize('name', ALL)
 def test_time_steps_follow_dm_env(name):
-  testing.check_environment(ALL[name]())
+  environment, _, first, _, later = _run(name)
+  assert first.first().all() and (first.discount == 1).all()
+  assert not first.reward.any() and not first.cost.any()
+  in_episode = np.cumsum(later.last(), axis=1) - later.last() == 0
+  later = jax.tree.map(lambda x: x[in_episode], later)
+  assert not later.first().any()
+  assert (later.discount[later.mid()] == 1).all()
+  assert set(later.discount) <= {0, 1}
+  assert all(np.isfinite(leaf).all() for leaf in later)
+  assert (later.cost >= 0).all()
+  assert environment.cost_spec() is not None or not later.cost.any()
+  testing.check_environment(environment)
 
 
 @pytest.mark.parametrize('name', ALL)
