@@ -134,11 +134,11 @@ def _check(
 ) -> int:
   with configured(paths, bindings, _import_paths(paths, stored)) as config:
     provenance.present_commit()  # At which this process imports the user's modules.
-    experiment = configured_experiment()
+    asked_horizon = configured_experiment().phase.horizon
+    experiment = _keeping_first_horizon(stored)
     if getattr(experiment.placement, 'num_processes', 1) > 1:
       raise UsageError('A run on several hosts cannot be part of a sweep.')
-    is_shared = _keeping_first_horizon(stored).phase.horizon == experiment.phase.horizon
-    with _built(configured_experiment(), run, stored) as runner:
+    with _built(experiment, run, stored) as runner:
       record = _checked_record(config, runner, run, stored)
       runner.initial_params()
       if (
@@ -149,7 +149,7 @@ def _check(
           f'The learning rate is 0 after {record.schedule_steps:,} steps, so more '
           'would learn nothing. For a larger STEPS, choose another --sweep_dir.'
         )
-      if not is_shared:
+      if record.schedule_steps != asked_horizon:
         raise UsageError(
           'Schedules keep their first horizon. So that all seeds share it, add '
           f'--gin_bindings="Phase.schedule_steps={record.schedule_steps}".'
