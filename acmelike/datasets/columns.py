@@ -20,6 +20,7 @@ _VECTORS = {
   'next_observation': tuple(form.format(stem) for form in _NEXT for stem in _SEEN),
   'action': ('action', 'actions', 'act', 'acts'),
 }
+_TIMES = 'time timestamp datetime'
 _SCALARS = {
   'reward': 'reward rewards rew rews',
   'cost': 'cost costs infoscost infocost',
@@ -32,8 +33,8 @@ _SCALARS = {
   'episode': 'episode episodeid episodeindex episodenumber epsid epid trajectory '
   'trajectoryid trajid',
   'step': 't step timestep stepid stepindex stepnumber transitionnumber',
-  'time': 'time timestamp datetime',
-  'clock': 'time timestamp datetime',  # A time that nothing asked for: only a check.
+  'time': _TIMES,
+  'clock': _TIMES,  # A time that nothing asked for: only a check.
 }
 # About an action, or a later observation, rather than an element of one.
 _NOT_ELEMENTS = re.compile(

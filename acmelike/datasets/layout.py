@@ -31,7 +31,7 @@ class Layout:
     max_time_gap: also cut where it advances by more: in seconds, for timestamps.
     episode_length: also cut after this many steps.
     cut_at_file_ends: by default they cut, unless the next file is seen to go on.
-    discrete_actions: by default, if an action is one whole number.
+    discrete_actions: by default, if an action is one whole number from 0 to 19.
     drop_bad_rows: leave out rows with missing or unusable values, and cut there.
   """
 
