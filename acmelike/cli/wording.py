@@ -54,9 +54,11 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
   if 'eval/wiped_return' in results:
     lines |= _describe_trials(results)
   if 'eval/score' in results:
+    from acmelike.datasets.scores import D4RL_SCALE  # Late, for the sake of `--help`.
+
     lines['score'] = f'{results["eval/score"]:.3g} ' + (
       '(approximate: D4RL set its scale on an older simulator)'
-      if results['eval/score_scale'] == 100
+      if results['eval/score_scale'] == D4RL_SCALE
       else '(0 is uniform play, and 1 the best)'
     )
   for name, value in results.items():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import pathlib
 import re
 import struct
@@ -29,6 +30,12 @@ class Stored:
   place: str
   read: Callable[[Path], np.ndarray | None]
   allowance: limits.Allowance
+
+
+def root() -> pathlib.Path:
+  """The folder in which Minari looks up an id."""
+  folder = os.environ.get('MINARI_DATASETS_PATH') or '~/.minari/datasets'
+  return pathlib.Path(os.path.expanduser(folder))
 
 
 def _hdf5(data: pathlib.Path) -> Generator[Stored, None, None]:

@@ -13,6 +13,7 @@ import numpy as np
 from dm_env import specs
 
 from acmelike import interrupts
+from acmelike.datasets import minari_storage
 from acmelike.datasets.episodes import Episodes
 from acmelike.errors import UsageError
 
@@ -96,8 +97,7 @@ def write_minari(
 
 def _dataset_id(path: pathlib.Path) -> str:
   """The path from Minari's root, or else the name; in the form Minari insists on."""
-  root = os.environ.get('MINARI_DATASETS_PATH') or '~/.minari/datasets'
-  path, root = path.resolve(), os.path.realpath(os.path.expanduser(root))
+  path, root = path.resolve(), os.path.realpath(minari_storage.root())
   name = path.relative_to(root).as_posix() if path.parent.is_relative_to(root) else ''
   name = re.sub(r'[^-\w/]', '_', name or path.name)
   return name if re.search(r'[^/]-v\d+$', name) else f'{name}-v0'

@@ -9,7 +9,7 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from acmelike.datasets import boundaries, files, stored_episodes
+from acmelike.datasets import boundaries, files, minari_storage, stored_episodes
 from acmelike.datasets.actions import settle_actions
 from acmelike.datasets.assembly import assemble
 from acmelike.datasets.csv_reader import read_csv
@@ -85,14 +85,9 @@ def _read(origin: str, layout: Layout) -> Episodes:
   return dataclasses.replace(episodes, format=first.format, guesses=guesses)
 
 
-def _minari_root() -> pathlib.Path:
-  root = os.environ.get('MINARI_DATASETS_PATH') or '~/.minari/datasets'
-  return pathlib.Path(root).expanduser()
-
-
 def _minari_folder(path: pathlib.Path) -> pathlib.Path | None:
   if not path.exists() and _MINARI_ID.fullmatch(path.as_posix()):
-    path = _minari_root() / path
+    path = minari_storage.root() / path
   if path.name in ('main_data.hdf5', 'metadata.json'):
     path = path.parent
   for data in (path / 'data', path):
@@ -116,8 +111,8 @@ def _not_found(origin: str, path: pathlib.Path) -> UsageError:
   message = f'{origin} does not exist.{suggest(path.name, beside)}'
   if _MINARI_ID.fullmatch(origin):
     message += (
-      f' Nor is it among the Minari datasets in {_minari_root()}. To get it, run: '
-      f'minari download {origin}'
+      f' Nor is it among the Minari datasets in {minari_storage.root()}. To get it, '
+      f'run: minari download {origin}'
     )
   return UsageError(message)
 

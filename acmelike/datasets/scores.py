@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from acmelike.datasets.environment_names import from_d4rl_name
 
+D4RL_SCALE = 100  # No other score has it, so `eval/score_scale` tells D4RL's apart.
+
 
 class Reference(NamedTuple):
   """The returns that score 0 and `scale`."""
 
   random: float
   expert: float
-  scale: float = 100
+  scale: float = D4RL_SCALE
 
   def score(self, episode_return: float) -> float:
     """The normalised score, which is not clipped."""
