@@ -41,12 +41,21 @@ class GridState(NamedTuple):
   time: Any
 
 
-def take_free_cell(free: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-  """The free cell that a uniform number picks, and the cells [C] that stay free."""
-  counts = jnp.cumsum(free)
-  rank = jnp.minimum((uniform * counts[-1]).astype(jnp.int32), counts[-1] - 1)
-  cell = jnp.sum(counts <= rank, dtype=jnp.int32)
-  return cell, free & (jnp.arange(len(free)) != cell)
+def take_cells(
+  key: Key, free: jax.Array, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+  """Distinct free cells, one for each of `wanted` [n], and the cells that stay free."""
+
+  def take(free: jax.Array, each: Tree) -> tuple[jax.Array, jax.Array]:
+    is_wanted, uniform = each
+    counts = jnp.cumsum(free)
+    rank = jnp.minimum((uniform * counts[-1]).astype(jnp.int32), counts[-1] - 1)
+    cell = jnp.sum(counts <= rank, dtype=jnp.int32)
+    return jnp.where(is_wanted, free & (jnp.arange(len(free)) != cell), free), cell
+
+  uniforms = jax.random.uniform(key, wanted.shape)
+  free, cells = jax.lax.scan(take, free, (wanted, uniforms))
+  return cells, free
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -149,13 +158,7 @@ class Grid:
     cells = jnp.arange(len(self.level.walls))
     taken = (state.object_cells == cells[:, None]) & state.present & ~chosen
     free = ~(self.level.walls | taken.any(axis=1) | (cells == state.cell))
-
-    def place(free: jax.Array, each: Tree) -> tuple[jax.Array, jax.Array]:
-      is_chosen, uniform = each
-      cell, rest = take_free_cell(free, uniform)
-      return jnp.where(is_chosen, rest, free), cell
-
-    _, new = jax.lax.scan(place, free, (chosen, jax.random.uniform(key, chosen.shape)))
+    new, _ = take_cells(key, free, chosen)
     return state._replace(object_cells=jnp.where(chosen, new, state.object_cells))
 
   def _observe(self, state: GridState) -> Tree:

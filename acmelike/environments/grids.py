@@ -13,7 +13,7 @@ from dm_env import specs
 from acmelike.components import Count, Index, component
 from acmelike.core import Key, Tree
 from acmelike.environments import drawing, grid_dynamics
-from acmelike.environments.grid_dynamics import Grid, GridLevel, GridState
+from acmelike.environments.grid_dynamics import Grid, GridLevel, GridState, take_cells
 from acmelike.environments.levels import Family, check_range
 from acmelike.errors import UsageError
 from acmelike.maths.draws import log_uniform, log_uniform_integer
@@ -129,7 +129,7 @@ class GridWorld(_Grids):
     kinds = np.pad(kinds, (0, num_objects - len(kinds)))
     inside = np.isin(np.arange(self.size**2), self.walls).reshape(self.size, -1)
     walls = jnp.asarray(_padded(inside, side))
-    cells, _ = _take_cells(key, ~walls, jnp.append(True, exists))
+    cells, _ = take_cells(key, ~walls, jnp.append(True, exists))
     return GridLevel(
       jnp.int32(self.size),
       walls,
@@ -209,12 +209,12 @@ class RandomGrids(_Grids):
     )
     exists = jnp.arange(num_objects) < count
     # Walls come last, so that they never leave an object without a cell.
-    cells, free = _take_cells(next(keys), ~walls, jnp.append(True, exists))
+    cells, free = take_cells(next(keys), ~walls, jnp.append(True, exists))
     if self.num_walls:
       largest = ~_padded(np.zeros(self._extent[:1] * 2, bool), side)
       wanted = jnp.ones(self.num_walls, bool)
       walls |= (
-        largest & ~_take_cells(next(keys), (free | walls) & largest, wanted)[1] & free
+        largest & ~take_cells(next(keys), (free | walls) & largest, wanted)[1] & free
       )
     ranges = np.array([self.first_reward] + [self.other_rewards] * (num_objects - 1))
     return GridLevel(
@@ -271,22 +271,6 @@ class GridMixture(_Grids):
 
 def _padded(walls: np.ndarray, side: int) -> np.ndarray:
   return np.pad(walls, (0, side - len(walls)), constant_values=True).ravel()
-
-
-def _take_cells(
-  key: Key, free: jax.Array, wanted: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-  """Distinct free cells, one for each of `wanted` [n], and the cells that stay free."""
-
-  def take(free: jax.Array, each: Tree) -> tuple[jax.Array, jax.Array]:
-    is_wanted, uniform = each
-    cell, rest = grid_dynamics.take_free_cell(free, uniform)
-    return jnp.where(is_wanted, rest, free), cell
-
-  free, cells = jax.lax.scan(
-    take, free, (wanted, jax.random.uniform(key, wanted.shape))
-  )
-  return cells, free
 
 
 def _read_layout(layout: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from dm_env import specs
 from acmelike.components import component
 from acmelike.core import Key, TimeStep, Tree, restart, transition, zeros_like_spec
 from acmelike.environments.checks import check_keywords
+from acmelike.environments.weak_types import firm
 from acmelike.errors import UsageError, import_extra, suggest
 
 
@@ -41,7 +42,7 @@ class GymnaxEnvironment:
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     observation, state = self.environment.reset(key, self.params)
-    return _firm(state), restart(self._cast(observation))
+    return firm(state), restart(self._cast(observation))
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     return self.step_with_info(state, action, key)[:2]
@@ -61,7 +62,7 @@ class GymnaxEnvironment:
       terminated=terminated,
       truncated=truncated,
     )
-    return _firm(state), timestep, info
+    return firm(state), timestep, info
 
   @functools.cached_property
   def _observation_spec(self) -> Tree:
@@ -120,8 +121,3 @@ def _to_spec(space: Any, example: Tree) -> Tree:
     return specs.BoundedArray(example.shape, np.int32, 0, int(space.n) - 1)
   is_image = example.dtype == np.uint8 and example.ndim == 3
   return specs.Array(example.shape, np.uint8 if is_image else np.float32)
-
-
-def _firm(state: Tree) -> Tree:
-  """Drops weak types, which differ between `reset` and `step` and cause recompiles."""
-  return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)

@@ -8,7 +8,6 @@ from typing import Any, cast
 import dm_env
 import gin
 
-from acmelike.components import Count, Index, Positive, check
 from acmelike.core import Environment, HostEnvironment
 from acmelike.environments.bandits import Bandits
 from acmelike.environments.checks import (
@@ -24,6 +23,7 @@ from acmelike.environments.classic import (
 )
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
 from acmelike.environments.named_levels import NAMED_LEVELS
+from acmelike.environments.options import Options
 from acmelike.environments.point import PointCircle, PointGather
 from acmelike.environments.point_goal import PointGoal
 from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
@@ -73,23 +73,16 @@ def make_environment(
     num_workers: how many processes or threads step host simulators.
     timeout_seconds: how long a host simulator may take to answer.
   """
-  settings = {
-    argument: check(f'make_environment.{argument}', value, annotation)
-    for argument, value, annotation in (
-      ('kwargs', kwargs, Mapping | None),
-      ('time_limit', time_limit, Count | None),
-      ('action_repeat', action_repeat, Count),
-      ('cost_fn', cost_fn, Callable | None),
-      ('num_workers', num_workers, Index | None),
-      ('timeout_seconds', timeout_seconds, Positive | None),
-    )
-  }
+  options = Options(
+    kwargs, time_limit, action_repeat, cost_fn, num_workers, timeout_seconds
+  )
   if _runs_on_host(name):
     from acmelike.environments.host import make_host_environment
 
-    return make_host_environment(cast(Any, name), **settings)
+    return make_host_environment(cast(Any, name), **options._asdict())
 
-  time_limit, action_repeat = settings['time_limit'], settings['action_repeat']
+  options = options.checked()
+  time_limit, action_repeat = options.time_limit, options.action_repeat
   environment = _build(name, kwargs or {}, time_limit)
   check_shapes(environment)
   if cost_fn is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from dm_env import specs
 
 from acmelike import core, machine
-from acmelike.components import Count, Index, Positive, check
+from acmelike.components import Count, check
 from acmelike.environments.host import bindings, names, rendering, workers
 from acmelike.environments.host.buffers import Buffers, Rows
 from acmelike.environments.host.copies import Copies
@@ -22,6 +22,7 @@ from acmelike.environments.host.runner import Batch, Runner
 from acmelike.environments.host.simulators import HostSimulators
 from acmelike.environments.host.task import CostFn, Layout, Task
 from acmelike.environments.host.worker import CannotLoad
+from acmelike.environments.options import Options
 from acmelike.errors import UsageError
 
 _DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -58,43 +59,27 @@ def make_host_environment(
     UsageError: for an unknown name, a bad option or an unsupported space.
     SimulatorError: if the copy that is tried fails.
   """
-
-  def option(key: str, value: Any, annotation: Any) -> Any:
-    return check(f'make_environment.{key}', value, annotation)
-
-  kwargs = option('kwargs', kwargs, Mapping | None)
-  time_limit = option('time_limit', time_limit, Count | None)
-  action_repeat = option('action_repeat', action_repeat, Count)
-  cost_fn = option('cost_fn', cost_fn, Callable | None)
-  num_workers = option('num_workers', num_workers, Index | None)
-  timeout_seconds = option('timeout_seconds', timeout_seconds, Positive | None)
-
+  options = Options(
+    kwargs, time_limit, action_repeat, cost_fn, num_workers, timeout_seconds
+  ).checked()
   if isinstance(name, core.HostEnvironment) and not isinstance(name, type):
-    _refuse_options(
-      name,
-      kwargs=kwargs or None,
-      time_limit=time_limit,
-      action_repeat=None if action_repeat == 1 else action_repeat,
-      cost_fn=cost_fn,
-      num_workers=num_workers,
-      timeout_seconds=timeout_seconds,
-    )
+    _refuse_options(name, options)
     return name
   if not isinstance(name, str) and not callable(name):
     raise UsageError(
       f'A host environment is given by a name or a factory, but this is {name!r}. '
       'Each copy is built anew, so in gin write @my_factory, without parentheses.'
     )
-  resolved = names.resolve(name, kwargs or {}, time_limit)
+  resolved = names.resolve(name, kwargs or {}, options.time_limit)
   task = Task(
     name=name if isinstance(name, str) else _factory_name(name),
     make=resolved.make,
     time_limit=resolved.time_limit,
-    action_repeat=action_repeat,
+    action_repeat=options.action_repeat,
     cost_fn=cost_fn or resolved.cost_fn,
-    timeout_seconds=timeout_seconds or _DEFAULT_TIMEOUT_SECONDS,
+    timeout_seconds=options.timeout_seconds or _DEFAULT_TIMEOUT_SECONDS,
   )
-  return _HostEnvironment(task, num_workers)
+  return _HostEnvironment(task, options.num_workers)
 
 
 class _HostEnvironment:
@@ -207,13 +192,13 @@ class _HostEnvironment:
     logging.getLogger(__name__).warning('%s, so it runs in line:\n%s', problem, error)
 
 
-def _refuse_options(environment: Any, **options: Any) -> None:
-  given = [key for key, value in options.items() if value is not None]
-  if given:
-    raise UsageError(
-      f'make_environment.{given[0]} cannot apply to {environment!r}, which is built '
-      'already. Set it where that environment is made.'
-    )
+def _refuse_options(environment: Any, options: Options) -> None:
+  for name, value in options._asdict().items():
+    if value not in (Options._field_defaults[name], {}):
+      raise UsageError(
+        f'make_environment.{name} cannot apply to {environment!r}, which is built '
+        'already. Set it where that environment is made.'
+      )
 
 
 def _factory_name(factory: Any) -> str:

@@ -13,9 +13,9 @@ from dm_env import specs
 from acmelike.components import Count, Index, check, component
 from acmelike.core import Key, TimeStep, Tree, restart, transition
 from acmelike.core.compiling import run_once
-from acmelike.core.trees import is_key
 from acmelike.environments.checks import check_keywords
 from acmelike.environments.levels import Family
+from acmelike.environments.weak_types import firm
 from acmelike.environments.xland.rulesets import Rulesets
 from acmelike.errors import UsageError, import_extra, suggest
 from acmelike.storage import caches
@@ -163,11 +163,11 @@ class _Level(NamedTuple):
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     now = self.environment.reset(self.params, key)
-    return _firm(now), restart(self._observe(now))
+    return firm(now), restart(self._observe(now))
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     now = self.environment.step(self.params, state, action)
-    return _firm(now), transition(
+    return firm(now), transition(
       now.reward, self._observe(now), terminated=now.discount == 0, truncated=now.last()
     )
 
@@ -182,10 +182,3 @@ class _Level(NamedTuple):
       tiles = jnp.asarray(self.pictures)[has_agent, view[..., 0], view[..., 1]]
       view = tiles.swapaxes(1, 2).reshape(size * tiles.shape[2], -1, 3)
     return {'view': view, 'direction': now.state.agent.direction.astype(jnp.int32)}
-
-
-def _firm(now: Any) -> Any:
-  """Without weak types, which differ between `reset` and `step`."""
-  return jax.tree.map(
-    lambda x: x if is_key(x) else x.astype(x.dtype), jax.tree.map(jnp.asarray, now)
-  )

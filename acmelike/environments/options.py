@@ -1,0 +1,23 @@
+"""What `make_environment` and `make_host_environment` take besides a name."""
+
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from acmelike.components import Count, Index, Positive, check
+
+
+class Options(NamedTuple):
+  kwargs: Mapping[str, Any] | None = None
+  time_limit: Count | None = None
+  action_repeat: Count = 1
+  cost_fn: Callable[..., Any] | None = None
+  num_workers: Index | None = None
+  timeout_seconds: Positive | None = None
+
+  def checked(self) -> 'Options':
+    hints = typing.get_type_hints(Options, include_extras=True)
+    return Options._make(
+      check(f'make_environment.{name}', value, hints[name])
+      for name, value in self._asdict().items()
+    )
