@@ -8,6 +8,7 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from acmelike._arguments import AnyPath, as_list
 from acmelike.errors import UsageError, suggest
 from acmelike.reporting import (
   destination,
@@ -25,19 +26,18 @@ from acmelike.reporting.notes import Notes, printable
 from acmelike.reporting.runs import Run, read_run
 from acmelike.reporting.tasks import name_tasks
 
-_Path = str | os.PathLike[str]
 _DEFAULT_METRICS = (
   'eval/score',
   'eval/return',
-  'eval/estimated_return',
+  'eval/policy_value',
   'validation/diffusion_loss',
 )
 
 
 def report(
-  folders: Sequence[_Path] | _Path,
+  folders: Sequence[AnyPath] | AnyPath,
   *,
-  output: _Path | None = None,
+  output: AnyPath | None = None,
   metric: str | None = None,
   at: float | None = None,
   ignore: Sequence[str] | str = (),
@@ -59,8 +59,7 @@ def report(
   Raises:
     UsageError: no run can be used, an argument is wrong, or a file is in the way.
   """
-  given = [folders] if isinstance(folders, str | os.PathLike) else folders
-  paths = [_existing(folder) for folder in given]
+  paths = [_existing(folder) for folder in as_list(folders)]
   if not paths:
     raise UsageError('Name a folder of runs, such as runs/.')
   if at is not None and not (isinstance(at, int | float) and 0 < at < math.inf):
@@ -76,9 +75,7 @@ def report(
     run: printable(next(path for path in paths if run.path.is_relative_to(path)))
     for run in (runs if by_folder else ())
   }
-  groups = group_runs(
-    task_of, [ignore] if isinstance(ignore, str) else ignore, folder_of
-  )
+  groups = group_runs(task_of, as_list(ignore), folder_of)
   cells = make_cells(groups, task_of, metric, at, notes)
   if not cells:
     _give_up('No run can be scored.', notes.skipped[::-1])
@@ -93,7 +90,7 @@ def report(
   return result | {'files': [printable(path) for path in written]}
 
 
-def _existing(folder: _Path) -> pathlib.Path:
+def _existing(folder: str) -> pathlib.Path:
   path = pathlib.Path(os.path.expanduser(folder))
   if os.path.isfile(path):
     raise UsageError(f'{path} is a file. Name a run directory, or a folder of them.')

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -28,11 +28,12 @@ class Cluster:
     self,
     address: str | None,
     num_workers: int,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
     timeout_seconds: float,
     max_restarts: int,
   ):
-    self.address, self._num_workers, self._options = address, num_workers, options
+    self.address, self._num_workers = address, num_workers
+    self._options = {'num_cpus': 1, 'scheduling_strategy': 'SPREAD', **options}
     self.timeout_seconds, self.max_restarts = timeout_seconds, max_restarts
     self._workers: list[Worker] = []
     self._owns_session = False
@@ -109,7 +110,7 @@ def _check_answers(address: str) -> None:
   if address == 'auto':
     return
   if not port.isdecimal():
-    raise UsageError(f"RayWorkers.address must be 'host:port', but is {address!r}.")
+    raise UsageError(f"Ray's address must be 'host:port', but is {address!r}.")
   try:
     socket.create_connection((host.strip('[]'), int(port)), _SECONDS_TO_JOIN).close()
   except (OSError, OverflowError) as error:

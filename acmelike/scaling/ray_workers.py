@@ -43,9 +43,12 @@ class RayWorkers(Placement):
     import_extra('ray', 'ray')
     from acmelike.scaling.ray_cluster import Cluster
 
-    options = {'num_cpus': 1, 'scheduling_strategy': 'SPREAD', **self.actor_options}
     return Cluster(
-      self.address, self.num_workers, options, self.timeout_seconds, self.max_restarts
+      self.address,
+      self.num_workers,
+      self.actor_options,
+      self.timeout_seconds,
+      self.max_restarts,
     )
 
   def place(self, loop: Loop) -> Loop:

@@ -145,8 +145,9 @@ def on_ray(address: str, jobs: int | None, num_runs: int) -> Iterator[list[Advan
   ray = import_extra('ray', 'ray')
   from acmelike.scaling.ray_cluster import Cluster
 
-  options = {'num_cpus': 1, 'scheduling_strategy': 'SPREAD'}
-  cluster = Cluster(address, 0, options, timeout_seconds=600, max_restarts=3)
+  cluster = Cluster(
+    address, num_workers=0, options={}, timeout_seconds=600, max_restarts=3
+  )
   with contextlib.closing(cluster):
     cluster.connect()
     gpus = int(machine.may_use_accelerator() and 'GPU' in ray.cluster_resources())

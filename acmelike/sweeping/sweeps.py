@@ -11,25 +11,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from acmelike import interrupts
+from acmelike._arguments import AnyPath, as_list
 from acmelike.errors import AcmelikeError, Interrupted, UsageError
 from acmelike.sweeping import plan, slots
 from acmelike.sweeping.plan import Run
 from acmelike.sweeping.slots import Advance, Job, Outcome
 
 T = TypeVar('T')
-_Path = str | os.PathLike[str]
 _LOG = 'log.txt'
 _FIGURES = ('return', 'score', 'cost')
 
 
 def sweep(
-  recipes: Sequence[_Path] | _Path,
-  sweep_dir: _Path,
+  recipes: Sequence[AnyPath] | AnyPath,
+  sweep_dir: AnyPath,
   *,
   seeds: int = 5,
   first_seed: int = 0,
   grid: Sequence[str] | str = (),
-  gin_files: Sequence[_Path] | _Path = (),
+  gin_files: Sequence[AnyPath] | AnyPath = (),
   gin_bindings: Sequence[str] | str = (),
   jobs: int | None = None,
   index: int | None = None,
@@ -50,19 +50,29 @@ def sweep(
   _check_range('--first_seed', first_seed, 0, 2**32 - seeds)
   _check_range('--jobs', jobs, 1, plan.MAX_RUNS)
   runs = plan.make_runs(
-    recipes=_as_list(recipes),
-    files=_as_list(gin_files),
-    bindings=_as_list(gin_bindings),
-    grid=_as_list(grid),
+    recipes=as_list(recipes),
+    files=as_list(gin_files),
+    bindings=as_list(gin_bindings),
+    grid=as_list(grid),
     seeds=range(first_seed, first_seed + seeds),
     folder=pathlib.Path(os.path.expanduser(sweep_dir)),
   )
   _check_range('--index', index, 0, len(runs) - 1)
   runs = runs if index is None else [runs[index]]
+  return finish(runs, '--sweep_dir', jobs, ray_address, dry_run)
 
+
+def finish(
+  runs: Sequence[Run],
+  flag: str,
+  jobs: int | None = None,
+  ray_address: str | None = None,
+  dry_run: bool = False,
+) -> list[dict[str, Any]]:
+  """`sweep`, for any runs. `flag` is the one by which the user chose their folder."""
   with interrupts.stop_on_signals(), contextlib.ExitStack() as stack:
     places = stack.enter_context(slots.here(None if ray_address else jobs, len(runs)))
-    results = _check_all(runs, places)
+    results = _check_all(runs, places, flag)
     waiting = [run for run in runs if results[run]['status'] == 'waiting']
     _say(f'{len(runs) - len(waiting):,} of {len(runs):,} runs are finished.')
     if waiting and not dry_run:
@@ -86,7 +96,9 @@ def in_words(result: dict[str, Any]) -> str:
   return ', '.join([result['status'], *figures])
 
 
-def _check_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outcome]:
+def _check_all(
+  runs: Sequence[Run], places: Sequence[Advance], flag: str
+) -> dict[Run, Outcome]:
   by_setting = collections.defaultdict(list)
   for run in runs:
     by_setting[run.setting].append(run)
@@ -96,13 +108,12 @@ def _check_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outc
   def check(setting: plan.Setting, do: Callable[[Job], Outcome]) -> None:
     run_dirs = [(run.seed, str(run.path)) for run in by_setting[setting]]
     given = {'paths': setting.files, 'bindings': setting.bindings, 'run_dirs': run_dirs}
-    outcome = do({'call': 'check_seeds', 'with': given, 'log': os.devnull})
+    outcome = do({'call': 'check', 'with': {**given, 'flag': flag}, 'log': os.devnull})
     if outcome['status'] == 'stopped':
       raise Interrupted('Stopped before any run began.')
     if outcome['status'] != 'done':
       kind = UsageError if outcome['status'] == 'refused' else AcmelikeError
-      message = outcome['message'].split('\nChoose another')[0]
-      message = message.replace('--run_dir', '--sweep_dir')
+      message = outcome['message'].replace('--run_dir', flag)  # In `check_is_free`'s.
       raise kind(f'No run was started, because of {setting.label}:\n{message}')
     for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
       results[run] = _finished(summary) if summary else {'status': 'waiting'}
@@ -117,8 +128,12 @@ def _train_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outc
   results: dict[Run, Outcome] = {}
 
   def train(run: Run, do: Callable[[Job], Outcome]) -> None:
-    given = {'gin_files': run.setting.files, 'gin_bindings': run.setting.bindings}
-    given |= {'seed': run.seed, 'run_dir': str(run.path)}  # type: ignore[dict-item]
+    given = {
+      'gin_files': run.setting.files,
+      'gin_bindings': run.setting.bindings,
+      'seed': run.seed,
+      'run_dir': str(run.path),
+    }
     log = _make_log(run)
     _say(f'{run.path}: started. Its progress is in {_LOG} there.')
     outcome = do({'call': 'train', 'with': given, 'log': str(log)})
@@ -195,12 +210,6 @@ def _finished(summary: dict[str, Any]) -> Outcome:
 def _check_range(flag: str, value: Any, lowest: int, highest: int) -> None:
   if value is not None and not (isinstance(value, int) and lowest <= value <= highest):
     raise UsageError(f'{flag} must be from {lowest} to {highest:,}, but is {value!r}.')
-
-
-def _as_list(given: Sequence[_Path] | _Path) -> list[str]:
-  return [
-    os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)
-  ]
 
 
 def _say(message: str) -> None:

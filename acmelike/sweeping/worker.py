@@ -51,8 +51,10 @@ def _attempt(job: dict[str, Any]) -> dict[str, Any]:
   try:
     with _as_if_launched(job):
       from acmelike.experiment import training
+      from acmelike.sweeping import checks
 
-      return {'status': 'done', 'value': getattr(training, job['call'])(**job['with'])}
+      calls: dict[str, Any] = {'check': checks.check_seeds, 'train': training.train}
+      return {'status': 'done', 'value': calls[job['call']](**job['with'])}
   except errors.Interrupted as stop:
     print(stop, file=sys.stderr)
     return {'status': 'stopped'}

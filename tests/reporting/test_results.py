@@ -125,6 +125,12 @@ def test_scores_are_pooled_as_they_are_if_on_one_scale(
   assert result['groups'][0]['pooled']['value'] == pooled
 
 
+def test_runs_with_no_environment_are_scored_by_their_estimate(undrawn, tmp_path):
+  metrics = write_run(tmp_path / 'a', offline=True) / 'metrics.jsonl'
+  metrics.write_text(metrics.read_text().replace('eval/return', 'eval/policy_value'))
+  assert undrawn()['metric'] == 'eval/policy_value'
+
+
 def test_mistakes(undrawn, tmp_path):
   with pytest.raises(UsageError, match='Found no run'):
     undrawn()

@@ -68,6 +68,7 @@ def test_an_index_trains_one_run_and_other_settings_are_refused_later(cli, tmp_p
   other = '--gin_bindings=Drift.rate=1'
   status, _, err = cli('sweep', runs.TINY, f'--sweep_dir={tmp_path}', other)
   assert (status, 'Drift.rate: 0.01 there, 1 here' in err) == (2, True)
+  assert err.endswith('Choose another --sweep_dir.\n')
 
 
 @pytest.mark.slow
