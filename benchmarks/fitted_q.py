@@ -1,11 +1,5 @@
-"""Fitted Q evaluation at its default settings, against Monte-Carlo truth.
+"""The tables of results.py on fitted Q evaluation, against Monte-Carlo truth."""
 
-python benchmarks/fitted_q.py [--tasks linear pendulum] [--seeds 0 1 2] [--run DIR]
-
-With --run, the policy for Pendulum is that run's, not a hand-written controller.
-"""
-
-import argparse
 import dataclasses
 import pathlib
 import tempfile
@@ -17,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
+from trainer import Options
+from workloads.report import line
 
 from acmelike.core import Key, TimeStep, Tree, restart, transition
 from acmelike.datasets import Dataset
@@ -28,6 +24,7 @@ from acmelike.experiment.run_directory import RunDirectory
 from acmelike.experiment.saved_runs import read_params
 from acmelike.experiment.settings import configured_experiment
 
+_SEEDS = 3
 _EPISODES = 500
 _TRUTH_EPISODES = 4000
 _TRUTH_STEPS = 900  # 0.99 ** 900 is 1e-4.
@@ -123,7 +120,7 @@ def as_data(played: Tree, bounds: specs.BoundedArray, seed: int) -> OfflineData:
     return OfflineData(Dataset(str(path), action_bounds=limits), lambda _: None, seed)
 
 
-def report(task: str, seeds: list[int], actor: Any = None, params: Tree = ()) -> None:
+def report(task: str, seeds: range, actor: Any = None, params: Tree = ()) -> None:
   environment, length, behaviour, controller = TASKS[task]
   actor, evaluator = actor or controller, FittedQEvaluator()
   acts = {
@@ -149,29 +146,20 @@ def report(task: str, seeds: list[int], actor: Any = None, params: Tree = ()) ->
       cells += [f'{mean:.4g} ({low:.4g} to {high:.4g})', f'{truth:.4g}']
       cells.append(f'{(mean - truth) / abs(truth):+.1%}')
     cells += [f'{results["eval/share_outside_data"]:.1%}', f'{seconds:.0f}']
-    print(f'| {" | ".join(cells)} |', flush=True)
+    line(*cells)
 
 
-def main() -> None:
-  parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument('--tasks', nargs='+', choices=TASKS, default=list(TASKS))
-  parser.add_argument('--seeds', nargs='+', type=int, default=[0, 1, 2])
-  parser.add_argument('--run', type=RunDirectory)
-  flags = parser.parse_args()
-  print(
-    '| task | seed | policy | true | error | logged | true | error | outside data '
-    f'| CPU s |\n{"|---" * 10}|'
-  )
-  if flags.run:
-    record = flags.run.require_record()
-    with configured([flags.run.config], import_paths=record.import_paths):
+def show(part: str, options: Options) -> None:
+  """With --run, Pendulum's policy is that run's, not the hand-written controller."""
+  columns = 'task, seed, policy, true, error, logged, true, error, outside data, CPU s'
+  line(*columns.split(', '), is_header=True)
+  seeds = options.seeds_up_to(_SEEDS)
+  if options.run and part == 'pendulum':
+    run = RunDirectory(options.run)
+    record = run.require_record()
+    with configured([run.config], import_paths=record.import_paths):
       spec, phase = spec_files.decode(record.spec), configured_experiment().phase
       actor, learner = phase.build_agent(spec, record.num_updates)
-      report('pendulum', flags.seeds, actor, read_params(flags.run, learner))
+      report(part, seeds, actor, read_params(run, learner))
   else:
-    for task in flags.tasks:
-      report(task, flags.seeds)
-
-
-if __name__ == '__main__':
-  main()
+    report(part, seeds)

@@ -1,25 +1,19 @@
-"""Trains and judges the rules of docs/meta-learning.md, and prints Markdown tables.
+"""The tables of results.py on learned rules.
 
-    python benchmarks/meta.py [TABLE ...] [--folder runs/results]
-
-Runs resume as those of results.py do. A table with A2C in it judges all of its rules,
-and A2C, on the same held-out levels. A2C's settings are searched on as many others.
+A table with A2C in it judges all of its rules, and A2C, on the same held-out levels.
+A2C's settings are searched on as many others.
 """
 
-import argparse
-import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import itertools
-import pathlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import results
-from results import Row
+from trainer import Options, Row, train_rows
 from workloads.report import interval, line
 
 from acmelike import components
@@ -192,32 +186,12 @@ TABLES = {
 }
 
 
-def main() -> None:
-  parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-  parser.add_argument('tables', nargs='*', metavar='TABLE', help=', '.join(TABLES))
-  parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
-  options = parser.parse_args()
-  if unknown := set(options.tables) - set(TABLES):
-    parser.error(f'unknown tables {sorted(unknown)}; there are {", ".join(TABLES)}')
-  free = results.free_cores()
-  for show, names in map(TABLES.get, options.tables or TABLES):
-    runs = {
-      name: [
-        RunDirectory(options.folder / f'{name}-{n}') for n in range(ROWS[name].seeds)
-      ]
-      for name in names
+def show(part: str, options: Options) -> None:
+  print_table, names = TABLES[part]
+  rows = {name: ROWS[name] for name in names}
+  print_table(
+    {
+      name: [RunDirectory(options.run_dir(name, seed)) for seed in range(len(found))]
+      for name, found in train_rows(rows, options).items()
     }
-    with concurrent.futures.ThreadPoolExecutor(free.qsize()) as pool:
-      jobs = [
-        pool.submit(results.train, ROWS[name], seed, run.path, free)
-        for name in names
-        for seed, run in enumerate(runs[name])
-        if not run.summary.exists()
-      ]
-      for job in jobs:
-        job.result()
-    show(runs)
-
-
-if __name__ == '__main__':
-  main()
+  )

@@ -1,31 +1,23 @@
-"""Trains the rows of docs/results.md, and prints them as a Markdown table.
+"""Reruns what docs/results.md shows, and prints it beside the published figures.
 
-    python benchmarks/results.py [ROW ...] [--jobs N] [--folder runs/results]
+    python benchmarks/results.py [NAME ...] [--seeds N] [--folder runs/results]
 
-Each seed is an ordinary run directory, so an interrupted table resumes and a
-finished one only prints. With no ROW, it trains all of them. The rows on medium
-datasets first collect those, from the policies in the D4RL files under --d4rl.
+A NAME is a row or a table; --list shows them. With none, it trains all the rows.
+Each seed is an ordinary run directory, so the same command resumes, or only prints.
 """
 
 import argparse
-import concurrent.futures
-import json
-import os
+import importlib
 import pathlib
-import queue
 import statistics
-import subprocess
-import sys
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from trainer import Options, Row, Summary, train_rows
+from workloads.report import line
 
-class Row(NamedTuple):
-  recipe: str
-  seeds: int
-  bindings: tuple[str, ...] = ()
-  robot: str | None = None  # Whose medium dataset it learns from.
-  overlay: str | None = None
-
+from acmelike.cli.wording import table
+from acmelike.errors import AcmelikeError, suggest
 
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
 _GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25', 'STEPS=5e6')
@@ -124,38 +116,80 @@ ROWS |= {
   for recipe in recipes
 }
 
+_OMNISAFE = "OmniSafe's benchmarks/on-policy, at 10M steps"
+_ON_V4 = f'{_OMNISAFE} on the v4 robot'
+_ON_GOAL = f'{_OMNISAFE} on SafetyPointGoal1-v0: another simulator, not comparable'
+_CLEANRL = "CleanRL's training episodes"
+_CORL = "CORL's README, on D4RL's medium-v2 data at 1M updates"
+_IDQL = "tuned IDQL on D4RL's medium-v2, in the Generative Trajectory Policies paper"
 
-def medium_dataset(robot: str, d4rl: pathlib.Path | None, folder: pathlib.Path) -> str:
-  """A million steps of D4RL's medium policy, collected at first use."""
-  output = folder / f'{robot.lower()}-medium'
-  if not output.exists():
-    if d4rl is None:
-      raise SystemExit(f'To collect {output}, give --d4rl.')
-    policy = d4rl / f'{robot.lower()}_medium-v2.hdf5'
-    command = [sys.executable, '-m', 'acmelike', 'collect', str(policy), str(output)]
-    command += ['--steps=1e6', f'--env=envpool:{robot}-v5']
-    if subprocess.run(command, stdout=sys.stderr).returncode:
-      raise SystemExit(f'{output} could not be collected.')
-  return f'DATASET={str(output)!r}'
+# The figure, which is a return unless it says otherwise, and its source.
+PUBLISHED = {
+  'cpo-goal': ('20.5 ± 1.4 at cost 28.8', _ON_GOAL),
+  'ppo-goal': ('25.4 ± 5.4 at cost 55.7', _ON_GOAL),
+  'cpo-hopper': ('1,714 ± 18 at cost 13.4', _ON_V4),
+  'cpo-halfcheetah': ('2,786 ± 173 at cost 4.7', _ON_V4),
+  'ppo-lagrangian-hopper': ('962 ± 753 at cost 14.0', _ON_V4),
+  'pid-lagrangian-hopper': ('1,713 ± 10 at cost 9.0', _ON_V4),
+  **dict.fromkeys(('ppo-cartpole', 'ppo-reverb', 'ppo-ray'), ('490 ± 6', _CLEANRL)),
+  'ppo-acrobot': ('-86.4 ± 1.3', _CLEANRL),
+  'ppo-hopper': ('2,383 ± 272', f'{_CLEANRL}, on the v4 robot'),
+  'dqn-breakout': ('about 9', "the plot in MinAtar's README, at 1M steps"),
+  'sac-halfcheetah': (
+    '9,059 ± 1,051',
+    "Tianshou's MuJoCo benchmark, at 300k steps on v3",
+  ),
+  'rl2-bandit': ('6.7', 'Duan et al. 2016, not checked against the paper'),
+  'iql-hopper': ('score 67.5 ± 3.8', _CORL),
+  'iql-halfcheetah': ('score 48.3 ± 0.2', _CORL),
+  'iql-walker2d': ('score 80.9 ± 3.2', _CORL),
+  'td3-bc-hopper': ('score 60.4 ± 3.5', _CORL),
+  'td3-bc-halfcheetah': ('score 48.1 ± 0.2', _CORL),
+  'bc-hopper': ('score 53.5', _CORL),
+  'bc-halfcheetah': ('score 42.4', _CORL),
+  'idql-hopper': ('score 65.4', _IDQL),
+  'idql-halfcheetah': ('score 51.0', _IDQL),
+  **dict.fromkeys(
+    ('cpo-circle', 'cpo-gather'), ('none', "CPO's paper has only curves")
+  ),
+}
+_UNPUBLISHED = ('none', '')
 
 
-def train(row: Row, seed: int, run_dir: pathlib.Path, cores: Any) -> dict[str, Any]:
-  """Trains on a core of its own where the system allows: runs then do not contend."""
-  command = [sys.executable, '-m', 'acmelike', 'train', f'--run_dir={run_dir}']
-  command += [f'--gin_files=gin/{row.recipe}.gin', f'--seed={seed}']
-  command += [f'--gin_files=gin/with/{row.overlay}.gin'] if row.overlay else []
-  command += [f'--gin_bindings={binding}' for binding in row.bindings]
-  core = cores.get()
-  try:
-    if core is not None:
-      os.sched_setaffinity(0, {core})  # This thread's, which the process inherits.
-    done = subprocess.run(command, capture_output=True, text=True)
-  finally:
-    cores.put(core)
-  if done.returncode:
-    raise SystemExit(f'{run_dir} failed:\n{done.stderr[-2000:]}')
-  print(f'{run_dir} is done.', file=sys.stderr)
-  return json.loads((run_dir / 'summary.json').read_text())
+class Table(NamedTuple):
+  """One with columns of its own, which `show(part, options)` in its module prints."""
+
+  module: str  # Imported only when it is asked for, since most import JAX.
+  part: str
+  words: str
+
+
+TABLES = {
+  'meta-learning': Table('meta', 'learning', 'lpg and lpg-es beside tuned A2C'),
+  'meta-longer': Table('meta', 'longer', 'lpg-es-brief beside tuned A2C'),
+  'meta-transfer': Table(
+    'meta', 'transfer', "lpg's rules on tasks that they never saw"
+  ),
+  'meta-sampling': Table('meta', 'sampling', 'groove, random and frozen'),
+  'meta-time': Table('meta', 'time', 'time-aware and time-blind'),
+  'diffusion-point': Table(
+    'diffusion', 'point', 'synthetic data, and checks of guidance'
+  ),
+  'diffusion-pendulum': Table(
+    'diffusion', 'pendulum', 'synthetic data; needs --pendulum'
+  ),
+  'diffusion-halfcheetah': Table(
+    'diffusion', 'halfcheetah', 'synthetic data; needs --d4rl'
+  ),
+  'fitted-q-linear': Table('fitted_q', 'linear', 'estimates beside Monte-Carlo truth'),
+  'fitted-q-pendulum': Table('fitted_q', 'pendulum', 'the same; it also takes --run'),
+  'statistics-rliable': Table(
+    'statistics_check', 'rliable', "the report's beside rliable's"
+  ),
+  'statistics-coverage': Table(
+    'statistics_check', 'coverage', "of the report's intervals"
+  ),
+}
 
 
 def spread(values: list[float]) -> str:
@@ -164,68 +198,82 @@ def spread(values: list[float]) -> str:
   return f'{statistics.mean(values):.4g} ({min(values):.4g} to {max(values):.4g})'
 
 
-def table_line(name: str, runs: list[dict[str, Any]]) -> str:
-  cells = [name, str(len(runs)), *(f'{runs[0][k]:,}' for k in ('steps', 'updates'))]
-  cells.append(spread([r['dataset']['return'] for r in runs if 'dataset' in r]))
-  cells += [
-    spread([r[k] for r in runs if k in r])
-    for k in ('eval/return', 'eval/score', 'eval/cost')
-  ]
-  cells.append(f'{runs[0]["cost_limit"]:g}' if 'cost_limit' in runs[0] else '')
-  safe = [r['safe_policy'] for r in runs if r.get('safe_policy')]
-  means = [
-    f'{statistics.mean(s[k] for s in safe):.4g}' for k in ('return', 'cost') if safe
-  ]
-  found = f'{len(safe)} of {len(runs)}' if 'safe_policy' in runs[0] else ''
+def safe_policies(runs: list[Summary]) -> str:
+  """How many runs kept one, and their mean return at their mean cost."""
+  if 'safe_policy' not in runs[0]:
+    return ''
+  safe = [run['safe_policy'] for run in runs if run['safe_policy']]
+  if not safe:
+    return f'0 of {len(runs)}'
+  gain, cost = (statistics.mean(x[key] for x in safe) for key in ('return', 'cost'))
+  return f'{len(safe)} of {len(runs)}: {gain:.4g} at {cost:.4g}'
+
+
+def cells(name: str, runs: list[Summary]) -> dict[str, str]:
+  figure, source = PUBLISHED.get(name, _UNPUBLISHED)
+  return {
+    'row': name,
+    'seeds': str(len(runs)),
+    **{key: f'{runs[0][key]:,}' for key in ('steps', 'updates')},
+    'data': spread([run['dataset']['return'] for run in runs if 'dataset' in run]),
+    **{
+      key: spread([run[f'eval/{key}'] for run in runs if f'eval/{key}' in run])
+      for key in ('return', 'score', 'cost')
+    },
+    'limit': f'{runs[0]["cost_limit"]:g}' if 'cost_limit' in runs[0] else '',
+    'safe policies': safe_policies(runs),
+    'published': figure,
+    'source': source,
+  }
+
+
+def show(names: Sequence[str], options: Options) -> None:
+  if rows := {name: ROWS[name] for name in names if name in ROWS}:
+    found = [cells(*each) for each in train_rows(rows, options).items()]
+    line(*found[0], is_header=True)
+    for each in found:
+      line(*each.values())
+  for module, part, _ in (TABLES[name] for name in names if name in TABLES):
+    importlib.import_module(module).show(part, options)
+
+
+def listing() -> str:
+  rows = {
+    name: '; '.join(filter(None, PUBLISHED.get(name, _UNPUBLISHED))) for name in ROWS
+  }
+  tables = {name: each.words for name, each in TABLES.items()}
   return (
-    '| ' + ' | '.join([*cells, f'{found}: {" at ".join(means)}'.strip(': ')]) + ' |'
+    f'Rows, and their published figures\n{table(rows, "  ")}\n\n'
+    f'Tables, which show no published figure\n{table(tables, "  ")}'
   )
 
 
-def free_cores() -> queue.Queue[int | None]:
-  cores: list[int | None] = [None] * (os.cpu_count() or 1)
-  if hasattr(os, 'sched_getaffinity'):
-    cores = [*sorted(os.sched_getaffinity(0))]
-  free: queue.Queue[int | None] = queue.Queue()
-  for core in cores:
-    free.put(core)
-  return free
-
-
-def main() -> None:
-  free = free_cores()
+def main(arguments: Sequence[str] | None = None) -> None:
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-  parser.add_argument('rows', nargs='*', metavar='ROW', help=', '.join(ROWS))
-  parser.add_argument('--jobs', type=int, default=free.qsize())
-  parser.add_argument('--folder', type=pathlib.Path, default='runs/results')
-  parser.add_argument('--d4rl', type=pathlib.Path, help='holds *_medium-v2.hdf5')
-  options = parser.parse_args()
-  if unknown := set(options.rows) - set(ROWS):
-    parser.error(f'unknown rows {sorted(unknown)}; there are {", ".join(ROWS)}')
-
-  rows = {name: ROWS[name] for name in options.rows or ROWS}
-  for name, row in rows.items():
-    if row.robot:
-      dataset = medium_dataset(row.robot, options.d4rl, options.folder)
-      rows[name] = row._replace(bindings=(*row.bindings, dataset))
-
-  with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
-    runs = {
-      name: [
-        pool.submit(train, row, seed, options.folder / f'{name}-{seed}', free)
-        for seed in range(row.seeds)
-      ]
-      for name, row in rows.items()
-    }
-    print(
-      '| row | seeds | steps | updates | data | return | score | cost | limit', end=''
-    )
-    print(' | safe policies |', '|---' * 10 + '|', sep='\n')
-    try:
-      for name, seeds in runs.items():
-        print(table_line(name, [seed.result() for seed in seeds]), flush=True)
-    finally:
-      pool.shutdown(cancel_futures=True)
+  add = parser.add_argument
+  add('names', nargs='*', metavar='NAME', help='a row or a table; default: all rows')
+  add('--list', action='store_true', help='show the names, and train nothing')
+  add('--seeds', type=int, metavar='N', help='at most this many of each')
+  add('--jobs', type=int, metavar='N', help='runs at a time; default: one a core')
+  add('--folder', type=pathlib.Path, default='runs/results', help='holds ROW-SEED')
+  add('--d4rl', type=pathlib.Path, help="the folder of D4RL's *_medium-v2.hdf5")
+  add('--pendulum', type=pathlib.Path, help="d3rlpy's pendulum_v1.1.0.h5")
+  add('--run', type=pathlib.Path, help='whose policy fitted-q-pendulum estimates')
+  flags = vars(parser.parse_args(arguments))
+  names = flags.pop('names') or list(ROWS)
+  if flags.pop('list'):
+    print(listing())
+    return
+  for name in names:
+    if name not in (known := [*ROWS, *TABLES]):
+      parser.error(f'No row or table is {name!r}.{suggest(name, known)} See --list.')
+  for flag in ('seeds', 'jobs'):
+    if flags[flag] is not None and flags[flag] < 1:
+      parser.error(f'--{flag} must be at least 1.')
+  try:
+    show(names, Options(**flags))
+  except AcmelikeError as error:
+    raise SystemExit(str(error)) from None
 
 
 if __name__ == '__main__':

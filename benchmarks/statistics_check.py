@@ -1,7 +1,4 @@
-"""Checks a report's statistics against rliable's, and measures their coverage.
-
-python benchmarks/statistics_check.py
-"""
+"""The tables of results.py on a report's statistics: rliable's, and their coverage."""
 
 import json
 import subprocess
@@ -9,6 +6,8 @@ import sys
 
 import numpy as np
 import peers
+from trainer import Options
+from workloads.report import line
 
 from acmelike.reporting import statistics
 
@@ -71,7 +70,7 @@ def coverage(seeds: int, trials: int = 1000) -> float:
   return float(np.mean([each['low'] <= 0 <= each['high'] for each in found]))
 
 
-def main() -> None:
+def compare_with_rliable() -> None:
   try:
     python = RLIABLE.install()
   except peers.Unavailable as error:
@@ -92,11 +91,14 @@ def main() -> None:
         f'{f"{v:.4f} [{a:.4f}, {b:.4f}]":<28}' for v, a, b in (own, their)
       )
       print(f'  {name:<32}{sides}{share:.1%} {"agree" if agrees else "DISAGREE"}')
-  for seeds in (3, 5, 10, 20):
-    print(f'With {seeds} seeds, {coverage(seeds):.0%} of intervals hold the true IQM.')
   if disagreements:
     sys.exit(f'{disagreements} estimates disagree.')
 
 
-if __name__ == '__main__':
-  main()
+def show(part: str, options: Options) -> None:
+  if part == 'rliable':
+    compare_with_rliable()
+  else:
+    counts = (3, 5, 10, 20)
+    line('seeds', *counts, is_header=True)
+    line('coverage', *(f'{coverage(seeds):.0%}' for seeds in counts))
