@@ -13,7 +13,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainer import Options, Row, Summary, train_rows
+from trainer import Options, Row, RunsFailed, Summary, train_rows
 from workloads.report import line
 
 from acmelike.cli.wording import table
@@ -227,12 +227,21 @@ def cells(name: str, runs: list[Summary]) -> dict[str, str]:
   }
 
 
+def print_rows(summaries: dict[str, list[Summary]]) -> None:
+  for number, (name, runs) in enumerate(summaries.items()):
+    found = cells(name, runs)
+    if not number:
+      line(*found, is_header=True)
+    line(*found.values())
+
+
 def show(names: Sequence[str], options: Options) -> None:
   if rows := {name: ROWS[name] for name in names if name in ROWS}:
-    found = [cells(*each) for each in train_rows(rows, options).items()]
-    line(*found[0], is_header=True)
-    for each in found:
-      line(*each.values())
+    try:
+      print_rows(train_rows(rows, options))
+    except RunsFailed as failure:
+      print_rows(failure.others)
+      raise
   for module, part, _ in (TABLES[name] for name in names if name in TABLES):
     importlib.import_module(module).show(part, options)
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
+from acmelike.errors import AcmelikeError
 from acmelike.sweeping import plan, sweeps
 
 Summary = dict[str, Any]
@@ -38,6 +39,14 @@ class Options(NamedTuple):
     return self.folder / f'{name}-{seed}'
 
 
+class RunsFailed(AcmelikeError):
+  """`others` has the summaries of the rows in which every seed finished."""
+
+  def __init__(self, run_dirs: list[str], others: dict[str, list[Summary]]):
+    super().__init__(f'These failed; see the log.txt of each: {", ".join(run_dirs)}')
+    self.others = others
+
+
 def train_rows(rows: Mapping[str, Row], options: Options) -> dict[str, list[Summary]]:
   """Each row's summaries, by seed."""
   runs = {
@@ -59,11 +68,16 @@ def train(
   # XLA's sums round by its number of threads, and the figures are those of one.
   with mock.patch.dict(os.environ, PJRT_NPROC='1'):
     outcomes = sweeps.finish(runs, '--folder', options.jobs)
-  if failed := [x['run_dir'] for x in outcomes if x['status'] == 'failed']:
-    raise SystemExit(f'These failed; see the log.txt of each: {", ".join(failed)}')
   summaries: dict[str, list[Summary]] = {}
+  failed = {}
   for (name, _), outcome in zip(rows, outcomes, strict=True):
-    summaries.setdefault(name, []).append(outcome['summary'])
+    if outcome['status'] == 'failed':
+      failed[outcome['run_dir']] = name
+    else:
+      summaries.setdefault(name, []).append(outcome['summary'])
+  if failed:
+    whole = {name: x for name, x in summaries.items() if name not in failed.values()}
+    raise RunsFailed(list(failed), whole)
   return summaries
 
 

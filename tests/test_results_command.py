@@ -47,6 +47,17 @@ def test_mistakes_are_named(results, capsys, argument, words):
   assert words in capsys.readouterr().err
 
 
+def test_a_failed_seed_hides_only_its_own_row(results, monkeypatch, capsys):
+  good = {'status': 'finished', 'summary': {'steps': 9, 'updates': 1, 'eval/return': 3}}
+  outcomes = [good, {'status': 'failed', 'run_dir': 'here'}, good]
+  monkeypatch.setattr('acmelike.sweeping.sweeps.finish', lambda *_: outcomes)
+  with pytest.raises(SystemExit, match='each: here'):
+    results.main(['cpo-goal', 'trpo-circle'])
+  *_, rule, row = capsys.readouterr().out.splitlines()
+  assert rule.startswith('|---')
+  assert re.fullmatch(r'\| trpo-circle \| 1 \| 9 \| 1 \|  \| 3 [ |]+none[ |]+', row)
+
+
 @pytest.mark.slow
 def test_a_row_is_trained_once_and_printed_beside_the_published_figure(
   results, monkeypatch, tmp_path, capsys
