@@ -99,6 +99,12 @@ def parameter_names(constructor: Any) -> list[str]:
   return list(inspect.signature(function).parameters)
 
 
+def construct(constructor: Callable[..., T], offered: dict[str, Any]) -> T:
+  """Calls it with those of the offered values that its parameters name."""
+  names = parameter_names(constructor)
+  return constructor(**{name: offered[name] for name in names if name in offered})
+
+
 def check(name: str, value: Any, annotation: Any) -> Any:
   """Returns `value` as `annotation`'s type, or raises a UsageError about `name`."""
   try:

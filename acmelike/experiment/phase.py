@@ -9,7 +9,14 @@ from typing import Any, Literal, NamedTuple
 import gin
 
 from acmelike import actors, adders, learners, networks, replay, sources
-from acmelike.components import Count, Positive, check, component, parameter_names
+from acmelike.components import (
+  Count,
+  Positive,
+  check,
+  component,
+  construct,
+  parameter_names,
+)
 from acmelike.core import (
   Actor,
   Adder,
@@ -256,11 +263,9 @@ class Phase:
     return made
 
   def _make(self, role: str, made: dict[str, Any]) -> Any:
-    constructor = getattr(self, role)
-    names = parameter_names(constructor)
     try:
       with gin.config_scope(self.scope):
-        part = constructor(**{name: made[name] for name in names if name in made})
+        part = construct(getattr(self, role), made)
     except TypeError as error:
       if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
         raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.components import Count, parameter_names
+from acmelike.components import Count, construct
 from acmelike.core import Actor, Adder, Key, Learner, LevelFamily, Sample, Step, Tree
 from acmelike.errors import UsageError
 from acmelike.learners import RuleAgent, on_policy
@@ -86,10 +86,8 @@ class Lifetimes:
 
   def make_learner(self, constructor: Callable[..., Learner]) -> Learner:
     """For the agents' policy. Its schedules run over the longest lifetime."""
-    known = {'policy': self.agent.policy, 'num_updates': self.span[1]}
-    return constructor(
-      **{k: known[k] for k in parameter_names(constructor) if k in known}
-    )
+    offered = {'policy': self.agent.policy, 'num_updates': self.span[1]}
+    return construct(constructor, offered)
 
   def live_by_learner(self, learner: Learner, task: Task, key: Key) -> PolicyParams:
     """The policy that an ordinary learner ends with."""
