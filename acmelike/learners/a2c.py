@@ -1,7 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016), the synchronous form."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -53,14 +53,14 @@ class A2CLearner:
     return state.policy
 
   def learning_rate_at(self, updates: int) -> float:
-    return self.optimizer.rate_at(updates / (self.num_updates or float('inf')))
+    return self.optimizer.rate_at(self._progress(updates))
 
   def step(
     self, state: A2CState, sample: Sample, key: Key
   ) -> tuple[A2CState, Metrics, None]:
     del key
     batch = on_policy.make_batch(self.policy, state.policy, sample.data)
-    progress = state.updates / self.num_updates if self.num_updates else 0.0
+    progress = self._progress(state.updates)
     critic, estimates = self.critic.step(state.critic, batch, progress)
     gradient, metrics = jax.grad(self.loss, has_aux=True)(
       state.policy.weights, batch, estimates.advantages
@@ -90,3 +90,6 @@ class A2CLearner:
     policy_loss, entropy = -jnp.mean(log_probs * advantages), pi.entropy().mean()
     metrics = {'policy_loss': policy_loss, 'entropy': entropy}
     return policy_loss - self.entropy_cost * entropy, metrics
+
+  def _progress(self, updates: Any) -> Any:
+    return updates / self.num_updates if self.num_updates else 0.0

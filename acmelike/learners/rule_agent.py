@@ -156,10 +156,9 @@ class RuleAgent:
     """What LPG regularises: two entropies on the batch's states, and two sizes."""
     y = Categorical(self.prediction_logits(state.prediction, batch.features)[:, None])
     y_hat = jax.nn.softmax(targets.prediction_logits)
+    pi = self.policy.apply(state.policy.weights, batch.features)
     return {
-      'entropy': self.policy.apply(state.policy.weights, batch.features)
-      .entropy()
-      .mean(),
+      'entropy': pi.entropy().mean(),
       'prediction_entropy': y.entropy().mean(),
       'policy_target_size': jnp.mean(targets.policy**2),
       'prediction_target_size': jnp.sum(y_hat**2, axis=-1).mean(),
