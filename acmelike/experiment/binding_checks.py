@@ -16,6 +16,9 @@ class BindingChecks:
   def __init__(self, bindings: Sequence[Binding]):
     self._bindings = bindings
     self._live = {binding.key: binding for binding in bindings}
+    self._users_own = [
+      b for b in self._live.values() if not (b.file and recipe_files.is_shipped(b.file))
+    ]
     self._check_macros_are_defined()
     self._check_macros_are_wanted()
     self._check_scopes_early()
@@ -32,8 +35,8 @@ class BindingChecks:
       for parameter in values
     }
     excused = []
-    for binding in self._live.values():
-      if binding in acting or (binding.file and recipe_files.is_shipped(binding.file)):
+    for binding in self._users_own:
+      if binding in acting:
         continue
       self._check_scope_is_known(binding)
       if self._literal_in_place_of(binding) or not self._was_swapped_out(binding):
@@ -63,13 +66,16 @@ class BindingChecks:
         )
 
   def _check_scopes_early(self) -> None:
-    """Shipped parts enter only the scopes that references name; a user's may not."""
+    """Spares the wait for a build, where a scope is sure to be unused.
+
+    Shipped parts enter only the scopes that references name. A user's part may enter
+    any, so with one of those only `check_all_act` can tell.
+    """
     parts = [r.config_key for r in _parts_in(b.value for b in self._bindings)]
     if all(name.startswith(('acmelike.', 'jax.', 'optax.')) for _, name in parts):
       words = {'', *(word for scope, _ in parts for word in scope.split('/'))}
-      for binding in self._live.values():
-        is_shipped = binding.file and recipe_files.is_shipped(binding.file)
-        if not is_shipped and not words.issuperset(binding.scope.split('/')):
+      for binding in self._users_own:
+        if not words.issuperset(binding.scope.split('/')):
           self._check_scope_is_known(binding)
 
   def _check_scope_is_known(self, binding: Binding) -> None:
