@@ -31,31 +31,37 @@ class Assessor:
 
   def __init__(self, experiment: Experiment, parts: Parts, data: OfflineData | None):
     self._experiment, self._parts, self._data = experiment, parts, data
-    evaluator, learner = experiment.evaluator, parts.loop.learner
-    self._evaluate_every = parts.iterations_in(evaluator.every or parts.horizon // 10)
+    every = experiment.evaluator.every or parts.horizon // 10
+    self._evaluate_every = parts.iterations_in(every)
     if parts.environment is None:  # Only the last policy is judged then.
       self._evaluate_every = parts.iterations
     self._player: evaluation.Player | None = None
     self._camera: Camera | None = None
-    self._held_out: HeldOut | None = None
     self.cost_limit: float | None = None
     self._examiner: Any = None
     self._selector: SafePolicySelector | None = None
     self._criterion: str | None = None
     self._variants: dict[str, evaluation.Player] = {}
-    is_offline = not getattr(parts.loop.source, 'steps_per_call', 0)
-    is_validated = is_offline and experiment.validator and hasattr(learner, 'losses')
-    if data and is_validated and len(data.preparation.validation):
-      assert experiment.validator
-      items = data.items(parts.adder, data.preparation.validation)
-      key = evaluation.stream(experiment.seed, evaluation.VALIDATION)
-      if items is None:
-        say('No validation: the held-out episodes are too short.')
-      else:
-        self._held_out = HeldOut(experiment.validator, learner, items, key)
+    self._held_out = self._hold_out(data) if data else None
     if not parts.trains_model:
       self._criterion = self._held_out.criterion() if self._held_out else None
       self._prepare_for_policies()
+
+  def _hold_out(self, data: OfflineData) -> HeldOut | None:
+    """None unless the phase is offline, and there is something to validate."""
+    validator, loop = self._experiment.validator, self._parts.loop
+    if not validator or not hasattr(loop.learner, 'losses'):
+      return None
+    if getattr(loop.source, 'steps_per_call', 0) or not len(
+      data.preparation.validation
+    ):
+      return None
+    items = data.items(self._parts.adder, data.preparation.validation)
+    if items is None:
+      say('No validation: the held-out episodes are too short.')
+      return None
+    key = evaluation.stream(self._experiment.seed, evaluation.VALIDATION)
+    return HeldOut(validator, loop.learner, items, key)
 
   def _prepare_for_policies(self) -> None:
     experiment, parts, data = self._experiment, self._parts, self._data
@@ -72,14 +78,10 @@ class Assessor:
     elif parts.environment is not None:
       named = data.named_environment if data else None
       reference = experiment.reference_returns(parts.environment, named)
-      make = functools.partial(
-        evaluation.Player, evaluator, parts.environment, parts.actor, reference
-      )
+      setting = evaluator, parts.environment, parts.actor, reference
+      make = functools.partial(evaluation.Player, *setting)
       self._player = experiment.placement.make_judge(make, 'play')
-      for name, actor in evaluator.actors_of_variants(parts.actor).items():
-        self._variants[name] = evaluation.Player(
-          evaluator, parts.environment, actor, reference
-        )
+      self._variants = evaluation.players_of_variants(*setting)
       if parts.spec.costs is not None:
         self.cost_limit = experiment.cost_limit_for(learner)
     elif evaluator.actors_of_variants(parts.actor):
@@ -152,14 +154,12 @@ class Assessor:
     counts: Counts,
     history: History,
   ) -> dict[str, float]:
-    seed = self._experiment.seed
-    episodes = player.play(params, self._experiment.evaluator.key(seed))
+    key = self._experiment.evaluator.key(self._experiment.seed)
+    episodes = player.play(params, key)
     values = self._finite(player.summarize(episodes, self.cost_limit), counts)
     self._consider_as_safe_policy(player, params, episodes, counts, history)
-    key = self._experiment.evaluator.key(seed)
-    return values | self._finite(
-      evaluation.play_variants(self._variants, params, key), counts
-    )
+    of_variants = evaluation.play_variants(self._variants, params, key)
+    return values | self._finite(of_variants, counts)
 
   def _announce(self, values: dict[str, float], counts: Counts) -> None:
     labels = {

@@ -22,12 +22,11 @@ from acmelike.datasets.d4rl_policy import read_d4rl_policy
 from acmelike.datasets.episodes import Episodes
 from acmelike.environments.registry import BUILT_IN, gymnasium_spec, make_environment
 from acmelike.errors import SimulatorError, UsageError
-from acmelike.experiment import evaluation, saved_models, spec_files, synthesis
+from acmelike.experiment import evaluation, saved_models, synthesis
 from acmelike.experiment.configuration import configured
 from acmelike.experiment.progress import Progress, say
 from acmelike.experiment.run_directory import RunDirectory
-from acmelike.experiment.saved_runs import read_params
-from acmelike.experiment.settings import configured_experiment
+from acmelike.experiment.saved_runs import opened
 from acmelike.sources.recording import check_amount, record_episodes
 
 _DEFAULT_EPISODES = 100
@@ -87,7 +86,7 @@ def collect(
   if policy == 'random' and sample_actions is False:
     raise UsageError('The random policy always samples its actions.')
   minari_writer.check_destination(output)
-  key = evaluation.stream(seed % 2**32, evaluation.ACTING)
+  key = evaluation.stream(seed, evaluation.ACTING)
   if synthetic:
     if env or safe or sample_actions is not None:
       raise UsageError('--synthetic takes no --env, --safe or --sample_actions.')
@@ -169,18 +168,21 @@ def _open(
 def _open_run(
   run: RunDirectory, env: str | None, safe: bool, best_validation: bool
 ) -> Iterator[_Player]:
-  record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    experiment, spec = configured_experiment(), spec_files.decode(record.spec)
-    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
-    params = read_params(run, learner, safe, best_validation)
-    name = env or experiment.environment_name(record.dataset_environment)
+  with opened(run) as saved:
+    experiment, agent = saved.experiment, saved.agent(safe, best_validation)
+    name = env or experiment.environment_name(saved.record.dataset_environment)
     environment, settings = _runs_environment(experiment.phase.environment, name)
-    _check_fit(spec, make_environment_spec(environment))
+    _check_fit(agent.spec, make_environment_spec(environment))
     kind = 'safe ' * safe + 'best-validation ' * best_validation
     description = f'the {kind}policy of the run {run.path.resolve().name}'
-    sample = experiment.policy_evaluator.sample_actions
-    yield _Player(description, environment, settings, actor, params, sample)
+    yield _Player(
+      description,
+      environment,
+      settings,
+      agent.actor,
+      agent.params,
+      agent.sample_actions,
+    )
 
 
 def _runs_environment(

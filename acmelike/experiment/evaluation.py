@@ -28,11 +28,16 @@ _UNROLL_LENGTH = 50  # Steps between looks at whether every episode has ended.
 
 
 def stream(seed: int, purpose: int) -> Key:
-  return jax.random.fold_in(jax.random.key(np.uint32(seed)), purpose)
+  return jax.random.fold_in(jax.random.key(np.uint32(seed % 2**32)), purpose)
 
 
 def evaluation_key(own_seed: int | None, run_seed: int) -> Key:
-  return stream(run_seed if own_seed is None else own_seed % 2**32, EVALUATION)
+  return stream(run_seed if own_seed is None else own_seed, EVALUATION)
+
+
+def as_row(values: Mapping[str, Any]) -> dict[str, float]:
+  """Scalars of any kind, as the 'eval/...' values of a row of metrics."""
+  return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
 
 
 @component
@@ -165,7 +170,16 @@ class Player:
         values['cost_low'] = max(low, 0) if totals.cost.min() >= 0 else low
       if cost_limit is not None:
         values['share_over_limit'] = np.mean(totals.cost > cost_limit)
-    return {f'eval/{name}': np.asarray(v).item() for name, v in values.items()}
+    return as_row(values)
+
+
+def players_of_variants(
+  evaluator: Evaluator, environment: Any, actor: Actor, reference: Reference | None
+) -> dict[str, Player]:
+  return {
+    name: Player(evaluator, environment, variant, reference)
+    for name, variant in evaluator.actors_of_variants(actor).items()
+  }
 
 
 def play_variants(

@@ -21,7 +21,6 @@ def upper_bound(samples: np.ndarray, error_rate: float) -> float:
   return float(mean + t * std / np.sqrt(count))
 
 
-def interval(samples: np.ndarray, confidence: float = 0.95) -> tuple[float, float]:
-  """Bounds on either side of the mean."""
-  error_rate = (1 - confidence) / 2
-  return -upper_bound(-samples, error_rate), upper_bound(samples, error_rate)
+def interval(samples: np.ndarray) -> tuple[float, float]:
+  """The 95% interval of the mean."""
+  return -upper_bound(-samples, 0.025), upper_bound(samples, 0.025)

@@ -79,7 +79,7 @@ class Examiner:
     if 'score' in values:
       values['score_scale'] = 1
     values |= {f'baseline_{name}': x for name, x in self._baseline.items()}
-    return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
+    return evaluation.as_row(values)
 
   @functools.cached_property
   def _baseline(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class Policy:
     self.spec = spec
     self._reads_rewards = getattr(actor, 'reads_rewards', False)
     self._params = _copy(params)
-    self._key = evaluation.stream(check('seed', seed, Index) % 2**32, evaluation.ACTING)
+    self._key = evaluation.stream(check('seed', seed, Index), evaluation.ACTING)
     self._memory = jax.tree.map(np.asarray, actor.initial_memory())
     self.reset()
     step = zeros_like_spec(spec.observations), 0.0, True

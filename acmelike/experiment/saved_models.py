@@ -10,11 +10,10 @@ import numpy as np
 from acmelike.core import EnvironmentSpec
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, spec_files
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.progress import say
 from acmelike.experiment.run_directory import RunDirectory
-from acmelike.experiment.settings import configured_experiment
+from acmelike.experiment.saved_runs import opened
 from acmelike.networks import TrajectoryModel
 from acmelike.networks.trajectory_model import ModelParams
 
@@ -29,11 +28,8 @@ class TrainedModel(NamedTuple):
 def load_model(run_dir: str | os.PathLike[str]) -> TrainedModel:
   """Reads a run's latest model. This imports the modules that its config.gin names."""
   run = model_holder(run_dir)
-  record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    model = (
-      configured_experiment().phases[0].build_model(spec_files.decode(record.spec))
-    )
+  with opened(run) as saved:
+    model = saved.experiment.phases[0].build_model(spec_files.decode(saved.record.spec))
     like = jax.eval_shape(model.init, jax.random.key(0))
   if run.metrics.exists() and not (run.summary.exists() or run.policy.exists()):
     warnings.warn(f'The model in {run.path} has not finished training.', stacklevel=1)

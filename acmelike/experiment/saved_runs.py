@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import pathlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from acmelike.core import Actor, EnvironmentSpec, Learner, Tree
 from acmelike.errors import UsageError
 from acmelike.experiment import arrays, evaluation, spec_files
 from acmelike.experiment.configuration import configured
+from acmelike.experiment.evaluation import Evaluator
 from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
-from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.policy import Policy
 from acmelike.experiment.run_directory import (
   BEST_VALIDATION_POLICY,
@@ -40,23 +41,47 @@ class SavedAgent(NamedTuple):
   record: Record
 
 
-@contextlib.contextmanager
-def saved_agent(
-  run: RunDirectory, safe: bool, best_validation: bool, sample_actions: bool | None
-) -> Iterator[SavedAgent]:
-  """Trace the actor within this, while the run's gin configuration is in force."""
-  record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    experiment = configured_experiment()
+class SavedRun(NamedTuple):
+  """A run whose gin configuration is in force. Get one from `opened`."""
+
+  directory: RunDirectory
+  record: Record
+  experiment: Experiment
+
+  def agent(
+    self,
+    safe: bool = False,
+    best_validation: bool = False,
+    sample_actions: bool | None = None,
+  ) -> SavedAgent:
+    """The arguments are `load_policy`'s."""
+    run, record, experiment = self
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
     if sample_actions is None:
       sample_actions = experiment.policy_evaluator.sample_actions
     params = read_params(run, learner, safe, best_validation)
     name = _policy_name(safe, best_validation)
-    yield SavedAgent(
+    return SavedAgent(
       actor, params, spec, sample_actions, name, learner, experiment, record
     )
+
+
+@contextlib.contextmanager
+def opened(run: RunDirectory) -> Iterator[SavedRun]:
+  """Build and trace its parts within this. It imports what config.gin names."""
+  record = run.require_record()
+  with configured([run.config], import_paths=record.import_paths):
+    yield SavedRun(run, record, configured_experiment())
+
+
+@contextlib.contextmanager
+def saved_agent(
+  run: RunDirectory, safe: bool, best_validation: bool, sample_actions: bool | None
+) -> Iterator[SavedAgent]:
+  """Trace the actor within this, while the run's gin configuration is in force."""
+  with opened(run) as saved:
+    yield saved.agent(safe, best_validation, sample_actions)
 
 
 def load_policy(
@@ -102,27 +127,22 @@ def evaluate(
     and with `video`, the path of an episode's video.
   """
   run = RunDirectory(run_dir)
-  record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    experiment = configured_experiment()
+  with opened(run) as saved:
+    experiment = saved.experiment
     if isinstance(experiment.evaluator, LifetimeEvaluator):
       if video or safe or best_validation or sample_actions is not None:
         raise UsageError(
           f'{run.path} learned an update rule, so only --episodes, which counts '
           'levels, and --seed apply.'
         )
-      examining = _with(experiment.evaluator, levels=episodes, seed=seed)
-      loop = experiment.phase.build().loop
-      lifetimes = getattr(loop.source, 'lifetimes', None)
-      examiner = Examiner(examining, lifetimes, experiment.seed)
-      return examiner.assess(read_params(run, loop.learner))
+      return _examine_rule(
+        saved, _with(experiment.evaluator, levels=episodes, seed=seed)
+      )
     evaluator = _with(
       experiment.evaluator, episodes=episodes, sample_actions=sample_actions, seed=seed
     )
-    environment = experiment.build_environment(record.dataset_environment)
-    spec = spec_files.decode(record.spec)
-    actor, learner = experiment.phase.build_agent(spec, record.num_updates)
-    params = read_params(run, learner, safe, best_validation)
+    agent = saved.agent(safe, best_validation)
+    environment = experiment.build_environment(saved.record.dataset_environment)
     if environment is None:
       if video or episodes is not None:
         raise UsageError(
@@ -130,36 +150,12 @@ def evaluate(
           f'{"a video" if video else "episodes"}. Without --video and --episodes, its '
           "policy's value is estimated from its data."
         )
-      experiment = dataclasses.replace(
-        experiment,
-        evaluator=evaluator,
-        value_estimator=experiment.value_estimator or FittedQEvaluator(),
-      )
-      return experiment.estimate_value(_same_data(experiment, record), actor, params)
-    key = evaluator.key(experiment.seed)
-    results: dict[str, Any] = {}
-    if video:
-      recorder = dataclasses.replace(
-        experiment.video or VideoRecorder(), acting='evaluation'
-      )
-      camera = Camera(recorder, environment, actor, evaluator.sample_actions)
-      path = run.videos / f'{_policy_name(safe, best_validation)}.mp4'
-      camera.record(params, key, path)
-      results['video'] = str(path)
-    if isinstance(evaluator, TaskEvaluator):
-      examining_tasks = TaskExaminer(evaluator, environment, actor, experiment.seed)
-      return examining_tasks.assess(params) | results
-    limit = experiment.cost_limit_for(learner)
-    if limit is not None:
-      results['cost_limit'] = limit
-    reference = experiment.reference_returns(environment, record.dataset_environment)
-    player = evaluation.Player(evaluator, environment, actor, reference)
-    variants = {
-      name: evaluation.Player(evaluator, environment, variant, reference)
-      for name, variant in evaluator.actors_of_variants(actor).items()
-    }
-    results |= evaluation.play_variants(variants, params, key)
-    return player.summarize(player.play(params, key), limit) | results
+      return _estimate_value(agent, evaluator)
+    if not video:
+      return _play(agent, evaluator, environment)
+    path = run.videos / f'{agent.name}.mp4'
+    _record_video(agent, evaluator, environment, path)
+    return _play(agent, evaluator, environment) | {'video': str(path)}
 
 
 def _with(evaluator: Any, **settings: Any) -> Any:
@@ -167,15 +163,49 @@ def _with(evaluator: Any, **settings: Any) -> Any:
   return dataclasses.replace(evaluator, **given)
 
 
-def _same_data(experiment: Experiment, record: Record) -> OfflineData:
+def _examine_rule(saved: SavedRun, evaluator: LifetimeEvaluator) -> dict[str, float]:
+  loop = saved.experiment.phase.build().loop
+  lifetimes = getattr(loop.source, 'lifetimes', None)
+  examiner = Examiner(evaluator, lifetimes, saved.experiment.seed)
+  return examiner.assess(read_params(saved.directory, loop.learner))
+
+
+def _estimate_value(agent: SavedAgent, evaluator: Evaluator) -> dict[str, float]:
+  estimator = agent.experiment.value_estimator or FittedQEvaluator()
+  experiment = dataclasses.replace(
+    agent.experiment, evaluator=evaluator, value_estimator=estimator
+  )
   data = experiment.load_data()
   assert data is not None  # Only a run with a dataset can lack an environment.
-  if data.fingerprint() != record.dataset_fingerprint:
+  if data.fingerprint() != agent.record.dataset_fingerprint:
     raise UsageError(
       f'The content of {data.episodes.origin} has changed since this run was trained '
       'on it. With no environment, a run is evaluated on its own data.'
     )
-  return data
+  return experiment.estimate_value(data, agent.actor, agent.params)
+
+
+def _record_video(
+  agent: SavedAgent, evaluator: Evaluator, environment: Any, path: pathlib.Path
+) -> None:
+  recorder = _with(agent.experiment.video or VideoRecorder(), acting='evaluation')
+  camera = Camera(recorder, environment, agent.actor, evaluator.sample_actions)
+  camera.record(agent.params, evaluator.key(agent.experiment.seed), path)
+
+
+def _play(agent: SavedAgent, evaluator: Evaluator, environment: Any) -> dict[str, Any]:
+  experiment, actor, params = agent.experiment, agent.actor, agent.params
+  if isinstance(evaluator, TaskEvaluator):
+    return TaskExaminer(evaluator, environment, actor, experiment.seed).assess(params)
+  named, key = agent.record.dataset_environment, evaluator.key(experiment.seed)
+  reference = experiment.reference_returns(environment, named)
+  player = evaluation.Player(evaluator, environment, actor, reference)
+  variants = evaluation.players_of_variants(evaluator, environment, actor, reference)
+  limit = experiment.cost_limit_for(agent.learner)
+  results = player.summarize(player.play(params, key), limit)
+  if limit is not None and 'eval/cost' in results:
+    results['cost_limit'] = limit
+  return results | evaluation.play_variants(variants, params, key)
 
 
 def _policy_name(safe: bool, best_validation: bool) -> str:

@@ -18,7 +18,7 @@ from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import select_rows
 from acmelike.environments.trials import Trials
 from acmelike.errors import UsageError
-from acmelike.experiment.evaluation import Evaluator
+from acmelike.experiment.evaluation import Evaluator, as_row
 
 _AT_ONCE = 1024  # Tasks.
 
@@ -80,7 +80,7 @@ class TaskExaminer:
     }
     for name, each in {'return': returns, 'wiped_return': wiped}.items():
       values |= {f'{name}_trial_{n + 1}': x for n, x in enumerate(each.mean(axis=0))}
-    return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}
+    return as_row(values)
 
   @functools.cached_property
   def _random_return(self) -> float:

@@ -13,7 +13,7 @@ from acmelike.core import Actor, Key, Tree
 from acmelike.core.compiling import compiler_options
 from acmelike.datasets import Episodes
 from acmelike.errors import DivergenceError, UsageError
-from acmelike.experiment import coverage
+from acmelike.experiment import coverage, evaluation
 from acmelike.experiment.logged_steps import LoggedSteps
 from acmelike.experiment.offline import OfflineData
 from acmelike.experiment.progress import say
@@ -83,7 +83,7 @@ class FittedQEvaluator:
         results |= self._values(log, rng)
       except DivergenceError:
         _warn('There is no estimate of the value: fitted Q evaluation diverged.')
-    return {f'eval/{name}': value for name, value in results.items()}
+    return evaluation.as_row(results)
 
   def _check_coverage(self, log: LoggedSteps) -> float:
     logged = log.episodes.actions[log.steps]

@@ -118,6 +118,13 @@ def test_policies_of_different_runs_live_side_by_side(finished, tmp_path):
       first(observation)
 
 
+def test_a_cost_limit_is_reported_only_where_there_are_costs(tmp_path):
+  bindings = ["ENV='CartPole'", 'STEPS=32', 'Experiment.cost_limit=1']
+  summary = acmelike.train(runs.TINY, bindings, run_dir=tmp_path)
+  assert 'cost_limit' not in summary
+  assert acmelike.evaluate(tmp_path).items() <= summary.items()
+
+
 def test_a_policy_file_that_is_damaged_newer_or_pickled_is_refused(finished):
   path = finished / 'policy.npz'
   good = dict(np.load(path))
