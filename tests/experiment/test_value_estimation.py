@@ -151,6 +151,13 @@ def test_it_warns_of_actions_outside_the_data_and_of_a_fit_that_diverges():
   assert 'diverged' in str(caught[-1].message)
 
 
+def test_the_share_outside_the_data_that_warns_is_a_setting():
+  evaluator = _evaluator(max_share_outside_data=1)
+  with pytest.warns(UserWarning) as caught:
+    evaluator.estimate(_plant(), _Actor(), np.float32([np.inf]), _KEY, False)
+  assert not any('leave the data' in str(x.message) for x in caught)
+
+
 def test_what_it_cannot_do(monkeypatch):
   with pytest.raises(UsageError, match='discount must be below 1'):
     FittedQEvaluator(discount=1)

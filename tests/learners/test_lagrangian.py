@@ -31,17 +31,19 @@ def test_first_steps():
     )
 
 
-def test_pid_equals_its_recurrence():
+@pytest.mark.parametrize('options', [{}, {'initial_value': 0.5, 'delay': 3}])
+def test_pid_equals_its_recurrence(options):
   costs = np.random.default_rng(0).uniform(0, 70, size=60)
-  integral, excess, smoothed, expected = 0.001, 0, [0] * 10, []
+  integral, delay = options.get('initial_value', 0.001), options.get('delay', 10)
+  excess, smoothed, expected = 0, [0] * delay, []
   for cost in costs:
     integral = max(0, integral + 0.01 * (cost - 25))
     excess = 0.95 * excess + 0.05 * (cost - 25)
     smoothed.append(0.95 * smoothed[-1] + 0.05 * cost)
-    rise = max(0, smoothed[-1] - smoothed[-11])
+    rise = max(0, smoothed[-1] - smoothed[-1 - delay])
     expected.append(max(0, 0.1 * excess + integral + 0.01 * rise))
   np.testing.assert_allclose(
-    values(learners.PIDMultiplier(), costs), expected, atol=1e-5
+    values(learners.PIDMultiplier(**options), costs), expected, atol=1e-5
   )
 
 

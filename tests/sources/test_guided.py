@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,6 +104,23 @@ def test_statistics_standardise_each_channel_and_spare_a_constant_one():
   assert_allclose(windows.mean(axis=(0, 1)), 0, atol=1e-4)
   assert_allclose(windows.std(axis=(0, 1)), [1, 1, 1, 1, 0], atol=1e-4)
   assert MODEL.decode(params, windows + 9).discount[:, :3].all()
+
+
+def scaled_by_a_weight(windows, level):
+  return hk.get_parameter('w', (), init=jnp.zeros) * windows
+
+
+def test_denoising_draws_its_noise_levels_and_moves_its_average_when_due():
+  model = dataclasses.replace(MODEL, network=scaled_by_a_weight)
+  real = windows_of([30] * 200, [False] * 200, 4, 1)
+  learner = learners.DenoisingLearner(model, 2, real, 0.0, 0.0, 0.25, average_every=2)
+  step, sample = jax.jit(learner.step), fakes.as_sample(real)
+  first, metrics, _ = step(learner.init(KEY), sample, KEY)
+  second = step(first, sample, KEY)[0]
+  # At sigma = 1 the loss is mean (noise - x)^2 / 2, and one channel of five is all 0.
+  assert metrics['diffusion_loss'] == pytest.approx((1 + 4 / 5) / 2, rel=0.02)
+  assert learner.params(first).weights['~']['w'] == 0 != first.weights['~']['w']
+  assert learner.params(second).weights['~']['w'] == 0.25 * second.weights['~']['w']
 
 
 @pytest.mark.parametrize('deterministic', [False, True])
