@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from acmelike.core import EpisodeTotals, Tree
+from acmelike.datasets.scores import D4RL_SCALE
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.experiment import arrays, evaluation
 from acmelike.experiment.dynamics import dynamics_error
@@ -166,7 +167,7 @@ class Assessor:
       'return': 'return',
       'cost': 'cost',
       'score': 'approximate D4RL score'
-      if values.get('eval/score_scale') == 100
+      if values.get('eval/score_scale') == D4RL_SCALE
       else 'score',
       'wiped_return': 'with memory wiped',
       'baseline_score': "baseline's score",

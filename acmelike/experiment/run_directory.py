@@ -141,7 +141,7 @@ class RunDirectory:
       f'{self.path} holds no run: it lacks run.json or config.gin.{hint}'
     )
 
-  def check_is_free(self) -> None:
+  def check_is_free(self, flag: str = '--run_dir') -> None:
     """A new run may share a folder with other files, but never overwrite one."""
     ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
     ours += [self.artifacts, self.policy, self.model, self.given_model]
@@ -151,7 +151,7 @@ class RunDirectory:
     if taken:
       raise UsageError(
         f'{self.path} holds no run to resume, but has a {taken[0].name} that a new '
-        'one would overwrite. Choose another --run_dir.'
+        f'one would overwrite. Choose another {flag}.'
       )
 
   def describe(self, record: Record, config: str) -> None:

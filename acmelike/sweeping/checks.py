@@ -35,7 +35,7 @@ def check_seeds(
       has_its_seed = settings.pop('Experiment.seed', None) == seed
       kind = repr([has_its_seed, settings, dataclasses.replace(stored, run_id='')])
     else:
-      run.check_is_free()
+      run.check_is_free(flag)
     if kind not in iterations and (stored or not iterations):
       seeded = [*bindings, f'Experiment.seed = {seed}']
       iterations[kind] = _check(paths, seeded, run, stored, flag)

@@ -113,7 +113,7 @@ def _check_all(
       raise Interrupted('Stopped before any run began.')
     if outcome['status'] != 'done':
       kind = UsageError if outcome['status'] == 'refused' else AcmelikeError
-      message = outcome['message'].replace('--run_dir', flag)  # In `check_is_free`'s.
+      message = outcome['message']
       raise kind(f'No run was started, because of {setting.label}:\n{message}')
     for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
       results[run] = _finished(summary) if summary else {'status': 'waiting'}
