@@ -15,7 +15,10 @@ def compiler_options(runs_once: bool = False) -> dict[str, Any]:
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
     return {}
-  return {'xla_backend_optimization_level': 0 if runs_once else 1}
+  return {
+    'xla_backend_optimization_level': 0 if runs_once else 1,
+    'xla_cpu_prefer_vector_width': 512,  # Ignored where there are no such vectors.
+  }
 
 
 def run_once(function: Callable[[], Any]) -> Any:

@@ -21,6 +21,7 @@ from acmelike.core import (
   Table,
   Tree,
   counters,
+  keys,
 )
 from acmelike.core.compiling import compiler_options
 from acmelike.core.trees import first_difference, is_key
@@ -339,7 +340,7 @@ def _repeat(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _split(key: Key, count: int) -> tuple[Key, ...]:
-  return tuple(jax.random.split(key, count))
+  return tuple(keys.split(key, count))
 
 
 def _learner_metrics(metrics: Metrics, priorities: Any) -> Metrics:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, check
 from acmelike.errors import UsageError
+from acmelike.networks.dense import Dense
 from acmelike.networks.observations import Features, TableRows
 from acmelike.networks.precision import Precision, computing_in
 
@@ -61,7 +62,7 @@ class MLPTorso(hk.Module):
 
   def __call__(self, inputs: jax.Array) -> jax.Array:
     for size in self._sizes:
-      inputs = self._activation(hk.Linear(size, w_init=_HIDDEN_INIT)(inputs))
+      inputs = self._activation(Dense(size, _HIDDEN_INIT)(inputs))
     return inputs
 
 
@@ -163,4 +164,4 @@ def output_layer(hidden: Hidden, size: int, gain: float) -> jax.Array:
   """A network's last layer, [B, size]: a linear one, or a table that starts at 0."""
   if isinstance(hidden, TableRows):
     return hk.get_parameter('table', (hidden.count, size), init=jnp.zeros)[hidden.rows]
-  return hk.Linear(size, w_init=orthogonal(gain), name='output')(hidden)
+  return Dense(size, orthogonal(gain), name='output')(hidden)
