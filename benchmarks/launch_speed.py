@@ -64,6 +64,40 @@ def start(contest: Contest) -> Iterator[Row]:
   yield Row('A misspelt binding: seconds', refusing, [5], 'the target')
 
 
+def overhead(contest: Contest) -> Iterator[Row]:
+  """One round, since both figures come from the same run."""
+  for recipe in ('gin/cpo.gin', _RECIPE):
+    bindings = launch.as_gin(contest.size({}, {'NUM_ENVS': 2, 'STEPS': 4000}))
+    run = launch.workload('overhead', recipe=recipe, bindings=bindings)
+    whole = [run.seconds_to_exit]
+    for part, seconds in run.result.items():
+      yield Row(f'{recipe}, {part}: seconds', [seconds], whole, 'launch to exit')
+
+
+def growth(contest: Contest) -> Iterator[Row]:
+  """Ten times the steps; then as many again, in ten times the environments."""
+  for recipe, steps in (('gin/cpo.gin', 200_000), (_RECIPE, 102_400)):
+    num_envs = contest.size(launch.describe(recipe, {})['num_envs'], 2)
+    steps = contest.size(steps, 6_000)
+    base, *larger = contest.take_turns(
+      *(
+        functools.partial(
+          launch.train_for_rate, recipe, {'NUM_ENVS': n * num_envs}, m * steps
+        )
+        for n, m in ((1, 1), (1, 10), (10, 10))
+      )
+    )
+    for what, runs in zip(('steps', 'environments'), larger, strict=True):
+      compiled = max(len(run.compilations('_run_fused')) for run in runs)
+      yield Row(
+        f'{recipe}, ten times the {what}: seconds of training',
+        [10 * steps / run.result['rate'] for run in runs],
+        [steps / run.result['rate'] for run in base],
+        f'{steps:,} steps in {num_envs} environments. Loops compiled: {compiled}',
+        runs=(runs, base),
+      )
+
+
 @functools.cache
 def _write_bytecode() -> None:
   with tempfile.TemporaryDirectory() as folder:

@@ -5,15 +5,16 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 
 import h5py
 import numpy as np
 import peers
 import pyarrow as pa
 from pyarrow import csv
-from workloads import launch, protocol
-from workloads.contest import Contest, show
-from workloads.report import Row
+from workloads import launch
+from workloads.contest import Contest, arithmetic_limit, run_peer, show
+from workloads.report import Row, beside_peer, shares_of
 
 _OBSERVATION_SIZE, _ACTION_SIZE, _EPISODE_LENGTH = 17, 6, 1000  # HalfCheetah's.
 _STEP_BYTES = 4 * (_OBSERVATION_SIZE + _ACTION_SIZE + 1)
@@ -21,39 +22,34 @@ _BLOCK = 100_000  # Files repeat this many random steps.
 
 
 def iql(contest: Contest) -> Iterator[Row]:
-  stretches, length = 6, contest.size(100, 5)
+  return _beside_d3rlpy(contest, 'IQL', 'gin/iql.gin')
+
+
+def td3_bc(contest: Contest) -> Iterator[Row]:
+  return _beside_d3rlpy(contest, 'TD3+BC', 'gin/td3_bc.gin')
+
+
+def _beside_d3rlpy(contest: Contest, agent: str, recipe: str) -> Iterator[Row]:
+  updates = contest.size(300, 20)
   with tempfile.TemporaryDirectory() as folder:
-    path = _write_hdf5(pathlib.Path(folder), contest.size(10, 1))
-    bindings = {'DATASET': str(path), 'Experiment.value_estimator': None}
-    settings = launch.workload(
-      'describe_offline', recipe='gin/iql.gin', bindings=launch.as_gin(bindings)
-    ).result
-
-    def d3rlpy(stretches: int, **choices: object) -> float:
-      run = launch.workload(
-        'd3rlpy_iql',
-        peers.D3RLPY.install(),
-        path=str(path),
-        settings=settings,
-        stretches=stretches,
-        length=length,
-        **choices,
-      )
-      wanted = stretches * length, settings['parameters']
-      if (run.result['updates'], run.result['parameters']) != wanted:
-        raise launch.Failed(f'The work differs. Ours: {wanted}. Theirs: {run.result}.')
-      return run.result['rate']
-
-    def ours() -> float:
-      budget = {'STEPS': 4 * stretches * length, 'Experiment.report_every': 4 * length}
-      rows = launch.train('gin/iql.gin', bindings | budget).result['rows']
-      return protocol.steady([row['updates_per_second'] for row in rows[1:]])
-
+    path = str(_write_hdf5(pathlib.Path(folder), contest.size(10, 1)))
+    bindings = {'DATASET': path, 'Experiment.value_estimator': None}
+    settings = launch.describe(recipe, bindings)
+    d3rlpy = partial(run_peer, peers.D3RLPY, 'd3rlpy_offline', settings, path=path)
     best = contest.search(
-      lambda **x: d3rlpy(3, **x), threads=launch.THREADS, pinned=launch.PINNED
+      lambda **x: d3rlpy(updates // 2, **x).result['rate'],
+      threads=launch.THREADS,
+      pinned=launch.PINNED,
     )
-    sides = contest.take_turns(ours, lambda: d3rlpy(stretches, **best))
-  yield Row('IQL: updates/s', *sides, f'd3rlpy: {show(best)}')
+    limits, ours, theirs = contest.take_turns(
+      lambda: arithmetic_limit(settings),
+      lambda: launch.train_for_rate(recipe, bindings, 6 * updates, 'updates'),
+      lambda: d3rlpy(updates, **best),
+    )
+  against = f'd3rlpy: {show(best)}'
+  yield beside_peer(
+    f'{agent}: updates/s', ours, theirs, against, shares_of(limits, ours)
+  )
 
 
 def diffusion(contest: Contest) -> Iterator[Row]:

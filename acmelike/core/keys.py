@@ -12,22 +12,28 @@ from jax.extend import random
 
 from acmelike.core.types import Key
 
+_USUAL = 'threefry2x32'
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 
 
 def unrolled(key: Key) -> Key:
   """The same key, to draw from at once. It has another dtype, so keep none of it."""
-  is_usual = key.dtype == jax.random.key_dtype('threefry2x32')
-  if not is_usual or jax.default_backend() != 'cpu':
+  if not _is_looped(key):
     return key
   return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
 
 
 def split(key: Key, shape: int | tuple[int, ...] = 2) -> Key:
   """`jax.random.split`."""
-  parts = jax.random.key_data(jax.random.split(unrolled(key), shape))
-  return jax.random.wrap_key_data(parts, impl=jax.random.key_impl(key))
+  parts = jax.random.split(unrolled(key), shape)
+  if not _is_looped(key):
+    return parts
+  return jax.random.wrap_key_data(jax.random.key_data(parts), impl=_USUAL)
+
+
+def _is_looped(key: Key) -> bool:
+  return jax.default_backend() == 'cpu' and key.dtype == jax.random.key_dtype(_USUAL)
 
 
 def _threefry(key: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -55,7 +61,7 @@ def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
 
 _UNROLLED = random.define_prng_impl(
   key_shape=(2,),
-  seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl='threefry2x32')),
+  seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=_USUAL)),
   split=lambda key, shape: jnp.stack(_threefry(key, _counts(shape)), axis=-1),
   random_bits=_bits,
   fold_in=lambda key, data: jnp.stack(_threefry(key, jnp.uint32(data))),

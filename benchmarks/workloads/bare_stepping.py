@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 
@@ -21,17 +22,21 @@ Step = Callable[[np.ndarray], tuple[int, int]]
 @contextlib.contextmanager
 def batches(
   back_end: str, workers: int, settings: protocol.Json
-) -> Iterator[Callable[[], tuple[int, int]]]:
-  """Gives a function that takes a batch of steps, and counts as `Step` does."""
+) -> Iterator[Callable[[], protocol.Json]]:
+  """Gives a function that takes a batch, and returns each step's resets and seconds."""
   start = _pool if back_end == 'envpool' else _in_workers if workers else _in_line
   num_envs, random = settings['num_envs'], np.random.default_rng(0)
   shape = (settings['batch'] // num_envs, num_envs, _ACTION_SIZE)
 
-  def batch() -> tuple[int, int]:
+  def batch() -> protocol.Json:
     # An untrained policy's actions, so that episodes end as often as they do for it.
     noise = random.normal(scale=np.exp(settings['initial_log_std']), size=shape)
-    steps, episodes = zip(*map(step, np.clip(noise, -1, 1)), strict=True)
-    return sum(steps), sum(episodes)
+    actions, began = np.clip(noise, -1, 1), time.perf_counter()
+    steps, episodes = np.sum(list(map(step, actions)), axis=0)
+    return {
+      'resets': episodes / steps,
+      'stepping': (time.perf_counter() - began) / steps,
+    }
 
   with start(range(num_envs), workers) as step:
     batch()  # Waits for the simulators to start.

@@ -1,22 +1,23 @@
-"""Our source alone: an untrained policy collects, and nothing learns.
+"""Iterations of our loop on a host environment, always from an untrained learner.
 
 The sides of a comparison share this process, and take turns of one batch each. A
 machine's speed can drift within seconds, so only neighbouring turns are comparable.
 """
 
 import contextlib
-import itertools
 import time
 from collections.abc import Callable, Iterator
 
 import jax
+import jax.numpy as jnp
 
 from acmelike.experiment import Phase
 from acmelike.experiment.configuration import configured
 from workloads import bare_stepping, protocol
 
-# Collects one batch. Returns the steps taken, and the episodes that ended.
-Turn = Callable[[], tuple[int, int]]
+# Takes one batch. Returns, for each step, `resets` and the seconds of `stepping`; and
+# for our loop, those of `learning`.
+Turn = Callable[[], protocol.Json]
 
 
 def collect(
@@ -27,32 +28,34 @@ def collect(
     # Bare stepping forks, so it must start before JAX has threads.
     sides = [stack.enter_context(bare_stepping.batches(**bare))] if bare else []
     sides += [stack.enter_context(_batches(recipe, bindings)) for bindings in cases]
-    rates: list[list[float]] = [[] for _ in sides]
-    resets = [0.0] * len(sides)
-    for _ in range(turns):
-      for i, side in enumerate(sides):
-        began = time.perf_counter()
-        steps, episodes = side()
-        rates[i].append(steps / (time.perf_counter() - began))
-        resets[i] += episodes / steps / turns
-  return {'rates': rates, 'resets': resets}
+    rounds = [[side() for side in sides] for _ in range(turns)]
+  return {'sides': list(zip(*rounds, strict=True))}
 
 
 @contextlib.contextmanager
 def _batches(recipe: str, bindings: list[str]) -> Iterator[Turn]:
   with configured([recipe], bindings):
     loop = Phase().build().loop
-    source, keys = loop.source, map(jax.random.key, itertools.count())
-    params = jax.jit(loop.learner.policy.init)(next(keys))
-    state = source.init(next(keys), params)
+    state = loop.init(jax.random.key(0))
+    untrained, episodes = state.learner, 0.0
 
-    def turn() -> tuple[int, int]:
-      nonlocal state
-      state, items, _ = jax.block_until_ready(source.produce(state, params, next(keys)))
-      return source.steps_per_call, int(jax.device_get(items.data.last).sum())
+    def turn() -> protocol.Json:
+      nonlocal state, episodes
+      state = state._replace(learner=jax.tree.map(jnp.copy, untrained))
+      stepped, began = loop.host_source_seconds, time.perf_counter()
+      state = loop.run(state, 1)
+      seconds = time.perf_counter() - began
+      stepping = loop.host_source_seconds - stepped
+      before, episodes = episodes, loop.report(state)[1]['train/episodes']
+      totals = {
+        'resets': episodes - before,
+        'stepping': stepping,
+        'learning': seconds - stepping,
+      }
+      return {name: x / loop.source.steps_per_call for name, x in totals.items()}
 
     turn()  # Starts the simulators, and compiles.
-  with contextlib.closing(source):
+  with contextlib.closing(loop):
     yield turn
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import peers
+
 from workloads import launch, protocol
 
 T = TypeVar('T')
@@ -49,16 +51,32 @@ class Contest:
     return results
 
 
-def check_same_work(run: launch.Run, settings: protocol.Json, iterations: int) -> None:
-  """Holds what a peer counted of its own work against what our recipe does."""
+def run_peer(
+  peer: peers.Peer,
+  workload: str,
+  settings: protocol.Json,
+  iterations: int,
+  **choices: Any,
+) -> launch.Run:
+  """Holds what the peer counted of its own work against what our recipe does."""
+  run = launch.workload(
+    workload, peer.install(), settings=settings, iterations=iterations, **choices
+  )
   ours = {
     'steps': iterations * settings['batch'],
-    'gradient_steps': iterations * settings['epochs'] * settings['minibatches'],
+    'gradient_steps': iterations * settings['gradient_steps'],
     'parameters': settings['parameters'],
   }
   theirs = {name: run.result[name] for name in ours}
   if theirs != ours:
     raise launch.Failed(f'The work differs. Ours: {ours}. Theirs: {theirs}.')
+  return run
+
+
+def arithmetic_limit(settings: protocol.Json) -> float:
+  """Steps or updates a second, if all FLOP ran at a hidden layer's rate."""
+  gflops = launch.workload('products', shape=settings['product']).result['gflops']
+  return 1e9 * gflops / settings['flop']
 
 
 def show(settings: Mapping[str, Any]) -> str:

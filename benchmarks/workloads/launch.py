@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ _VARIABLES = {
   'JAX_PLATFORMS': 'cpu',
   'CUDA_VISIBLE_DEVICES': '',
   'JAX_ENABLE_COMPILATION_CACHE': 'false',
+  'JAX_LOG_COMPILES': '1',
   'WANDB_MODE': 'disabled',
   'WANDB_ERROR_REPORTING': 'false',
 }
@@ -50,6 +52,11 @@ class Run:
   peak_bytes: int
   log: str
 
+  def compilations(self, name: str = '') -> list[float]:
+    """The seconds that XLA took for each program with that in its name."""
+    pattern = rf'Finished XLA compilation of \S*{name}\S* in (\S+) sec'
+    return [float(x) for x in re.findall(pattern, self.log)]
+
 
 def workload(
   name: str,
@@ -72,14 +79,35 @@ def workload(
   return _run(command, protocol.RESULT_FILE, pinned, variables)
 
 
-def train(
-  recipe: str, bindings: protocol.Json, *overlays: str, **variables: str
-) -> Run:
+def train(recipe: str, bindings: protocol.Json, *overlays: str) -> Run:
   """Runs our command line. The result holds the `rows` of metrics.jsonl."""
   command = [sys.executable, _BENCHMARKS.parent / 'examples' / 'run.py']
   command += [*(f'--gin_files={file}' for file in (recipe, *overlays)), '--run_dir=run']
   command += [f'--gin_bindings={text}' for text in as_gin(bindings)]
-  return _run(command, 'run/metrics.jsonl', False, variables)
+  return _run(command, 'run/metrics.jsonl', False, {})
+
+
+def train_for_rate(
+  recipe: str, bindings: protocol.Json, budget: int, unit: str = 'steps'
+) -> Run:
+  """The result also holds the steady `rate` of training, without evaluation."""
+  brief = {'Evaluator.every': budget, 'Evaluator.episodes': 1}
+  brief |= {'Experiment.safe_policy': None, 'Experiment.report_every': budget // 10}
+  run = train(recipe, bindings | brief | {'STEPS': budget})
+  rates = [row[f'{unit}_per_second'] for row in run.result['rows'][1:]]
+  run.result['rate'] = protocol.steady(rates)
+  return run
+
+
+def describe(recipe: str, bindings: protocol.Json) -> protocol.Json:
+  return workload('describe', recipe=recipe, bindings=as_gin(bindings)).result
+
+
+class Reference(str):
+  """A value that gin reads as `@name`."""
+
+  def __repr__(self) -> str:
+    return f'@{self}'
 
 
 def as_gin(bindings: protocol.Json) -> list[str]:

@@ -25,14 +25,44 @@ class Row(NamedTuple):
   other: Sequence[float]
   against: str
   paired: bool = False
+  runs: Sequence[Sequence[launch.Run]] = ()  # Ours and theirs, for what they cost.
+  shares: Sequence[float] = ()  # Ours, of the limit.
+
+
+def beside_peer(
+  measure: str,
+  ours: Sequence[launch.Run],
+  theirs: Sequence[launch.Run],
+  against: str,
+  shares: Sequence[float],
+) -> Row:
+  rates = ([run.result['rate'] for run in side] for side in (ours, theirs))
+  return Row(measure, *rates, against, runs=(ours, theirs), shares=shares)
+
+
+def shares_of(limits: Sequence[float], runs: Sequence[launch.Run]) -> list[float]:
+  return [run.result['rate'] / x for run, x in zip(runs, limits, strict=True)]
 
 
 def table(rows: Iterable[Row]) -> str:
-  lines = ['| measure | ours | other | ours / other | the other |', '|-|-:|-:|-:|-|']
+  header = 'measure', 'ours', 'other', 'ours / other', '% of the limit'
+  header += 'seconds compiling: ours, other', 'peak MB: ours, other', 'the other'
+  lines = [header, ('-', *['-:'] * 6, '-')]
   for row in rows:
-    cells = (row.measure, _cell(row.ours), _cell(row.other), _ratio(row), row.against)
-    lines.append(f'| {" | ".join(cells)} |')
-  return '\n'.join(lines)
+    compiling = [[sum(run.compilations()) for run in side] for side in row.runs]
+    peaks = [[run.peak_bytes / 1e6 for run in side] for side in row.runs]
+    lines.append(
+      (
+        row.measure,
+        _cell(row.ours),
+        _cell(row.other),
+        _ratio(row),
+        _cell([100 * x for x in row.shares]) if row.shares else '',
+        *(', '.join(_cell([np.median(x)]) for x in y) for y in (compiling, peaks)),
+        row.against,
+      )
+    )
+  return '\n'.join(f'| {" | ".join(cells)} |' for cells in lines)
 
 
 def interval(values: Sequence[float]) -> str:

@@ -1,0 +1,55 @@
+"""rejax's DQN on CartPole, or its SAC on Pendulum, with a recipe's settings."""
+
+from typing import Any
+
+import jax
+import rejax
+from jax.experimental import io_callback
+
+from workloads import protocol
+
+_STRETCHES = 10
+
+
+def train(settings: protocol.Json, iterations: int, envs: int) -> protocol.Json:
+  stopwatch = protocol.Stopwatch()
+
+  def mark(agent: Any, state: Any, key: jax.Array) -> None:
+    io_callback(stopwatch.mark, None, state.global_step, ordered=True)
+
+  steps = iterations * settings['batch']
+  shared = {
+    'agent_kwargs': {'activation': settings['activation']},
+    'total_timesteps': steps,
+    'eval_freq': steps // _STRETCHES,
+    'skip_initial_evaluation': True,
+    'num_envs': envs,
+    'num_epochs': settings['gradient_steps'] * envs // settings['batch'],
+    'batch_size': settings['replay_batch'],
+    'buffer_size': settings['capacity'],
+    'fill_buffer': -1,
+    'learning_rate': settings['learning_rate'],
+    'max_grad_norm': settings['max_gradient_norm'] or float('inf'),
+    'gamma': settings['discount'],
+  }
+  if is_dqn := settings['agent'] == 'DQN':  # Its layers are always 64 and 64.
+    every = settings['target_every'] * settings['batch'] // settings['gradient_steps']
+    agent = rejax.DQN.create(
+      env='CartPole-v1', ddqn=False, polyak=0.0, target_update_freq=every, **shared
+    )
+  else:  # Its targets follow once a step, not once an update, which is less work.
+    sizes = settings['policy_sizes']
+    agent = rejax.SAC.create(env='Pendulum-v1', hidden_layer_sizes=sizes, **shared)
+  agent = agent.replace(eval_callback=mark)
+  state, _ = jax.device_get(jax.jit(agent.train)(jax.random.PRNGKey(0)))
+  trained = [state.q_ts] if is_dqn else [state.critic_ts, state.actor_ts]
+  return {
+    'steps': int(state.global_step),
+    'gradient_steps': int(trained[0].step),
+    'parameters': sum(x.size for x in jax.tree.leaves([x.params for x in trained])),
+    'rate': stopwatch.steady_rate(),
+  }
+
+
+if __name__ == '__main__':
+  protocol.serve(train)
