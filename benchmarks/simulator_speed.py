@@ -50,7 +50,7 @@ def cpo(contest: Contest) -> Iterator[Row]:
   defaults = show({name: shipped[0].result[name] for name in ('envs', 'threads')})
   for case, runs in zip(cases, ours, strict=True):
     title = f'CPO, {case["ENV"]}: steps/s'
-    shares = _shares(contest, recipe, case, settings, turns=contest.rounds + 1)
+    shares = _shares(*_beside_bare(contest, recipe, case, settings, contest.rounds + 2))
     yield beside_peer(title, runs, theirs, f'OmniSafe: {show(best)}', shares)
     yield beside_peer(title, runs, shipped, f'OmniSafe as it ships: {defaults}', shares)
 
@@ -75,23 +75,35 @@ def ppo(contest: Contest) -> Iterator[Row]:
   )
   against = f'Stable-Baselines3: {show(best)}'
   for case, runs in zip(cases, ours, strict=True):
-    shares = _shares(contest, _PPO, case, settings, turns=5 * contest.rounds)
+    shares = _shares(*_beside_bare(contest, _PPO, case, settings, 5 * contest.rounds))
     yield beside_peer(f'PPO, {case["ENV"]}: steps/s', runs, theirs, against, shares)
 
 
 def collecting(contest: Contest) -> Iterator[Row]:
-  turns, settings = contest.size(7, 2) * contest.rounds, launch.describe(_PPO, {})
-  count = min(launch.CORES, settings['num_envs'])
+  turns, count = contest.size(7, 2) * contest.rounds, min(launch.CORES, 16)
   back_ends = {
-    'Gymnasium in line': ('gymnasium', 0),
-    f'Gymnasium in {count} workers': ('gymnasium', count),
-    f'EnvPool on {count} threads': ('envpool', count),
+    'Gymnasium in line': ('gymnasium', 0, 16),
+    f'Gymnasium in {count} workers': ('gymnasium', count, 16),
+    f'Gymnasium in {count} workers, 64 copies': ('gymnasium', count, 64),
+    f'EnvPool on {count} threads': ('envpool', count, 16),
+    f'EnvPool on {count} threads, 64 copies': ('envpool', count, 64),
   }
-  for title, (name, workers) in back_ends.items():
-    case = {'ENV': f'{name}:Hopper-v5', 'make_environment.num_workers': workers}
-    bare, ours = _beside_bare(contest, _PPO, case, settings, turns)
-    title = f'Collecting on Hopper, {title}: steps/s'
-    yield Row(title, _rates(ours), _rates(bare), 'its bare stepping', paired=True)
+  for title, (name, workers, num_envs) in back_ends.items():
+    case = {
+      'ENV': f'{name}:Hopper-v5',
+      'NUM_ENVS': num_envs,
+      'SequenceAdder.sequence_length': 2048 // num_envs,
+      'make_environment.num_workers': workers,
+    }
+    bare, ours = _beside_bare(contest, _PPO, case, launch.describe(_PPO, case), turns)
+    yield Row(
+      f'Collecting on Hopper, {title}: steps/s',
+      _rates(ours),
+      _rates(bare),
+      'its bare stepping',
+      paired=True,
+      shares=_shares(bare, ours),
+    )
 
   counts, milliseconds = (1, 2, 4), 2
   slow = {
@@ -107,11 +119,8 @@ def collecting(contest: Contest) -> Iterator[Row]:
     yield Row(title, rates, one, 'ours with 1 worker', paired=True)
 
 
-def _shares(
-  contest: Contest, recipe: str, case: Json, settings: Json, turns: int
-) -> list[float]:
+def _shares(bare: Sequence[Json], ours: Sequence[Json]) -> list[float]:
   """Of the rate that bare stepping's time plus our learner's time allows."""
-  bare, ours = _beside_bare(contest, recipe, case, settings, turns)
   return [
     (least['stepping'] + own['learning']) / (own['stepping'] + own['learning'])
     for least, own in zip(bare, ours, strict=True)

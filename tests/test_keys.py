@@ -15,28 +15,28 @@ DRAWS = {
 
 
 @pytest.mark.parametrize('name', DRAWS)
-def test_an_unrolled_key_draws_what_jax_draws(name):
+def test_it_draws_what_jax_draws(name):
   draw, many = DRAWS[name], random.split(random.key(0), 20)
-  found = jax.jit(jax.vmap(lambda key: draw(keys.unrolled(key))))(many)
+  found = jax.jit(jax.vmap(lambda key: keys.drawing(draw, key)))(many)
   np.testing.assert_array_equal(found, jax.vmap(draw)(many))
 
 
 def test_it_draws_64_bits_as_jax_does():
   key = random.key(3)
   with jax.enable_x64():
-    found = random.bits(keys.unrolled(key), (3,), np.uint64)
+    found = keys.drawing(random.bits, key, (3,), np.uint64)
     np.testing.assert_array_equal(found, random.bits(key, (3,), np.uint64))
 
 
 def test_it_needs_no_loop():
-  program = jax.jit(keys.split).lower(random.key(0))
+  program = jax.jit(lambda key: keys.drawing(random.split, key)).lower(random.key(0))
   assert 'while' not in program.as_text()
 
 
 @pytest.mark.parametrize(
   'make', [random.key, random.PRNGKey, lambda seed: random.key(seed, impl='rbg')]
 )
-def test_split_keeps_the_kind_of_key(make):
-  found, wanted = keys.split(make(1), 3), random.split(make(1), 3)
+def test_keys_come_back_of_the_kind_that_went_in(make):
+  found, wanted = keys.drawing(random.split, make(1), 3), random.split(make(1), 3)
   assert found.dtype == wanted.dtype
   np.testing.assert_array_equal(random.key_data(found), random.key_data(wanted))

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-_WITHOUT_YNN = {'xla_cpu_experimental_ynn_fusion_type': ''}
+_WITHOUT_YNN: dict[str, Any] = {'xla_cpu_experimental_ynn_fusion_type': ''}
 
 
 def compiler_options(

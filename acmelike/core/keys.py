@@ -5,35 +5,33 @@ is a third of a small network's update. Written out, its rounds fuse into a few.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend import random
 
-from acmelike.core.types import Key
+from acmelike.core.types import Key, Tree
 
 _USUAL = 'threefry2x32'
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 
 
-def unrolled(key: Key) -> Key:
-  """The same key, to draw from at once. It has another dtype, so keep none of it."""
-  if not _is_looped(key):
-    return key
-  return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
+def drawing(draw: Callable[..., Tree], key: Key, *arguments: Any) -> Tree:
+  """`draw(key, *arguments)`. Only within `draw` do keys have another dtype."""
+  is_like_ours = jax.config.values.get('jax_threefry_partitionable', True)
+  if jax.default_backend() != 'cpu' or not is_like_ours:
+    return draw(key, *arguments)
+  drawn = draw(_converted(key, _USUAL, _UNROLLED), *arguments)
+  return jax.tree.map(lambda x: _converted(x, _UNROLLED, _USUAL), drawn)
 
 
-def split(key: Key, shape: int | tuple[int, ...] = 2) -> Key:
-  """`jax.random.split`."""
-  parts = jax.random.split(unrolled(key), shape)
-  if not _is_looped(key):
-    return parts
-  return jax.random.wrap_key_data(jax.random.key_data(parts), impl=_USUAL)
-
-
-def _is_looped(key: Key) -> bool:
-  return jax.default_backend() == 'cpu' and key.dtype == jax.random.key_dtype(_USUAL)
+def _converted(x: Any, kind: Any, new_kind: Any) -> Any:
+  if getattr(x, 'dtype', None) != jax.random.key_dtype(kind):
+    return x
+  return jax.random.wrap_key_data(jax.random.key_data(x), impl=new_kind)
 
 
 def _threefry(key: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -21,9 +21,9 @@ from acmelike.core import (
   Table,
   Tree,
   counters,
-  keys,
 )
 from acmelike.core.compiling import compiler_options
+from acmelike.core.keys import drawing
 from acmelike.core.trees import first_difference, is_key
 from acmelike.errors import Interrupted, UsageError
 from acmelike.loop import divergence, tallies
@@ -341,7 +341,7 @@ def _repeat(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _split(key: Key, count: int) -> tuple[Key, ...]:
-  return tuple(keys.split(key, count))
+  return tuple(drawing(jax.random.split, key, count))
 
 
 def _learner_metrics(metrics: Metrics, priorities: Any) -> Metrics:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, NonNegative, component
 from acmelike.core import Items, Key, Sample
-from acmelike.core.keys import unrolled
+from acmelike.core.keys import drawing
 from acmelike.replay.ring import NewestItems, Ring
 from acmelike.replay.sum_tree import SumTree
 
@@ -54,7 +54,7 @@ class PrioritizedTable(NewestItems):
     return state.ring.size >= self.min_size
 
   def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
-    shares = jax.random.uniform(unrolled(key), (self.batch_size,))
+    shares = drawing(jax.random.uniform, key, (self.batch_size,))
     slots, weights = state.weights.find(shares)
     data = jax.tree.map(lambda x: x[slots], state.ring.items)
     return state, Sample(data, slots, probabilities=weights / state.weights.total)

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample, Tree
 from acmelike.core.division import equal_share
-from acmelike.core.keys import unrolled
+from acmelike.core.keys import drawing
 from acmelike.replay.ring import NewestItems, Ring
 
 
 def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
   """A batch from the first `size` items."""
-  slots = jax.random.randint(unrolled(key), (batch_size,), 0, size)
+  slots = drawing(jax.random.randint, key, (batch_size,), 0, size)
   data = jax.tree.map(lambda x: jnp.asarray(x)[slots], items)
   return Sample(data, keys=slots, probabilities=jnp.full(batch_size, 1 / size))
 

@@ -26,7 +26,7 @@ from acmelike.core import (
   restart,
   zeros_like_spec,
 )
-from acmelike.core.keys import split, unrolled
+from acmelike.core.keys import drawing
 from acmelike.core.trees import select_rows
 
 # In shorter unrolls, moving parameters to `_inline_device` costs more than it saves.
@@ -97,8 +97,8 @@ class Rollout(abc.ABC):
 
   def _draw(self, key: Key, length: int) -> tuple[Tree, Key]:
     """The actor's noise [length, num_envs, ...], and keys [length, num_envs + 1]."""
-    keys = split(key, (length, self.num_envs + 2))
-    noise = self._actor.draw_noise(unrolled(keys[0, 0]), (length, self.num_envs))
+    keys = drawing(jax.random.split, key, (length, self.num_envs + 2))
+    noise = drawing(self._actor.draw_noise, keys[0, 0], (length, self.num_envs))
     return noise if self._explore else None, keys[:, 1:]
 
   def _act(

@@ -25,9 +25,11 @@ _KEY = jax.random.key(0)
 _UPDATES, _COPIES, _WINDOWS = 50, 16, 256
 
 
-def _case(function: Callable[..., Any], count: int, *arguments: Any) -> dict[str, Any]:
+def _case(
+  function: Callable[..., Any], count: int, *arguments: Any, learns: bool = False
+) -> dict[str, Any]:
   traced = jax.jit(function).trace(*arguments)
-  program = traced.lower().compile(compiler_options())
+  program = traced.lower().compile(compiler_options(only_batches=learns))
   return {
     'run': functools.partial(program, *arguments),
     'count': count,
@@ -44,7 +46,7 @@ def _updates(learner: Any, data: core.Tree) -> dict[str, Any]:
 
     return jax.lax.scan(step, state, jax.random.split(_KEY, _UPDATES))[0]
 
-  return _case(steps, _UPDATES, jax.jit(learner.init)(_KEY), data)
+  return _case(steps, _UPDATES, jax.jit(learner.init)(_KEY), data, learns=True)
 
 
 def _normal(*shape: int) -> jax.Array:
