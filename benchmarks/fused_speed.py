@@ -78,14 +78,15 @@ def dqn(contest: Contest) -> Iterator[Row]:
 
 
 def sac(contest: Contest) -> Iterator[Row]:
-  return _off_policy(contest, 'SAC, Pendulum', 'gin/sac.gin', {}, 400)
+  return _off_policy(contest, 'SAC, Pendulum', 'gin/sac.gin', {}, 200)
 
 
 def _off_policy(
   contest: Contest, title: str, recipe: str, bindings: Json, iterations: int
 ) -> Iterator[Row]:
-  # No side has a warm-up. rejax slows down as its table grows, so that is small.
-  bindings = bindings | {'UniformTable.min_size': 1, 'UniformTable.max_size': 10_000}
+  # No side has a warm-up. For each batch rejax draws a number for every slot of its
+  # table, so it is at its best with a table that is far smaller than a recipe's.
+  bindings = bindings | {'UniformTable.min_size': 1, 'UniformTable.max_size': 1000}
   settings = launch.describe(recipe, bindings)
   iterations = contest.size(iterations, 200)
   rejax = partial(run_peer, peers.REJAX, 'rejax_off_policy', settings)
@@ -105,8 +106,13 @@ def _off_policy(
     lambda: arithmetic_limit(settings),
     lambda: launch.train_for_rate(recipe, bindings, iterations * settings['batch']),
     lambda: rejax(iterations, **rejax_best),
+    lambda: rejax(iterations // 4, **rejax_best, capacity=10_000),
     lambda: sb3(iterations // 10, **sb3_best),
   )
-  names = f'rejax: {show(rejax_best)}', f'Stable-Baselines3: {show(sb3_best)}'
+  names = (
+    f'rejax, with a table of 1,000 like ours: {show(rejax_best)}',
+    'rejax, with a table of 10,000',
+    f'Stable-Baselines3: {show(sb3_best)}',
+  )
   for name, runs in zip(names, theirs, strict=True):
     yield beside_peer(f'{title}: steps/s', ours, runs, name, shares_of(limits, ours))

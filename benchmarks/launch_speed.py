@@ -69,9 +69,11 @@ def overhead(contest: Contest) -> Iterator[Row]:
   for recipe in ('gin/cpo.gin', _RECIPE):
     bindings = launch.as_gin(contest.size({}, {'NUM_ENVS': 2, 'STEPS': 4000}))
     run = launch.workload('overhead', recipe=recipe, bindings=bindings)
-    whole = [run.seconds_to_exit]
-    for part, seconds in run.result.items():
-      yield Row(f'{recipe}, {part}: seconds', [seconds], whole, 'launch to exit')
+    own, span, curves = ([run.result[x]] for x in ('own', 'span', 'curves'))
+    title = f'{recipe}, rows, checks, checkpoints and curves.png: seconds'
+    yield Row(title, own, [run.seconds_to_exit], 'launch to exit')
+    yield Row(title, own, span, 'first update to exit')
+    yield Row(f'{recipe}, curves.png alone: seconds', curves, span, 'the same')
 
 
 def growth(contest: Contest) -> Iterator[Row]:
@@ -91,8 +93,8 @@ def growth(contest: Contest) -> Iterator[Row]:
       compiled = max(len(run.compilations('_run_fused')) for run in runs)
       yield Row(
         f'{recipe}, ten times the {what}: seconds of training',
-        [10 * steps / run.result['rate'] for run in runs],
-        [steps / run.result['rate'] for run in base],
+        [run.result['seconds'] for run in runs],
+        [run.result['seconds'] for run in base],
         f'{steps:,} steps in {num_envs} environments. Loops compiled: {compiled}',
         runs=(runs, base),
       )

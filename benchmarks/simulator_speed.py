@@ -48,6 +48,7 @@ def cpo(contest: Contest) -> Iterator[Row]:
     lambda: omnisafe(probe),  # Too slow for whole batches.
   )
   defaults = show({name: shipped[0].result[name] for name in ('envs', 'threads')})
+  defaults += f', on batches of {probe["batch"]:,}'
   for case, runs in zip(cases, ours, strict=True):
     title = f'CPO, {case["ENV"]}: steps/s'
     shares = _shares(*_beside_bare(contest, recipe, case, settings, contest.rounds + 2))

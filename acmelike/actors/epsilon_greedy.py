@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from acmelike.components import component
 from acmelike.core import Key, TimeStep, Tree
+from acmelike.core.keys import drawing
 from acmelike.errors import UsageError
 from acmelike.networks import PolicyNetwork
 from acmelike.networks.policy import EpsilonGreedyParams
@@ -25,6 +26,9 @@ class EpsilonGreedyActor:
     return ()
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> Tree:
+    return drawing(self._draw_noise, key, batch_shape)
+
+  def _draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> Tree:
     coin_key, key = jax.random.split(key)
     coins = jax.random.uniform(coin_key, batch_shape)
     return coins, self.policy.draw_noise(key, batch_shape)

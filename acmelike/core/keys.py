@@ -20,7 +20,11 @@ _PARITY = 0x1BD11BDA
 
 
 def drawing(draw: Callable[..., Tree], key: Key, *arguments: Any) -> Tree:
-  """`draw(key, *arguments)`. Only within `draw` do keys have another dtype."""
+  """`draw(key, *arguments)`. Keys in the result are usual ones.
+
+  Within `draw` they have another dtype, which `jax.random.poisson` refuses. So it is
+  for this library's own draws, and not for a user's.
+  """
   is_like_ours = jax.config.values.get('jax_threefry_partitionable', True)
   if jax.default_backend() != 'cpu' or not is_like_ours:
     return draw(key, *arguments)

@@ -34,7 +34,7 @@ _product.defjvp(_product_jvp, symbolic_zeros=True)
 
 
 class Dense(hk.Module):
-  """haiku's `Linear`, with the same parameters, for inputs [B, D]."""
+  """haiku's `Linear`, with the same parameters."""
 
   def __init__(
     self, size: int, w_init: hk.initializers.Initializer, name: str = 'linear'
@@ -43,9 +43,9 @@ class Dense(hk.Module):
     self._size, self._w_init = size, w_init
 
   def __call__(self, x: jax.Array) -> jax.Array:
-    w = hk.get_parameter('w', (x.shape[1], self._size), x.dtype, self._w_init)
+    w = hk.get_parameter('w', (x.shape[-1], self._size), x.dtype, self._w_init)
     b = hk.get_parameter('b', (self._size,), x.dtype, jnp.zeros)
     # With one output, the gradient is a product with a vector, which is fast as it is.
-    if self._size == 1 or jax.default_backend() != 'cpu':
+    if self._size == 1 or x.ndim != 2 or jax.default_backend() != 'cpu':
       return x @ w + b
     return _product(x, w) + b

@@ -98,7 +98,7 @@ class Rollout(abc.ABC):
   def _draw(self, key: Key, length: int) -> tuple[Tree, Key]:
     """The actor's noise [length, num_envs, ...], and keys [length, num_envs + 1]."""
     keys = drawing(jax.random.split, key, (length, self.num_envs + 2))
-    noise = drawing(self._actor.draw_noise, keys[0, 0], (length, self.num_envs))
+    noise = self._actor.draw_noise(keys[0, 0], (length, self.num_envs))
     return noise if self._explore else None, keys[:, 1:]
 
   def _act(

@@ -3,7 +3,8 @@
 `batch` and `gradient_steps` are those of one iteration. `flop` is for each environment
 step, or offline for each update: the networks' products, counting a pass forward as
 one, a pass back to the inputs as one more, and the weights' gradient as a third.
-`product` is the shape of the largest of them.
+The first layer's pass back counts too, though it is seldom needed. `product` is the
+shape of the largest.
 """
 
 from collections.abc import Sequence

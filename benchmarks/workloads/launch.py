@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import pathlib
@@ -90,12 +91,14 @@ def train(recipe: str, bindings: protocol.Json, *overlays: str) -> Run:
 def train_for_rate(
   recipe: str, bindings: protocol.Json, budget: int, unit: str = 'steps'
 ) -> Run:
-  """The result also holds the steady `rate` of training, without evaluation."""
+  """The result also holds the `seconds` of training alone, and its steady `rate`."""
   brief = {'Evaluator.every': budget, 'Evaluator.episodes': 1}
   brief |= {'Experiment.safe_policy': None, 'Experiment.report_every': budget // 10}
   run = train(recipe, bindings | brief | {'STEPS': budget})
   rates = [row[f'{unit}_per_second'] for row in run.result['rows'][1:]]
-  run.result['rate'] = protocol.steady(rates)
+  spent = itertools.pairwise(row[unit] for row in run.result['rows'])
+  seconds = sum((b - a) / rate for (a, b), rate in zip(spent, rates, strict=True))
+  run.result.update(rate=protocol.steady(rates), seconds=seconds)
   return run
 
 

@@ -48,10 +48,7 @@ def measure(recipe: str, bindings: list[str]) -> protocol.Json:
 
   working = total('run') - total('_checked') + total('_evaluate')
   own = ended - began - working + total('_save', early=True)
-  return {
-    'rows, checks, checkpoints and curves.png': own,
-    'curves.png alone': total('draw'),
-  }
+  return {'own': own, 'span': ended - began, 'curves': total('draw')}
 
 
 if __name__ == '__main__':

@@ -6,9 +6,9 @@ import time
 import jax
 import jax.numpy as jnp
 
+from acmelike.core.compiling import compiler_options
 from workloads import machine, protocol
 
-_LIBRARIES = {}, {'xla_cpu_experimental_ynn_fusion_type': ''}
 _FLOP_A_CALL, _SECONDS_EACH = 5e9, 1.0
 
 
@@ -28,7 +28,8 @@ def measure(shape: list[int]) -> protocol.Json:
 
   arguments = [jnp.ones((rows, inputs))] * 2, jnp.eye(inputs)
   rates = []
-  for options in _LIBRARIES:
+  for only_batches in (False, True):  # One library, then the other.
+    options = compiler_options(only_batches=only_batches)
     program = jax.jit(chains).lower(*arguments).compile(options)
     seconds, began = [], time.perf_counter()
     while time.perf_counter() - began < _SECONDS_EACH:

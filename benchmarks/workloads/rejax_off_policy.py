@@ -11,7 +11,9 @@ from workloads import protocol
 _STRETCHES = 10
 
 
-def train(settings: protocol.Json, iterations: int, envs: int) -> protocol.Json:
+def train(
+  settings: protocol.Json, iterations: int, envs: int, capacity: int | None = None
+) -> protocol.Json:
   stopwatch = protocol.Stopwatch()
 
   def mark(agent: Any, state: Any, key: jax.Array) -> None:
@@ -26,7 +28,7 @@ def train(settings: protocol.Json, iterations: int, envs: int) -> protocol.Json:
     'num_envs': envs,
     'num_epochs': settings['gradient_steps'] * envs // settings['batch'],
     'batch_size': settings['replay_batch'],
-    'buffer_size': settings['capacity'],
+    'buffer_size': capacity or settings['capacity'],
     'fill_buffer': -1,
     'learning_rate': settings['learning_rate'],
     'max_grad_norm': settings['max_gradient_norm'] or float('inf'),

@@ -46,7 +46,11 @@ def shares_of(limits: Sequence[float], runs: Sequence[launch.Run]) -> list[float
 
 def table(rows: Iterable[Row]) -> str:
   header = 'measure', 'ours', 'other', 'ours / other', '% of the limit'
-  header += 'seconds compiling: ours, other', 'peak MB: ours, other', 'the other'
+  header += (
+    'seconds compiling: ours, other',
+    'peak MB of one process: ours, other',
+    'the other',
+  )
   lines = [header, ('-', *['-:'] * 6, '-')]
   for row in rows:
     compiling = [[sum(run.compilations()) for run in side] for side in row.runs]
@@ -98,7 +102,7 @@ def versions() -> str:
 
 def _ratio(row: Row) -> str:
   if not row.paired:
-    return f'{statistics.median(row.ours) / statistics.median(row.other):.2f}'
+    return f'{statistics.median(row.ours) / statistics.median(row.other):#.3g}'
   ratios = [a / b for a, b in zip(row.ours, row.other, strict=True)]
   low, median, high = np.percentile(ratios, (25, 50, 75))
   return f'{median:.2f} (quartiles of {len(ratios)} pairs: {low:.2f}, {high:.2f})'

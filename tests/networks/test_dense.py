@@ -18,11 +18,17 @@ def layer_and_arrays(inputs, outputs):
   return lambda x, w, b: apply({'linear': {'w': w, 'b': b}}, None, x), arrays
 
 
-def test_it_draws_the_parameters_of_haikus_layer():
-  key, x = jax.random.key(0), jnp.ones((2, 3))
-  ours = hk.transform(lambda x: Dense(4, INIT)(x)).init(key, x)
-  haikus = hk.transform(lambda x: hk.Linear(4, w_init=INIT)(x)).init(key, x)
-  jax.tree.map(np.testing.assert_array_equal, ours, haikus)
+@pytest.mark.parametrize('shape', [(2, 3), (3,), (2, 5, 3), (2, 4, 4)])
+def test_it_has_the_parameters_and_gradients_of_haikus_layer(shape):
+  key = jax.random.key(0)
+  x = jax.random.normal(key, shape)
+
+  def weights_and_gradient(make):
+    loss = hk.transform(lambda: jnp.sin(make(4, w_init=INIT)(x)).sum())
+    return (weights := loss.init(key)), jax.grad(loss.apply)(weights, None)
+
+  ours, haikus = map(weights_and_gradient, (Dense, hk.Linear))
+  jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, haikus)
 
 
 @pytest.mark.parametrize('shape', SHAPES)
