@@ -1,6 +1,5 @@
 """curves.png: score, return, cost and its limit, the fit to a dataset, and trials."""
 
-import importlib
 import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,11 +24,6 @@ _PANELS = {
     'validation/diffusion_loss': 'validation',
   },
 }
-
-
-def prepare() -> None:
-  """The import takes longer than the drawing, and can be done while a run trains."""
-  importlib.import_module('matplotlib.figure')
 
 
 def draw(

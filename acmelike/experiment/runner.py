@@ -271,7 +271,6 @@ class Runner:
       self._compiling.result()
       self._compiling = None
       self._history.compile_seconds += time.monotonic() - self._began
-      self._background.submit(curves.prepare)
     iterations, acted = min(self._chunk, at_most), self._loop.host_source_seconds
     self._chunks_run += 1
     with contextlib.ExitStack() as stack:
