@@ -8,9 +8,7 @@ from acmelike.core import compiling
 def optimising():
   before = jax.config.values['jax_disable_most_optimizations']
   jax.config.update('jax_disable_most_optimizations', False)
-  compiling._can_do_without_ynn.cache_clear()
   yield
-  compiling._can_do_without_ynn.cache_clear()
   jax.config.update('jax_disable_most_optimizations', before)
 
 
@@ -18,8 +16,8 @@ def optimising():
 def test_options_that_xla_lacks_are_left_out(optimising, monkeypatch, is_known):
   if jax.default_backend() != 'cpu':
     pytest.skip('These options are for CPUs.')
-  option = {'xla_cpu_multi_thread_eigen' if is_known else 'xla_no_such_option': True}
+  option = 'xla_cpu_multi_thread_eigen' if is_known else 'xla_no_such_option', True
   monkeypatch.setattr(compiling, '_WITHOUT_YNN', option)
   options = compiling.compiler_options(only_batches=True)
-  assert (option.items() <= options.items()) == is_known
+  assert (option in options.items()) == is_known
   assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2

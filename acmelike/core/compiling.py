@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 
-_WITHOUT_YNN: dict[str, Any] = {'xla_cpu_experimental_ynn_fusion_type': ''}
+_WITHOUT_YNN = 'xla_cpu_experimental_ynn_fusion_type', ''
+_FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
 
 
 def compiler_options(
-  runs_once: bool = False, only_batches: bool = False
+  runs_once: bool = False, only_batches: bool = False, batch_size: int | None = None
 ) -> dict[str, Any]:
   """For an outermost `jax.jit`.
 
@@ -19,22 +20,26 @@ def compiler_options(
 
   XLA has two libraries of matrix products. Its default, YNNPACK, starts sooner, which
   acting needs; the other is the faster in a program with `only_batches` to learn from.
+
+  A closer look at which copies are needed also lets more kernels run side by side. That
+  pays from a replay `batch_size` of 256; smaller kernels take less than a hand-over.
   """
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
     return {}
+  wanted = {_WITHOUT_YNN: only_batches, _FEWER_COPIES: (batch_size or 0) >= 256}
   return {
     'xla_backend_optimization_level': 0 if runs_once else 1,
     'xla_cpu_prefer_vector_width': 512,  # Ignored where there are no such vectors.
-    **(_WITHOUT_YNN if only_batches and _can_do_without_ynn() else {}),
+    **dict(x for x, is_wanted in wanted.items() if is_wanted and _is_known(*x)),
   }
 
 
 @functools.cache
-def _can_do_without_ynn() -> bool:
-  """The option is experimental, so a later XLA may not know it."""
+def _is_known(option: str, value: Any) -> bool:
+  """XLA does not promise to keep its options."""
   try:
-    jax.jit(lambda: None).lower().compile(_WITHOUT_YNN)
+    jax.jit(lambda: None).lower().compile({option: value})
   except jax.errors.JaxRuntimeError:
     return False
   return True

@@ -90,7 +90,9 @@ class Loop:
     self._init = jax.jit(self._first_state)
     # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
     donated = () if jax.debug_nans.value else 0
-    options = compiler_options(only_batches=source is None)
+    options = compiler_options(
+      only_batches=source is None, batch_size=getattr(table, 'batch_size', None)
+    )
     jit = functools.partial(jax.jit, compiler_options=options)
     donating = functools.partial(jit, donate_argnums=donated)
     self._compiled_run = donating(self._run_fused)
