@@ -1,29 +1,55 @@
-"""`jax.vmap`, a chunk at a time, with the function traced once."""
+"""Work on many rows, a chunk at a time, with the function traced once."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from acmelike.core.trees import merge_leading_axes
 from acmelike.core.types import Tree
+
+# Fewer rows are as fast whole. Past that, chunks that fit a CPU's cache are faster.
+_MOST_WHOLE, _CHUNK_SIZE = 2**16, 2**13
 
 
 def map_in_chunks(
   function: Callable[..., Tree], arguments: tuple[Tree, ...], chunk_size: int
 ) -> Tree:
   """The results for every row of the arguments, whose leaves are [N, ...]."""
-  count = len(jax.tree.leaves(arguments)[0])
+  return _in_chunks(lambda rows: jax.vmap(function)(*rows), arguments, chunk_size)
+
+
+def apply_in_chunks(network: Callable[[Tree], Tree], rows: Tree) -> Tree:
+  """`network(rows)`. On a CPU, it and its derivatives keep no layer for every row.
+
+  The result's leaves must broadcast against each other to [N, ...].
+  """
+  if _count(rows) <= _MOST_WHOLE or jax.default_backend() != 'cpu':
+    return network(rows)
+
+  @jax.checkpoint
+  def on_chunk(rows: Tree) -> Tree:
+    leaves, form = jax.tree.flatten(network(rows))
+    return jax.tree.unflatten(form, jnp.broadcast_arrays(*leaves))
+
+  return _in_chunks(on_chunk, rows, _CHUNK_SIZE)
+
+
+def _in_chunks(function: Callable[[Tree], Tree], rows: Tree, chunk_size: int) -> Tree:
+  count = _count(rows)
   num_chunks = -(-count // chunk_size)
   if num_chunks == 1:
-    return jax.vmap(function)(*arguments)
-  rows = np.minimum(np.arange(num_chunks * -(-count // num_chunks)), count - 1)
+    return function(rows)
+  places = jnp.minimum(jnp.arange(num_chunks * -(-count // num_chunks)), count - 1)
   results = jax.lax.map(
-    lambda chunk: jax.vmap(function)(*jax.tree.map(lambda x: x[chunk], arguments)),
-    rows.reshape(num_chunks, -1),
+    lambda chunk: function(jax.tree.map(lambda x: x[chunk], rows)),
+    places.reshape(num_chunks, -1),
   )
   return jax.tree.map(lambda x: x[:count], merge_leading_axes(results))
+
+
+def _count(rows: Tree) -> int:
+  return len(jax.tree.leaves(rows)[0])
 
 
 def seldom(

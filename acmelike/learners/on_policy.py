@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.core import EnvironmentSpec, Mean, Step, across
+from acmelike.core.batching import apply_in_chunks
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.learners import recurrence
@@ -68,13 +69,13 @@ def estimate(
   signal: jax.Array,
 ) -> Estimates:
   """Values and advantages for `signal` [B, T], the rewards or the costs."""
-  values = value_of(batch.features)
+  values = apply_in_chunks(value_of, batch.features)
   advantages = jax.vmap(lambda **arrays: estimator(**arrays))(
     r_t=signal,
     discount_t=batch.sequences.discount,
     last_t=batch.sequences.last,
     v_tm1=values.reshape(signal.shape),
-    v_t=value_of(batch.next_features).reshape(signal.shape),
+    v_t=apply_in_chunks(value_of, batch.next_features).reshape(signal.shape),
   )
   return Estimates(values, advantages.ravel())
 

@@ -1,6 +1,7 @@
 """One policy step inside a KL trust region, as TRPO and CPO both take it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from acmelike.components import Fraction, Positive, component
 from acmelike.core import Key, Metrics, Tree, across
+from acmelike.core.batching import apply_in_chunks
 from acmelike.errors import UsageError
 from acmelike.learners.line_search import BacktrackingLineSearch, LineSearch
 from acmelike.learners.on_policy import Batch, when
@@ -103,7 +105,7 @@ class TrustRegion:
     samples = batch.rows.extras['sample']
 
     def distribution(theta: jax.Array, features: Features = batch.features) -> Any:
-      return policy.apply(unravel(theta), features)
+      return apply_in_chunks(functools.partial(policy.apply, unravel(theta)), features)
 
     old, pull_back = jax.vjp(distribution, theta)
     old_log_prob = old.log_prob(samples)

@@ -9,6 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from acmelike import learners
+from acmelike.core import batching
 from acmelike.environments import CartPole, PointCircle, make_environment
 from acmelike.errors import UsageError
 from acmelike.learners import on_policy
@@ -186,3 +187,30 @@ def test_far_from_its_limit_cpo_takes_the_step_of_trpo():
 def test_a_task_without_costs_is_refused(learner):
   with pytest.raises(UsageError, match='needs an environment with costs'):
     learner(fakes.make_policy(CartPole()), num_updates=1, cost_limit=1.0)
+
+
+def test_a_batch_taken_in_uneven_chunks_gives_the_same_step(monkeypatch):
+  step, state, sample = start()
+  state = step(state, sample, KEY)[0]._replace(policy=state.policy)  # Values, not 0.
+  whole = step(state, sample, KEY)
+  monkeypatch.setattr(batching, '_MOST_WHOLE', 100)
+  monkeypatch.setattr(batching, '_CHUNK_SIZE', 190)
+  chunked = make(10.0, margin_rate=0.05)[1](state, sample, KEY)
+  assert whole[1]['step_fraction'] > 0
+  jax.tree.map(
+    functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), chunked, whole
+  )
+
+
+def test_a_large_batch_keeps_no_layer_for_every_step():
+  if jax.default_backend() != 'cpu':
+    pytest.skip('Accelerators take a batch whole.')
+  policy = fakes.make_policy(PointCircle(), torso=functools.partial(MLPTorso, (256,)))
+  critic = learners.Critic(num_minibatches=200)
+  learner = learners.CPOLearner(policy, 1, 5.0, critic=critic, cost_critic=critic)
+  state = jax.eval_shape(learner.init, KEY)
+  sample = jax.eval_shape(
+    lambda x: fakes.collect(policy, x, num_envs=500, length=1000), state.policy
+  )
+  program = jax.jit(learner.step).lower(state, sample, KEY).compile()
+  assert program.memory_analysis().temp_size_in_bytes < 500_000 * 256 * 4 / 2
