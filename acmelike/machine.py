@@ -1,8 +1,10 @@
 """What this process may use. Nothing here imports JAX."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import os
+from collections.abc import Iterator, Sequence
 
 
 def cores() -> list[int]:
@@ -15,6 +17,31 @@ def pin_to(some_cores: list[int]) -> None:
   """For this thread and those that it starts, where the system has a way."""
   if some_cores and hasattr(os, 'sched_setaffinity'):
     os.sched_setaffinity(0, some_cores)
+
+
+def pin_each(process_ids: Sequence[int]) -> None:
+  """To a core of its own, where its caches stay warm.
+
+  Only if there is one for every core, or several runs would crowd the first cores.
+  """
+  if hasattr(os, 'sched_setaffinity') and len(process_ids) == len(cores()):
+    for process_id, core in zip(process_ids, cores(), strict=True):
+      with contextlib.suppress(OSError):
+        os.sched_setaffinity(process_id, [core])
+
+
+@contextlib.contextmanager
+def starting_workers() -> Iterator[None]:
+  """Threads and processes begun here will not push aside the one that wakes them.
+
+  Otherwise the first worker takes the caller's core before it can wake the rest.
+  """
+  with contextlib.ExitStack() as stack:
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has the policy.
+      if os.sched_getscheduler(0) == os.SCHED_OTHER:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+    yield
 
 
 def may_use_accelerator() -> bool:

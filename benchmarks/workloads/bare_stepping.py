@@ -1,4 +1,7 @@
-"""Hopper with no policy and none of our code: what a back end gives by itself."""
+"""What a back end gives by itself, on Hopper with no policy.
+
+Of our code it has only the placing of workers on cores, which would help anyone.
+"""
 
 import contextlib
 import multiprocessing
@@ -10,6 +13,7 @@ import envpool
 import gymnasium
 import numpy as np
 
+from acmelike import machine
 from workloads import protocol
 
 _TASK = 'Hopper-v5'
@@ -72,8 +76,10 @@ def _in_workers(seeds: Sequence[int], workers: int) -> Iterator[Step]:
     for share, (_, theirs) in zip(shares, pipes, strict=True)
   ]
   for process, (_, theirs) in zip(processes, pipes, strict=True):
-    process.start()
+    with machine.starting_workers():
+      process.start()
     theirs.close()
+  machine.pin_each([process.pid or 0 for process in processes])
 
   def step(actions: np.ndarray) -> tuple[int, int]:
     for share, (pipe, _) in zip(shares, pipes, strict=True):
@@ -94,7 +100,11 @@ def _work(seeds: Sequence[int], pipe: Connection) -> None:
 
 @contextlib.contextmanager
 def _pool(seeds: Sequence[int], workers: int) -> Iterator[Step]:
-  pool = envpool.make_gymnasium(_TASK, num_envs=len(seeds), num_threads=workers)
+  offset = 0 if machine.cores() == list(range(workers)) else -1
+  with machine.starting_workers():
+    pool = envpool.make_gymnasium(
+      _TASK, num_envs=len(seeds), num_threads=workers, thread_affinity_offset=offset
+    )
   pool.reset()
 
   def step(actions: np.ndarray) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from acmelike import machine
 from acmelike.environments.host import bindings, copies, failures, spaces
 from acmelike.environments.host.buffers import Rows
 from acmelike.environments.host.task import Info, Layout, Task
@@ -53,7 +54,10 @@ class EnvPoolMaker:
       with contextlib.suppress(OSError):
         ctypes.CDLL('libEGL.so.1', ctypes.RTLD_GLOBAL)
     envpool = _import_envpool()
+    # As `machine.pin_each` does. EnvPool counts the cores from 0, allowed or not.
+    takes_all_cores = machine.cores() == list(range(num_threads))
     kwargs = {
+      **({'thread_affinity_offset': 0} if takes_all_cores else {}),
       **self._kwargs,
       **({'render_mode': 'rgb_array'} if render else {}),
       'max_episode_steps': self._pool_limit,
@@ -61,9 +65,10 @@ class EnvPoolMaker:
       'num_threads': num_threads,
       'seed': list(seeds),
     }
-    return failures.construct(
-      lambda: envpool.make_gymnasium(self._name, **kwargs), self._kwargs, self._known
-    )
+    with machine.starting_workers():
+      return failures.construct(
+        lambda: envpool.make_gymnasium(self._name, **kwargs), self._kwargs, self._known
+      )
 
 
 class PooledCopies:

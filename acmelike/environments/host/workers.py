@@ -23,7 +23,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from acmelike import interrupts
+from acmelike import interrupts, machine
 from acmelike.environments.host import failures, rendering, runner, worker
 from acmelike.environments.host.buffers import Buffers
 from acmelike.environments.host.task import Layout, Task
@@ -89,7 +89,7 @@ class Workers:
     self.buffers = Buffers(layout, num_envs, self._allocate)
 
   def start(self, seeds: Sequence[int], render: bool) -> None:
-    with _stop_signals_blocked():
+    with _stop_signals_blocked(), machine.starting_workers():
       self._reaper = subprocess.Popen(_REAPER, stdin=subprocess.PIPE, process_group=0)
       for part in self._parts:
         self._workers.append(self._spawn(part, self._reaper.pid))
@@ -98,6 +98,8 @@ class Workers:
       each.describe((self._recipe, len(seeds), part, seeds[part], draws))
     for each in self._workers:
       each.wait(runner.start_seconds(self._task))
+    # Only now, so that what the simulators have started keeps every core.
+    machine.pin_each([each.process.pid for each in self._workers])
 
   def reset(self) -> None:
     self._call_all(worker.RESET)

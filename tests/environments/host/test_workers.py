@@ -248,3 +248,18 @@ def test_workers_outlast_stop_signals_even_while_starting(start, monkeypatch):
   (pid,), _ = spy(simulators, 1)
   signal_group(pid)
   assert spy(simulators, 1)[0] == [pid]
+
+
+@pytest.mark.skipif(not hasattr(os, 'SCHED_BATCH'), reason='Only Linux places workers.')
+@pytest.mark.parametrize('count', [1, 2])
+def test_workers_keep_to_a_core_only_if_each_core_has_one(start, monkeypatch, count):
+  cores = os.sched_getaffinity(0)
+  if len(cores) < 2 or os.sched_getscheduler(0) != os.SCHED_OTHER:
+    pytest.skip('It needs two cores, and the usual scheduling.')
+  first, second = sorted(cores)[:2]
+  monkeypatch.setattr('acmelike.machine.cores', lambda: [first, second])
+  pids, _ = spy(start(fakes.Spy, count, num_workers=count), count)
+  expected = [{first}, {second}] if count == 2 else [cores]
+  assert [os.sched_getaffinity(pid) for pid in pids] == expected
+  assert {os.sched_getscheduler(pid) for pid in pids} == {os.SCHED_BATCH}
+  assert (os.sched_getaffinity(0), os.sched_getscheduler(0)) == (cores, os.SCHED_OTHER)
