@@ -40,7 +40,7 @@ def cpo(contest: Contest) -> Iterator[Row]:
     pinned=launch.PINNED,
   )
   names = 'velocity:Hopper-v5', 'velocity:envpool:Hopper-v5'
-  cases = [bindings | {'ENV': name} for name in names]
+  cases = _cases(bindings, names, settings, best['envs'])
   steps = iterations * settings['batch']
   *ours, theirs, shipped = contest.take_turns(
     *(partial(launch.train_for_rate, recipe, case, steps) for case in cases),
@@ -50,8 +50,8 @@ def cpo(contest: Contest) -> Iterator[Row]:
   defaults = show({name: shipped[0].result[name] for name in ('envs', 'threads')})
   defaults += f', on batches of {probe["batch"]:,}'
   for case, runs in zip(cases, ours, strict=True):
-    title = f'CPO, {case["ENV"]}: steps/s'
-    shares = _shares(*_beside_bare(contest, recipe, case, settings, contest.rounds + 2))
+    title = _title('CPO', case)
+    shares = _shares(*_beside_bare(contest, recipe, case, contest.rounds + 2))
     yield beside_peer(title, runs, theirs, f'OmniSafe: {show(best)}', shares)
     yield beside_peer(title, runs, shipped, f'OmniSafe as it ships: {defaults}', shares)
 
@@ -68,7 +68,8 @@ def ppo(contest: Contest) -> Iterator[Row]:
     threads=launch.THREADS,
     pinned=launch.PINNED,
   )
-  cases = [bindings | {'ENV': f'{x}:Hopper-v5'} for x in ('gymnasium', 'envpool')]
+  names = 'gymnasium:Hopper-v5', 'envpool:Hopper-v5'
+  cases = _cases(bindings, names, settings, best['envs'])
   steps = iterations * settings['batch']
   *ours, theirs = contest.take_turns(
     *(partial(launch.train_for_rate, _PPO, case, steps) for case in cases),
@@ -76,8 +77,8 @@ def ppo(contest: Contest) -> Iterator[Row]:
   )
   against = f'Stable-Baselines3: {show(best)}'
   for case, runs in zip(cases, ours, strict=True):
-    shares = _shares(*_beside_bare(contest, _PPO, case, settings, 5 * contest.rounds))
-    yield beside_peer(f'PPO, {case["ENV"]}: steps/s', runs, theirs, against, shares)
+    shares = _shares(*_beside_bare(contest, _PPO, case, 5 * contest.rounds))
+    yield beside_peer(_title('PPO', case), runs, theirs, against, shares)
 
 
 def collecting(contest: Contest) -> Iterator[Row]:
@@ -96,7 +97,7 @@ def collecting(contest: Contest) -> Iterator[Row]:
       'SequenceAdder.sequence_length': 2048 // num_envs,
       'make_environment.num_workers': workers,
     }
-    bare, ours = _beside_bare(contest, _PPO, case, launch.describe(_PPO, case), turns)
+    bare, ours = _beside_bare(contest, _PPO, case, turns)
     yield Row(
       f'Collecting on Hopper, {title}: steps/s',
       _rates(ours),
@@ -120,6 +121,21 @@ def collecting(contest: Contest) -> Iterator[Row]:
     yield Row(title, rates, one, 'ours with 1 worker', paired=True)
 
 
+def _cases(
+  bindings: Json, names: Sequence[str], settings: Json, peer_envs: int
+) -> list[Json]:
+  """The same batch from the recipe's number of environments, and from the peer's."""
+  shapes = [
+    {'NUM_ENVS': n, 'SequenceAdder.sequence_length': settings['batch'] // n}
+    for n in dict.fromkeys((settings['num_envs'], peer_envs))
+  ]
+  return [bindings | shape | {'ENV': name} for shape in shapes for name in names]
+
+
+def _title(agent: str, case: Json) -> str:
+  return f'{agent}, {case["ENV"]}, {case["NUM_ENVS"]} environments: steps/s'
+
+
 def _shares(bare: Sequence[Json], ours: Sequence[Json]) -> list[float]:
   """Of the rate that bare stepping's time plus our learner's time allows."""
   return [
@@ -129,12 +145,12 @@ def _shares(bare: Sequence[Json], ours: Sequence[Json]) -> list[float]:
 
 
 def _beside_bare(
-  contest: Contest, recipe: str, case: Json, settings: Json, turns: int
+  contest: Contest, recipe: str, case: Json, turns: int
 ) -> list[list[Json]]:
   bare = {
     'back_end': 'envpool' if 'envpool:' in case['ENV'] else 'gymnasium',
     'workers': case.get('make_environment.num_workers', launch.CORES),
-    'settings': settings,
+    'settings': launch.describe(recipe, case),
   }
   sides = _collect(recipe, [case], turns=turns, bare=bare)
   resets = [sum(turn['resets'] for turn in side) / turns for side in sides]

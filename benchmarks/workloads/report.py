@@ -41,7 +41,8 @@ def beside_peer(
 
 
 def shares_of(limits: Sequence[float], runs: Sequence[launch.Run]) -> list[float]:
-  return [run.result['rate'] / x for run, x in zip(runs, limits, strict=True)]
+  """Of the highest limit: one measured in a slow spell would flatter us."""
+  return [run.result['rate'] / max(limits) for run in runs]
 
 
 def table(rows: Iterable[Row]) -> str:
