@@ -2,6 +2,9 @@ import jax
 import pytest
 
 from acmelike.core import compiling
+from acmelike.experiment import Phase
+from acmelike.experiment.configuration import configured
+from tests import fakes
 
 
 @pytest.fixture
@@ -21,3 +24,24 @@ def test_options_that_xla_lacks_are_left_out(optimising, monkeypatch, is_known):
   options = compiling.compiler_options(only_batches=True)
   assert (option in options.items()) == is_known
   assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
+
+
+@pytest.mark.parametrize('batch_size', [None, 64, len, (256, 2)])
+def test_small_or_odd_batch_sizes_change_nothing(optimising, batch_size):
+  options = compiling.compiler_options(batch_size=batch_size)
+  assert options == compiling.compiler_options()
+
+
+def test_copying_less_changes_no_bit_of_sac(optimising, monkeypatch):
+  if jax.default_backend() != 'cpu':
+    pytest.skip('These options are for CPUs.')
+
+  def train():
+    with configured(['gin/sac.gin'], ['UniformTable.min_size = 1']):
+      loop = Phase().build().loop
+      return loop.run(loop.init(jax.random.key(0)), 3)
+
+  assert compiling._FEWER_COPIES in compiling.compiler_options(batch_size=256).items()
+  with_option = train()
+  monkeypatch.setattr(compiling, '_is_known', lambda *_: False)
+  fakes.assert_identical(with_option, train())

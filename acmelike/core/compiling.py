@@ -11,7 +11,7 @@ _FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
 
 
 def compiler_options(
-  runs_once: bool = False, only_batches: bool = False, batch_size: int | None = None
+  runs_once: bool = False, only_batches: bool = False, batch_size: object = None
 ) -> dict[str, Any]:
   """For an outermost `jax.jit`.
 
@@ -27,7 +27,8 @@ def compiler_options(
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
     return {}
-  wanted = {_WITHOUT_YNN: only_batches, _FEWER_COPIES: (batch_size or 0) >= 256}
+  is_large = isinstance(batch_size, int) and batch_size >= 256
+  wanted = {_WITHOUT_YNN: only_batches, _FEWER_COPIES: is_large}
   return {
     'xla_backend_optimization_level': 0 if runs_once else 1,
     'xla_cpu_prefer_vector_width': 512,  # Ignored where there are no such vectors.

@@ -188,6 +188,7 @@ class Table(Protocol):
   them as `dataset`, and `with_dataset(dataset)` gives a copy that holds others. The
   loop passes them in that way, so they are neither compiled in nor checkpointed.
   One that can be split among devices has `part(count)`: one of that many equal tables.
+  An integer `batch_size`, if it has one, helps the loop to choose compiler options.
   """
 
   def init(self, item_spec: Items | None) -> Tree:

@@ -29,7 +29,9 @@ def _case(
   function: Callable[..., Any], count: int, *arguments: Any, learns: bool = False
 ) -> dict[str, Any]:
   traced = jax.jit(function).trace(*arguments)
-  program = traced.lower().compile(compiler_options(only_batches=learns))
+  rows = len(jax.tree.leaves(arguments[-1])[0]) if learns else None
+  options = compiler_options(only_batches=learns, batch_size=rows)
+  program = traced.lower().compile(options)
   return {
     'run': functools.partial(program, *arguments),
     'count': count,
