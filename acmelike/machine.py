@@ -1,9 +1,11 @@
 """What this process may use. Nothing here imports JAX."""
 
 import contextlib
+import gc
 import importlib.metadata
 import importlib.util
 import os
+import threading
 from collections.abc import Iterator, Sequence
 
 
@@ -42,6 +44,19 @@ def starting_workers() -> Iterator[None]:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
     yield
+
+
+def put_off_full_collections(seconds: float = 30) -> None:
+  """While a process of ours starts. Python's collector is the whole program's.
+
+  Importing and tracing make 300,000 objects that last, and each full pass walks them
+  all. Later the passes must return, or a simulator's old cycles would pile up.
+  """
+  young, middle, old = gc.get_threshold()
+  gc.set_threshold(young, middle, 1000)
+  timer = threading.Timer(seconds, gc.set_threshold, (young, middle, old))
+  timer.daemon = True
+  timer.start()
 
 
 def may_use_accelerator() -> bool:

@@ -8,6 +8,7 @@ import jax
 import pytest
 
 import acmelike
+from acmelike import machine
 from acmelike.cli.main import run
 from acmelike.replay.reverb import installation
 from tests import runs
@@ -18,6 +19,7 @@ if jax.__version__.startswith('0.10.'):
   os.environ['XLA_FLAGS'] = f'{flags} --xla_cpu_use_fusion_emitters=false'
 
 jax.config.update('jax_num_cpu_devices', 4)
+machine.put_off_full_collections(seconds=3600)  # Tests trace all the time.
 
 
 def _configure(name, value):

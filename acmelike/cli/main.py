@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from absl.flags import FlagValues, argparse_flags
 
 import acmelike
-from acmelike import errors
+from acmelike import errors, machine
 from acmelike.cli import flags, verbs
 from acmelike.errors import AcmelikeError, Interrupted, UsageError, suggest
 from acmelike.storage import caches
@@ -24,6 +24,7 @@ UNFINISHED = 75  # EX_TEMPFAIL: run the same command again to go on.
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+  machine.put_off_full_collections()
   caches.keep_compiled_programs()
   sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 

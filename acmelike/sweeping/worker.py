@@ -22,6 +22,7 @@ from acmelike.storage import caches
 
 def main(cores: list[int]) -> None:
   machine.pin_to(cores)  # Before JAX counts them.
+  machine.put_off_full_collections()
   caches.keep_compiled_programs()
   # Whatever a part reads or prints must not meet the jobs and their outcomes.
   requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), 'w')

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 import acmelike
+from acmelike import machine
 from acmelike.experiment import curves
 from acmelike.experiment.assessment import Assessor
 from acmelike.experiment.runner import Runner
@@ -52,4 +53,5 @@ def measure(recipe: str, bindings: list[str]) -> protocol.Json:
 
 
 if __name__ == '__main__':
+  machine.put_off_full_collections()  # As the command line does.
   protocol.serve(measure)
