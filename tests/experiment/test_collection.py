@@ -4,6 +4,7 @@ import pytest
 
 from acmelike.datasets.environment_names import from_minari
 from acmelike.datasets.reading import read_episodes
+from acmelike.environments.registry import _PREFIXES
 from acmelike.errors import UsageError
 from acmelike.experiment.collection import _changed_settings, collect
 from acmelike.experiment.configuration import configured
@@ -68,9 +69,13 @@ def test_bad_input(tmp_path, policy, options, message):
   assert not list(tmp_path.iterdir())
 
 
-def test_what_is_collected_names_its_environment_and_what_was_changed():
-  name = 'velocity:envpool:Hopper-v5'
+@pytest.mark.parametrize('prefix', [*_PREFIXES, 'velocity:envpool:'])
+def test_a_dataset_may_name_an_environment_of_any_kind(prefix):
+  name = f'{prefix}Task-v5'
   assert from_minari({'acmelike_environment': name}) == (name, [])
+
+
+def test_what_is_collected_says_what_was_changed_in_its_environment():
   with configured([], ['Pendulum.gravity = 2', 'Pendulum.dt = 0.05']):
     changed = _changed_settings(
       {'name': 'Pendulum', 'action_repeat': 2, 'kwargs': None}
