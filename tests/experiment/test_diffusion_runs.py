@@ -240,7 +240,8 @@ def test_the_papers_sizes_have_their_shapes(recipe):
 @pytest.mark.slow
 @pytest.mark.parametrize('recipe', ['idql', 'pgd'])
 def test_the_papers_sizes_take_a_step_on_a_small_batch(recipe):
-  small = ['DatasetTable.batch_size=2', 'model/DatasetTable.batch_size=1']
+  small = ['DatasetTable.batch_size=2']
+  small += ['model/DatasetTable.batch_size=1'] * (recipe == 'pgd')
   with configured([f'gin/{recipe}_paper.gin'], [*DATA, *small]):
     experiment = configured_experiment()
     loop = experiment.phases[0].build(experiment.load_data()).loop
