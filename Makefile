@@ -5,13 +5,23 @@ export PATH := $(abspath $(BIN)):$(PATH)
 # uv compiles no bytecode, so with this set each launch would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all lint lock
+.PHONY: run test test-quick test-all lint lock
 
 run: .venv/.core
 	$(BIN)/python examples/run.py --gin_files=gin/cpo.gin
 
 test: .venv/.test .venv/.reverb
 	$(PYTEST) -m 'not slow'
+
+# The contracts and the mathematics, with no whole runs but the smallest.
+QUICK := test_architecture.py test_surface.py utils config core loop actors adders \
+	networks testing maths/test_maths.py replay/test_tables.py replay/test_queue.py \
+	environments/test_contract.py environments/test_wrappers.py datasets/test_reading.py \
+	learners/test_contract.py learners/common learners/on_policy/test_ppo.py \
+	learners/on_policy/test_step_solver.py runs/test_checkpoints.py \
+	experiment/test_training.py
+test-quick: .venv/.test
+	$(PYTEST) -m 'not slow' $(addprefix tests/,$(QUICK))
 
 test-all: .venv/.test .venv/.reverb
 	$(PYTEST)

@@ -2,39 +2,36 @@
 
 from typing import TYPE_CHECKING
 
-from acmelike._lazy import lazy_getattr
+from acmelike.utils import machine
+from acmelike.utils.lazy import lazy_getattr
 
 if TYPE_CHECKING:
-  from acmelike.components import component
-  from acmelike.experiment.collection import collect
-  from acmelike.experiment.saved_runs import evaluate, load_policy
-  from acmelike.experiment.training import train
-  from acmelike.exporting.exports import export
-  from acmelike.reporting.reports import report
-  from acmelike.sweeping.sweeps import sweep
+  from acmelike.components import component as component
+  from acmelike.experiment.collection import collect as collect
+  from acmelike.experiment.saved_runs import evaluate as evaluate
+  from acmelike.experiment.saved_runs import load_policy as load_policy
+  from acmelike.experiment.training import open_loop as open_loop
+  from acmelike.experiment.training import train as train
+  from acmelike.exporting.exports import export as export
+  from acmelike.reporting.reports import report as report
+  from acmelike.sweeping.sweeps import sweep as sweep
 
-__version__ = '0.1.0'
-__all__ = [
-  'collect',
-  'component',
-  'evaluate',
-  'export',
-  'load_policy',
-  'report',
-  'sweep',
-  'train',
-]
-
+__version__ = '0.2.0'
 _HOMES = {
   'collect': 'experiment.collection',
   'component': 'components',
   'evaluate': 'experiment.saved_runs',
   'export': 'exporting.exports',
   'load_policy': 'experiment.saved_runs',
+  'open_loop': 'experiment.training',
   'report': 'reporting.reports',
   'sweep': 'sweeping.sweeps',
   'train': 'experiment.training',
 }
+__all__ = list(_HOMES)
+
+# Here, since every way to a policy passes here first, and a learner may hold the GPU.
+machine.share_the_gpu()
 
 # Late, so that `acmelike --help` and simulator workers never import JAX.
 __getattr__ = lazy_getattr(__name__, _HOMES)

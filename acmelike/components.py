@@ -85,7 +85,8 @@ def _naming_what_is_missing(cls: type) -> Any:
       if parameter.default is parameter.empty and name not in given:
         raise UsageError(
           f'{cls.__name__}.{name} must be bound. If its owner should pass it, write '
-          f'@{cls.__name__}, without parentheses.'
+          f'@{cls.__name__}, without parentheses. Within a wrapper, construct it in a '
+          f'@gin.configurable function that takes {name}.'
         )
     initialize(*args, **kwargs)
 
@@ -105,13 +106,19 @@ def construct(constructor: Callable[..., T], offered: dict[str, Any]) -> T:
   return constructor(**{name: offered[name] for name in names if name in offered})
 
 
+def replace_given(component: Any, **fields: Any) -> Any:
+  """`dataclasses.replace`, with those of the fields that are not None."""
+  given = {name: value for name, value in fields.items() if value is not None}
+  return dataclasses.replace(component, **given)
+
+
 def check(name: str, value: Any, annotation: Any) -> Any:
   """Returns `value` as `annotation`'s type, or raises a UsageError about `name`."""
   try:
     return _convert(value, annotation)
   except _Mismatch:
     raise UsageError(
-      f'{name} must be {_describe(annotation)}, but is {_show(value)}.'
+      f'{name} must be {_describe(annotation)}, but is {as_gin(value)}.'
       + _hint(value, annotation)
     ) from None
 
@@ -172,15 +179,21 @@ def _describe(annotation: Any) -> str:
   return _WORDS.get(kind) or f'an instance of {getattr(kind, "__name__", kind)}'
 
 
-def _show(value: Any) -> str:
-  if inspect.isclass(value) or inspect.isroutine(value):
-    return f'@{value.__name__}'
-  if _is_part(value):
-    return f'@{type(value).__name__}()'
-  return repr(value)
+def name_of(value: Any) -> str | None:
+  """The name of a function or class; None for any other value."""
+  return getattr(value, '__name__', None) if callable(value) else None
 
 
-def _is_part(value: Any) -> bool:
+def as_gin(value: Any) -> str:
+  """As a gin file would write the value."""
+  if name := name_of(value):
+    return f'@{name}'
+  if isinstance(value, tuple) and any(map(dataclasses.is_dataclass, value)):
+    return f'[{", ".join(map(as_gin, value))}]'
+  return f'@{type(value).__name__}()' if _is_component(value) else repr(value)
+
+
+def _is_component(value: Any) -> bool:
   return dataclasses.is_dataclass(value) or type(value).__repr__ is object.__repr__
 
 
@@ -190,6 +203,9 @@ def _hint(value: Any, annotation: Any) -> str:
     return suggest(value, map(str, typing.get_args(annotation)))
   if inspect.isclass(value) or inspect.isroutine(value):
     return f' To call it, write @{value.__name__}().'
-  if kind is collections.abc.Callable and _is_part(value):
+  if inspect.isclass(kind) and typing.Protocol in kind.__bases__:
+    absent = [x for x in vars(kind) if x[0] != '_' and x not in dir(value)]
+    return f' It lacks {", ".join(absent)}.' * bool(absent)
+  if kind is collections.abc.Callable and _is_component(value):
     return f' Write @{type(value).__name__}, without parentheses.'
   return ''

@@ -4,7 +4,7 @@ import difflib
 import importlib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +23,7 @@ class AcmelikeError(Exception):
 
 
 class UsageError(AcmelikeError, ValueError):
-  """The user's mistake: a bad setting, file or combination of parts."""
+  """The user's mistake: a bad setting, file or combination of components."""
 
 
 class DivergenceError(AcmelikeError, FloatingPointError):
@@ -64,6 +64,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
   by_lower_case = {name.lower(): name for name in sorted(known) if name != word}
   matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
   return f' Did you mean {by_lower_case[matches[0]]!r}?' if matches else ''
+
+
+def listing(heading: str, items: Sequence[str], most: int = 6) -> str:
+  """The heading, and below it the first items, one to a line."""
+  more = [f'and {len(items) - most} more'] if len(items) > most else []
+  return '\n  '.join([heading, *items[:most], *more])
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -17,12 +17,13 @@ from workloads.report import line
 from acmelike.core import Key, TimeStep, Tree, restart, transition
 from acmelike.datasets import Dataset
 from acmelike.environments.classic import Pendulum
-from acmelike.experiment import FittedQEvaluator, spec_files
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.offline import OfflineData
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.evaluation import FittedQEvaluator
 from acmelike.experiment.saved_runs import read_params
 from acmelike.experiment.settings import configured_experiment
+from acmelike.runs import spec_files
+from acmelike.runs.configuration import configured
+from acmelike.runs.run_directory import RunDirectory
+from acmelike.sources.offline import OfflineData
 
 _SEEDS = 3
 _EPISODES = 500
@@ -142,7 +143,8 @@ def report(task: str, seeds: range, actor: Any = None, params: Tree = ()) -> Non
     results = evaluator.estimate(data, actor, params, key, sample_actions=False)
     seconds, cells = time.process_time() - began, [task, str(seed)]
     for who, truth in truths.items():
-      mean, low, high = (results[f'eval/{who}_value{x}'] for x in ('', '_low', '_high'))
+      names = (f'eval/{who}_value{end}' for end in ('', '_low', '_high'))
+      mean, low, high = (results.get(name, np.nan) for name in names)
       cells += [f'{mean:.4g} ({low:.4g} to {high:.4g})', f'{truth:.4g}']
       cells.append(f'{(mean - truth) / abs(truth):+.1%}')
     cells += [f'{results["eval/share_outside_data"]:.1%}', f'{seconds:.0f}']
@@ -157,7 +159,7 @@ def show(part: str, options: Options) -> None:
   if options.run and part == 'pendulum':
     run = RunDirectory(options.run)
     record = run.require_record()
-    with configured([run.config], import_paths=record.import_paths):
+    with configured([run.config]):
       spec, phase = spec_files.decode(record.spec), configured_experiment().phase
       actor, learner = phase.build_agent(spec, record.num_updates)
       report(part, seeds, actor, read_params(run, learner))

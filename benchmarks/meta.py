@@ -18,11 +18,12 @@ from workloads.report import interval, line
 
 from acmelike import components
 from acmelike.environments import TimeLimit
-from acmelike.experiment import lifetime_evaluation, load_rule
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.evaluation import lifetimes
+from acmelike.experiment import load_rule
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import A2CLearner, LearnedRule
+from acmelike.runs.configuration import configured
+from acmelike.runs.run_directory import RunDirectory
 
 # The rows that are compared with each other train for about five minutes of a core.
 _LEVELS = ('STEPS=3000', 'LifetimeEvaluator.baseline=None')
@@ -95,14 +96,14 @@ class Judge:
     return self._compile(live)
 
   def _compile(self, live: Any) -> Any:
-    compiled = lifetime_evaluation.on_each_level(
+    compiled = lifetimes.on_each_level(
       self._lifetimes,
       lambda given, task, key: live(given[0], task._replace(lifetime=given[1]), key),
       chunk_size=32,
     )
 
     def figure(settings: Any, lifetime: int, keys: Any) -> float:
-      values = lifetime_evaluation.summarize(compiled((settings, lifetime), keys))
+      values = lifetimes.summarize(compiled((settings, lifetime), keys))
       return float(values.get('score', values['return']))
 
     return figure

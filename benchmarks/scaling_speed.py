@@ -29,11 +29,11 @@ def reverb(contest: Contest) -> Iterator[Row]:
 def _reverb(
   contest: Contest, title: str, columns: protocol.Json, batch: int, size: int
 ) -> Iterator[Row]:
-  from acmelike.replay.reverb import installation, layout
+  from acmelike.replay.reverb import installation, table_spec
   from acmelike.replay.reverb.server import Server
 
-  table = layout.Layout(
-    'replay', 'uniform', 'fifo', None, size, 0, layout.Limits(1), ()
+  table = table_spec.TableSpec(
+    'replay', 'uniform', 'fifo', None, size, 0, table_spec.Limits(1), ()
   )
   with contextlib.closing(Server([table])) as server:
     work = {'address': server.address, 'columns': columns, 'batch': batch}

@@ -8,10 +8,10 @@ import jax
 import pytest
 
 import acmelike
-from acmelike import machine
 from acmelike.cli.main import run
 from acmelike.replay.reverb import installation
-from tests import runs
+from acmelike.utils import machine
+from tests import commands
 
 # This halves the time to compile. XLA aborts on a flag that it does not know.
 if jax.__version__.startswith('0.10.'):
@@ -34,9 +34,10 @@ def _compile_less(tmp_path_factory):
   shared = folder.parent if 'PYTEST_XDIST_WORKER' in os.environ else folder
   _configure('jax_compilation_cache_dir', str(shared / 'compiled'))
   _configure('jax_persistent_cache_min_compile_time_secs', 0.05)
-  os.environ['PYTHONPATH'] = str(runs.ROOT)
+  os.environ['PYTHONPATH'] = str(commands.ROOT)
   os.environ['ACMELIKE_REVERB_ENV'] = str(installation.folder())
   os.environ['XDG_CACHE_HOME'] = str(shared / 'cache')
+  os.environ['XDG_STATE_HOME'] = str(shared / 'state')
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def cli(capsys):
 
 @pytest.fixture(scope='session')
 def _finished(tmp_path_factory):
-  return acmelike.train(runs.TINY, run_dir=tmp_path_factory.mktemp('finished'))[
+  return acmelike.train(commands.TINY, run_dir=tmp_path_factory.mktemp('finished'))[
     'run_dir'
   ]
 

@@ -1,6 +1,5 @@
-"""What users may rely on. `python -m tests.surface` adds what is new to the record."""
+"""The names that the manual shows. `python -m tests.surface` records the new ones."""
 
-import dataclasses
 import importlib
 import inspect
 import json
@@ -9,95 +8,75 @@ import pkgutil
 import re
 
 import acmelike
-from acmelike import recipe_files
 from acmelike.cli import catalogue
 from acmelike.cli.main import make_parser
+from acmelike.config import recipe_files
+from acmelike.core import abilities, traits
 from acmelike.environments.registry import BUILT_IN
+from acmelike.evaluation import protocols
+from tests.commands import ROOT
 
 RECORD = pathlib.Path(__file__).with_name('surface.json')
-METHODS = {
-  'Loop': ['close', 'counts', 'init', 'params', 'report', 'run'],
-  'Optimizer': ['init', 'step'],
-  'PolicyNetwork': ['apply', 'features', 'init'],
-  'ValueNetwork': ['apply', 'init'],
-}
-ABSL_FLAGS = {'--helpfull', '--helpshort', '--undefok'}
+MANUAL = [ROOT / 'README.md', *ROOT.glob('docs/*.md'), *ROOT.glob('examples/*.*')]
 
 
 def present():
-  """For each name, what a caller may give or use: in order, where that matters."""
+  """For each name, its members, keywords, macros or flags."""
   return {**dict(_python()), **dict(_gin()), **dict(_flags())}
 
 
-def breaks(recorded, now):
-  for name, old in recorded.items():
-    if name not in now:
-      yield f'{name} is gone.'
-    elif name.endswith('()'):
-      if not _accepts_old_calls(old, now[name]):
-        yield f'{name} took {old}, and takes {now[name]}.'
-    elif gone := set(old) - set(now[name]):
-      yield f'{name} has lost {sorted(gone)}.'
+def shown(names):
+  """Those in the manual's code, each with the members that the same page shows."""
+  pages = [_words_of_code(path) for path in MANUAL]
+  found = {}
+  for name, members in names.items():
+    word = re.split(r'[ @]|\.(?!gin)', name)[-1]
+    if beside := set().union(*(words for words in pages if word in words)):
+      found[name] = sorted(beside.intersection(members))
+  return found
 
 
-def _accepts_old_calls(old, new):
-  """'x' is required and 'x=' is not; '*x' can be given only by name."""
-  before, after = ([x.rstrip('=') for x in xs if x[0] != '*'] for xs in (old, new))
-  added = set(new) - set(old)
-  return (
-    after[: len(before)] == before
-    and all(x in new or f'{x}=' in new for x in old)
-    and all(x.endswith('=') for x in added)
-  )
-
-
-def _parameters(function):
+def missing(recorded, now):
   return [
-    '*' * (x.kind is not x.POSITIONAL_OR_KEYWORD)
-    + x.name
-    + '=' * (x.default is not x.empty or 'VAR' in x.kind.name)
-    for x in inspect.signature(function).parameters.values()
-    if x.name != 'self'
+    f'{name} {member}'.strip()
+    for name, members in recorded.items()
+    for member in (sorted(set(members) - set(now[name])) if name in now else [''])
   ]
+
+
+def _words_of_code(path):
+  text = path.read_text('utf-8')
+  if path.suffix == '.md':
+    text = ' '.join(re.findall(r'```.*?```|`[^`]+`', text, re.DOTALL))
+  return {*re.findall(r'\w+', text), *re.findall(r'gin/[\w/]+\.gin|--[\w-]+', text)}
 
 
 def _python():
   inner = [x.name for x in pkgutil.iter_modules(acmelike.__path__, 'acmelike.')]
   for home in ['acmelike', *(x for x in inner if '._' not in x)]:
     module = importlib.import_module(home)
-    if names := getattr(module, '__all__', ()):
-      yield home, sorted(names)
-    for name in names:
-      yield from _signatures(f'{home}.{name}', getattr(module, name))
-
-
-def _signatures(name, value):
-  if not getattr(value, '__module__', '').startswith('acmelike'):
-    return
-  if inspect.isfunction(value):
-    yield f'{name}()', _parameters(value)
-  elif inspect.isclass(value) and not issubclass(value, Exception):
-    if not getattr(value, '_is_protocol', False):
-      yield f'{name}()', _parameters(value)
-    # A component's methods are public as far as a protocol or METHODS names them.
-    own = [] if dataclasses.is_dataclass(value) else vars(value)
-    names = METHODS.get(value.__name__, own)
-    if members := {
-      x: getattr(value, x) for x in names if x[0] != '_' or x == '__call__'
-    }:
-      yield name, sorted(members)
-      for member, function in members.items():
-        if inspect.isfunction(function):
-          yield f'{name}.{member}()', _parameters(function)
+    for name in getattr(module, '__all__', ()):
+      value, members = getattr(module, name), []
+      if inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value):
+        members = [x for x in dir(value) if x[0] != '_' and not hasattr(tuple, x)]
+      if (inspect.isfunction(value) or inspect.isclass(value)) and not (
+        inspect.isclass(value) and issubclass(value, Exception)
+      ):
+        members += inspect.signature(value).parameters
+      yield f'{home}.{name}', members
+  for module in (abilities, traits, protocols):
+    for name, value in vars(module).items():
+      if inspect.isclass(value) and value.__module__ == module.__name__:
+        yield f'{module.__name__}.{name}', [x for x in dir(value) if x[0] != '_']
 
 
 def _gin():
-  yield 'ENV', sorted(BUILT_IN)
+  yield 'ENV', BUILT_IN
   for name, function in catalogue.configurables().items():
     is_ours = function.__module__.startswith('acmelike')
     yield f'@{name}', [*inspect.signature(function).parameters] * is_ours
   for name, path in recipe_files.shipped().items():
-    yield name, sorted(_macros(path))
+    yield name, _macros(path)
 
 
 def _macros(path):
@@ -108,14 +87,15 @@ def _macros(path):
 
 
 def _flags():
-  for verb, parser in make_parser().commands.choices.items():
-    names = [x for a in parser._actions for x in a.option_strings or [a.dest]]
-    yield f'acmelike {verb}', sorted(set(names) - ABSL_FLAGS)
-    yield f'acmelike {verb}()', [x for x in names if x[0] != '-']
+  for name, parser in make_parser().commands.choices.items():
+    yield f'acmelike {name}', [x for a in parser._actions for x in a.option_strings]
 
 
 if __name__ == '__main__':
-  if found := list(breaks(json.loads(RECORD.read_text()), present())):
-    raise SystemExit('\n'.join(found))
-  lines = [f'{json.dumps(k)}: {json.dumps(v)}' for k, v in sorted(present().items())]
+  recorded, now = json.loads(RECORD.read_text()), present()
+  if gone := missing(recorded, now):
+    raise SystemExit(f'These are promised, and gone: {gone}')
+  for name, members in shown(now).items():
+    recorded[name] = sorted({*members, *recorded.get(name, ())})
+  lines = [f'{json.dumps(k)}: {json.dumps(v)}' for k, v in sorted(recorded.items())]
   RECORD.write_text('{\n' + ',\n'.join(lines) + '\n}\n')

@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 
 import acmelike
-from acmelike import recipe_files
-from tests import runs
+from acmelike.config import recipe_files
+from tests import commands
 
-PAGES = {x.name: x for x in (runs.ROOT / 'README.md', *runs.ROOT.glob('docs/*.md'))}
+PAGES = {
+  x.name: x for x in (commands.ROOT / 'README.md', *commands.ROOT.glob('docs/*.md'))
+}
 BLOCK = re.compile(r'^```(sh|python|gin)\n(.*?)^```', re.DOTALL | re.MULTILINE)
 EXTRAS = {
   'README.md': ['onnx'],
@@ -89,7 +91,7 @@ def workplace(tmp_path, monkeypatch):
   (tmp_path / 'logs').mkdir()
   logs = text.replace('obs_level', 'level').replace(',reward', ',obs_flow')
   (tmp_path / 'logs' / 'a.csv.gz').write_bytes(gzip.compress(logs.encode()))
-  shutil.copytree(runs.ROOT / 'examples', tmp_path / 'examples')
+  shutil.copytree(commands.ROOT / 'examples', tmp_path / 'examples')
   monkeypatch.chdir(tmp_path)
   monkeypatch.syspath_prepend(tmp_path)
   monkeypatch.delitem(sys.modules, 'own_parts', raising=False)
@@ -125,7 +127,7 @@ def test_a_page_runs(page, cli, workplace, finished, monkeypatch, request):
 
 
 @pytest.mark.parametrize(
-  'page', [*PAGES.values(), runs.ROOT / 'BUILD.md'], ids=lambda x: x.name
+  'page', [*PAGES.values(), commands.ROOT / 'BUILD.md'], ids=lambda x: x.name
 )
 def test_links_lead_somewhere(page):
   for target, anchor in re.findall(

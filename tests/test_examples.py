@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from benchmarks.resume import outcome
-from tests import runs
+from tests import commands
 
-EXAMPLES = runs.ROOT / 'examples'
+EXAMPLES = commands.ROOT / 'examples'
 
 
 def python(*arguments, cwd):
@@ -21,7 +21,7 @@ def python(*arguments, cwd):
 
 
 def train(example, run_dir, *bindings):
-  flags = runs.flags(*bindings, files=[EXAMPLES / example], run_dir=run_dir)[1:]
+  flags = commands.flags(*bindings, files=[EXAMPLES / example], run_dir=run_dir)[1:]
   python(EXAMPLES / 'run.py', *flags, cwd=run_dir.parent)
   return json.loads((run_dir / 'summary.json').read_text())
 
@@ -29,7 +29,14 @@ def train(example, run_dir, *bindings):
 @pytest.mark.slow
 def test_a_new_learner_solves_a_new_environment(tmp_path):
   assert train('own_learner.gin', tmp_path / 'run', 'STEPS=3e4')['eval/return'] == -5
-  assert runs.rows(tmp_path / 'run')[1]['train/return'] < -15
+  assert commands.rows(tmp_path / 'run')[1]['train/return'] < -15
+
+
+@pytest.mark.usefixtures('optimized')
+def test_an_off_policy_learner_in_under_60_lines_learns(tmp_path):
+  assert len((EXAMPLES / 'c51.py').read_text().splitlines()) < 60
+  summary = train('c51.gin', tmp_path / 'run', 'STEPS=4e4', 'Evaluator.episodes=20')
+  assert summary['eval/return'] > 100  # Random play gets 22.
 
 
 @pytest.mark.slow
@@ -51,7 +58,8 @@ def test_own_parts_survive_resume_and_load_policy_in_new_processes(tmp_path):
   assert (parameters, rows) == outcome(tmp_path / 'whole')
   assert len(parameters['policy.npz/params/weights/residual_torso/linear/b']) == 12 * 4
   assert all(row['learner/step_fraction'] * 32 % 1 == 0 for row in rows[1:])
-  load = 'import acmelike; print(acmelike.load_policy("run")([0] * 9).shape)'
+  load = 'import acmelike; policy = acmelike.load_policy("run", safe=False)\n'
+  load += 'print(policy([0] * 9).shape)'
   assert python('-c', load, cwd=tmp_path) == '(2,)\n'
 
 

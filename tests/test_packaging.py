@@ -3,15 +3,15 @@ import subprocess
 import sys
 import zipfile
 
-from acmelike import recipe_files
-from tests import runs
+from acmelike.config import recipe_files
+from tests import commands
 
 
 def test_a_wheel_carries_the_recipes_and_hides_no_package(tmp_path):
   ignored = shutil.ignore_patterns(
     '.*', 'runs', 'benchmarks', 'tests', 'build', '*.egg-info'
   )
-  source = shutil.copytree(runs.ROOT, tmp_path / 'source', ignore=ignored)
+  source = shutil.copytree(commands.ROOT, tmp_path / 'source', ignore=ignored)
   build = [
     sys.executable,
     '-m',
@@ -25,9 +25,8 @@ def test_a_wheel_carries_the_recipes_and_hides_no_package(tmp_path):
   with zipfile.ZipFile(next(tmp_path.glob('*.whl'))) as wheel:
     wheel.extractall(tmp_path / 'site')
   assert [p.name for p in (tmp_path / 'site').iterdir() if not p.suffix] == ['acmelike']
-  code = (
-    'from acmelike import recipe_files as r; print(r.find("gin/cpo.gin"), *r.shipped())'
-  )
+  code = 'from acmelike.config import recipe_files as r\n'
+  code += 'print(r.find("gin/cpo.gin"), *r.shipped())'
   found, *names = subprocess.check_output(
     [sys.executable, '-c', code], cwd=tmp_path / 'site', text=True
   ).split()
@@ -36,9 +35,9 @@ def test_a_wheel_carries_the_recipes_and_hides_no_package(tmp_path):
 
 
 def test_the_core_install_has_no_tensorflow_or_pytorch_and_is_all_pinned():
-  lines = (runs.ROOT / 'requirements' / 'core.txt').read_text().splitlines()
+  lines = (commands.ROOT / 'requirements' / 'core.txt').read_text().splitlines()
   pins = [line for line in lines if not line.startswith('#')]
   assert all('==' in pin for pin in pins)
   assert not [pin for pin in pins if pin.startswith(('tensorflow', 'tf-', 'torch'))]
-  tested = (runs.ROOT / 'requirements' / 'test.txt').read_text().split()
+  tested = (commands.ROOT / 'requirements' / 'test.txt').read_text().split()
   assert {pin.split()[0] for pin in pins} <= set(tested)

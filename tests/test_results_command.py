@@ -3,12 +3,12 @@ import re
 
 import pytest
 
-from tests import runs
+from tests import commands
 
 
 @pytest.fixture
 def results(monkeypatch):
-  monkeypatch.syspath_prepend(runs.ROOT / 'benchmarks')
+  monkeypatch.syspath_prepend(commands.ROOT / 'benchmarks')
   return importlib.import_module('results')
 
 
@@ -16,11 +16,11 @@ def test_the_list_has_each_name_that_the_manual_gives(results, capsys):
   results.main(['--list'])
   listed = set(re.findall(r'^  (\S+)', capsys.readouterr().out, re.MULTILINE))
   assert listed == {*results.ROWS, *results.TABLES} >= results.PUBLISHED.keys()
-  manual = ''.join(x.read_text('utf-8') for x in runs.ROOT.glob('docs/*.md'))
-  commands = re.findall(
+  manual = ''.join(x.read_text('utf-8') for x in commands.ROOT.glob('docs/*.md'))
+  shown = re.findall(
     r'^python benchmarks/results.py([ \w-]*?)(?: --| \\|$)', manual, re.M
   )
-  assert listed >= set(' '.join(commands).split()) >= results.TABLES.keys()
+  assert listed >= set(' '.join(shown).split()) >= results.TABLES.keys()
 
 
 def test_each_table_is_in_its_module(results):
@@ -70,9 +70,9 @@ def test_a_row_is_trained_once_and_printed_beside_the_published_figure(
   assert re.search(r'ppo-cartpole \| 1 \| 1,024 .* 490 ± 6 \| CleanRL', printed)
   assert [path.name for path in tmp_path.iterdir()] == ['ppo-cartpole-0']
 
-  before = runs.contents(tmp_path)
+  before = commands.contents(tmp_path)
   results.main(command)
-  assert (capsys.readouterr().out, runs.contents(tmp_path)) == (printed, before)
+  assert (capsys.readouterr().out, commands.contents(tmp_path)) == (printed, before)
   other = row._replace(bindings=(*row.bindings, 'GAE.discount=0.5'))
   monkeypatch.setitem(results.ROWS, 'ppo-cartpole', other)
   with pytest.raises(SystemExit, match='Choose another --folder'):

@@ -2,7 +2,7 @@
 
 from acmelike.actors.d4rl import D4RLActor
 from acmelike.actors.diffusion import DiffusionActor
-from acmelike.actors.epsilon_greedy import EpsilonGreedyActor
+from acmelike.actors.epsilon_greedy import EpsilonGreedyActor, QNetwork
 from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
 from acmelike.actors.recurrent import RecurrentActor
@@ -12,6 +12,7 @@ __all__ = [
   'DiffusionActor',
   'EpsilonGreedyActor',
   'FeedForwardActor',
+  'QNetwork',
   'RandomActor',
   'RecurrentActor',
 ]

@@ -52,7 +52,7 @@ class DiffusionActor:
     sampling_key, choice_key = jax.random.split(key)
     batch_of_one = jax.tree.map(lambda x: x[None], timestep.observation)
     features = spaces.features(params.behaviour, batch_of_one)
-    samples = policy.diffusion.sample(
+    candidates = policy.diffusion.sample(
       policy.predictor(params.behaviour.weights, features),
       sampling_key,
       (self.num_candidates, policy.action_size),
@@ -62,7 +62,7 @@ class DiffusionActor:
     ).clip(-1, 1)
 
     repeated = jax.tree.map(lambda x: x.repeat(self.num_candidates, axis=0), features)
-    inputs = spaces.with_samples(repeated, samples)
+    inputs = spaces.with_raw_actions(repeated, candidates)
     q = jnp.minimum(*(policy.value_network.apply(w, inputs) for w in params.critics))
     if self.selection == 'best':
       chosen = jnp.argmax(q)
@@ -70,4 +70,4 @@ class DiffusionActor:
       v = policy.value_network.apply(params.value, features)
       weights = implicit_weights(policy.value_loss, q - v)
       chosen = jax.random.choice(choice_key, self.num_candidates, p=weights)
-    return spaces.to_action(samples[chosen]), (), memory
+    return spaces.to_action(candidates[chosen]), (), memory

@@ -1,4 +1,4 @@
-"""An actor without memory."""
+"""The actor of a policy without memory."""
 
 import jax
 
@@ -10,9 +10,13 @@ from acmelike.networks import PolicyNetwork, PolicyParams
 
 @component
 class FeedForwardActor:
-  """Acts by a `PolicyNetwork`. Extras: the unclipped `sample` and its `log_prob`."""
+  """Acts by a `PolicyNetwork`. Extras: `sample`, the raw action, and `log_prob`."""
 
   policy: PolicyNetwork
+
+  @property
+  def noise_names(self) -> tuple[str, ...]:
+    return ('gumbel_noise' if self.policy.is_discrete else 'normal_noise',)
 
   def initial_memory(self) -> Tree:
     return ()
@@ -30,6 +34,6 @@ class FeedForwardActor:
       )
     batch_of_one = jax.tree.map(lambda x: x[None], timestep.observation)
     pi = self.policy.apply(params.weights, self.policy.features(params, batch_of_one))
-    sample = pi.mode() if noise is None else pi.sample(noise)
-    extras = {'sample': sample[0], 'log_prob': pi.log_prob(sample)[0]}
-    return self.policy.to_action(sample[0]), extras, memory
+    raw_actions = pi.mode() if noise is None else pi.sample(noise)
+    extras = {'sample': raw_actions[0], 'log_prob': pi.log_prob(raw_actions)[0]}
+    return self.policy.to_action(raw_actions[0]), extras, memory

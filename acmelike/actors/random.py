@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
+from dm_env import specs
 
 from acmelike.components import component
 from acmelike.core import ACTION_MASK, EnvironmentSpec, Key, TimeStep, Tree
 from acmelike.errors import UsageError
+from acmelike.networks.heads import allowed_choices, flat_bounds
 
 
 @component
@@ -21,8 +23,9 @@ class RandomActor:
   spec: EnvironmentSpec
 
   def __post_init__(self) -> None:
+    is_bounded = isinstance(self.spec.actions, specs.BoundedArray)
     # Some environments write "unbounded" as the largest float.
-    if not (np.abs(self._bounds()) < 1e30).all():
+    if not (is_bounded and (np.abs(self._bounds()) < 1e30).all()):
       raise UsageError(
         f'Random actions need finite bounds, but the actions are {self.spec.actions}. '
         'Give the environment bounds, or use a trained policy.'
@@ -37,11 +40,10 @@ class RandomActor:
   def select_action(
     self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree | None
   ) -> tuple[jax.Array, Tree, Tree]:
-    del params
     actions, (low, high) = self.spec.actions, self._bounds()
     if np.issubdtype(actions.dtype, np.floating):
-      share = 0.5 if noise is None else noise
-      action = jnp.clip(low + (high - low) * share, low, high).astype(jnp.float32)
+      fraction = 0.5 if noise is None else noise
+      action = jnp.clip(low + (high - low) * fraction, low, high).astype(jnp.float32)
     else:
       observation = timestep.observation
       mask = observation.get(ACTION_MASK) if isinstance(observation, Mapping) else None
@@ -51,21 +53,15 @@ class RandomActor:
     return action.reshape(actions.shape), (), memory
 
   def _bounds(self) -> np.ndarray:
-    """The lowest and highest value of each element of an action, [2, D]."""
-    spec = self.spec.actions
-    bounds = getattr(spec, 'minimum', -np.inf), getattr(spec, 'maximum', np.inf)
-    return np.array([np.broadcast_to(x, spec.shape).ravel() for x in bounds], float)
+    return np.array(flat_bounds(self.spec.actions), float)  # [2, D]
 
 
-def _choose(sizes: np.ndarray, mask: jax.Array | None, share: Tree) -> jax.Array:
-  """For each of D dimensions, the choice `share` of the way through those allowed."""
+def _choose(sizes: np.ndarray, mask: jax.Array | None, fraction: Tree) -> jax.Array:
+  """For each of D dimensions, the choice `fraction` of the way through the allowed."""
   if mask is None:
-    return jnp.minimum(jnp.floor(share * sizes), sizes - 1).astype(jnp.int32)
+    return jnp.minimum(jnp.floor(fraction * sizes), sizes - 1).astype(jnp.int32)
   exists = np.arange(sizes.max()) < sizes[:, None]  # [D, K]
-  place = np.cumsum(exists).reshape(exists.shape) - 1
-  allowed = jnp.ravel(mask).astype(bool)[place] & exists
-  # As in a trained policy, a mask that allows nothing is ignored.
-  allowed |= exists & ~allowed.any(axis=1, keepdims=True)
+  allowed = allowed_choices(exists, jnp.ravel(mask).astype(bool))
   so_far = jnp.cumsum(allowed, axis=1)
-  rank = jnp.minimum(jnp.floor(share * so_far[:, -1]), so_far[:, -1] - 1)
+  rank = jnp.minimum(jnp.floor(fraction * so_far[:, -1]), so_far[:, -1] - 1)
   return jnp.argmax(so_far > rank[:, None], axis=1).astype(jnp.int32)

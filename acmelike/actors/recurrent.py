@@ -1,15 +1,13 @@
-"""An actor with memory."""
+"""The actor of a recurrent policy, whose memory the caller resets at each episode."""
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from acmelike.components import component
 from acmelike.core import MEMORY, Key, TimeStep, Tree
 from acmelike.errors import UsageError
 from acmelike.networks import PolicyNetwork, PolicyParams
-from acmelike.networks.memory import History
 
 
 @component
@@ -46,18 +44,12 @@ class RecurrentActor:
     state, last_action = memory
     previous = self._memory.previous(last_action, timestep.reward)
     observations = jax.tree.map(lambda x: x[None], timestep.observation)
-    history = History(
-      features=jax.tree.map(
-        lambda x: x[None], self.policy.senses(params, observations)
-      ),
-      previous=previous[None, None],
-      is_first=jnp.zeros((1, 1), bool),  # Whoever plays it resets its memory.
-      state=state[None],
+    features, states = self.policy.unroll_one_step(
+      params, observations, previous[None], state[None]
     )
-    features, states = self.policy.recall(params.weights, history)
     pi = self.policy.apply(params.weights, features)
-    sample = pi.mode() if noise is None else pi.sample(noise)
-    extras = {'sample': sample[0], 'log_prob': pi.log_prob(sample)[0]}
+    raw_actions = pi.mode() if noise is None else pi.sample(noise)
+    extras = {'sample': raw_actions[0], 'log_prob': pi.log_prob(raw_actions)[0]}
     extras |= {MEMORY: state, 'previous': previous}
-    memory = states[0, 0], self.policy.as_input(sample)[0]
-    return self.policy.to_action(sample[0]), extras, memory
+    memory = states[0, 0], self.policy.as_input(raw_actions)[0]
+    return self.policy.to_action(raw_actions[0]), extras, memory

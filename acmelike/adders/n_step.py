@@ -1,4 +1,4 @@
-"""Items that are transitions over a few steps."""
+"""N-step transitions."""
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ class NStepAdder:
 
   Attributes:
     n: the most steps in a transition.
-    discount: the factor for each step.
-    period: the steps that a source takes at once, in each copy of its environment.
+    discount: the factor for each step, which the environment's own multiplies.
+    period: the steps that a source takes at once, in each parallel environment.
   """
 
   n: Count = 1
@@ -29,7 +29,7 @@ class NStepAdder:
     """The state is the `n - 1` latest steps, at first padding."""
     return zeros_like_spec(step_spec._replace(extras=()), (self.n - 1,))
 
-  def add(self, state: Step, steps: Step) -> tuple[Step, Items]:
+  def add(self, state: Step, steps: Step) -> tuple[Step, Items[Transition]]:
     count, ahead = len(steps.reward), np.arange(self.n)
     stream = jax.tree.map(
       lambda *x: jnp.concatenate(x), state, steps._replace(extras=())

@@ -47,7 +47,7 @@ class SequenceAdder:
     held = self.sequence_length - 1 if self.within_episodes else self.overlap
     return zeros_like_spec(step_spec, (held,))
 
-  def add(self, state: Step, steps: Step) -> tuple[Step, Items]:
+  def add(self, state: Step, steps: Step) -> tuple[Step, Items[Step]]:
     length = len(steps.reward)
     chex.assert_is_divisible(length, self.period)
     stream = jax.tree.map(lambda *x: jnp.concatenate(x), state, steps)

@@ -6,8 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from acmelike import recipe_files
 from acmelike.cli.wording import table
+from acmelike.components import as_gin
+from acmelike.config import recipe_files
 from acmelike.errors import UsageError, suggest
 
 _FAMILIES = {
@@ -46,12 +47,11 @@ def describe(what: str | None) -> str:
 
 def configurables() -> dict[str, Any]:
   """Every shipped class and function that gin knows, by its name there."""
-  import gin
-
   import acmelike.experiment  # noqa: F401 (It imports all of them.)
+  from acmelike.config import state
 
   homes = ('acmelike.', 'jax.nn.', 'optax.')
-  entries = sorted(gin.config._REGISTRY.items())
+  entries = sorted(state.registry().items())
   return {
     entry.name: entry.wrapped
     for selector, entry in entries
@@ -100,19 +100,9 @@ def _bindings(function: Any, equals: str) -> Iterator[str]:
   for name, parameter in inspect.signature(function).parameters.items():
     make = factories.get(name, dataclasses.MISSING)
     if make is not dataclasses.MISSING:
-      is_part = inspect.isclass(make) and dataclasses.is_dataclass(make)
-      yield name + equals + (f'@{make.__name__}()' if is_part else _as_gin(make()))
+      is_class = inspect.isclass(make) and dataclasses.is_dataclass(make)
+      yield name + equals + (f'@{make.__name__}()' if is_class else as_gin(make()))
     elif parameter.default is not parameter.empty:
-      yield name + equals + _as_gin(parameter.default)
+      yield name + equals + as_gin(parameter.default)
     else:
       yield name
-
-
-def _as_gin(value: Any) -> str:
-  if callable(value) and hasattr(value, '__name__'):
-    return f'@{value.__name__}'
-  if dataclasses.is_dataclass(value):
-    return f'@{type(value).__name__}()'
-  if isinstance(value, tuple) and any(map(dataclasses.is_dataclass, value)):
-    return f'[{", ".join(map(_as_gin, value))}]'
-  return f'@{type(value).__name__}()' if ' at 0x' in repr(value) else repr(value)

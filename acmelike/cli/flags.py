@@ -1,8 +1,10 @@
-"""Each verb's flags. `add` is its parser's `add_argument`."""
+"""Each subcommand's flags. `add` is its parser's `add_argument`."""
 
 import argparse
 from collections.abc import Callable
 from typing import Any
+
+from acmelike.config.recipe_files import EXAMPLE
 
 _Add = Callable[..., Any]
 
@@ -11,11 +13,9 @@ def add_train(add: _Add) -> None:
   _add_gin(add)
   add('--seed', type=int, help='default: 0')
   add('--run_dir', help='default: a new folder under runs/. An existing run resumes')
-  add('--debug', action='store_true', help='run without jit')
-  add(
-    '--debug_nans', action='store_true', help='stop at the first NaN, with a traceback'
-  )
-  add('--profile', action='store_true', help="write a JAX trace to the run's profile/")
+  _add_switch(add, '--debug', 'run without jit')
+  _add_switch(add, '--debug_nans', 'stop at the first NaN, with a traceback')
+  _add_switch(add, '--profile', "write a JAX trace to the run's profile/")
 
 
 def add_sweep(add: _Add) -> None:
@@ -23,18 +23,14 @@ def add_sweep(add: _Add) -> None:
   add('--sweep_dir', required=True, help='holds the runs. An existing sweep resumes')
   add('--seeds', type=int, default=5, metavar='N', help='how many; default: 5')
   add('--first_seed', type=int, default=0, metavar='N', help='default: 0')
-  add(
-    '--grid',
-    action='append',
-    default=[],
-    metavar='VALUES',
-    help='such as "COST_LIMIT=[2, 5]"; repeatable, and every combination is trained',
+  _add_repeatable(
+    add, '--grid', 'VALUES', 'such as "COST_LIMIT=[2, 5]"; every combination is trained'
   )
   _add_gin(add)
   add('--jobs', type=int, metavar='N', help='runs at a time; default: one a core')
   add('--index', type=int, metavar='N', help='only this run, counted from 0')
   add('--ray_address', metavar='HOST:PORT', help='train on that Ray cluster')
-  add('--dry_run', action='store_true', help='check and list the runs, and train none')
+  _add_switch(add, '--dry_run', 'check and list the runs, and train none')
   _add_json(add)
 
 
@@ -43,16 +39,10 @@ def add_report(add: _Add) -> None:
   add('--output', metavar='FOLDER', help='default: report/ in DIR, or here for several')
   add('--metric', help='a key of metrics.jsonl; default: the score, or else the return')
   add('--at', type=_count, metavar='STEPS', help='score runs there, not at their ends')
-  add(
-    '--ignore',
-    action='append',
-    default=[],
-    metavar='NAME',
-    help='a binding or macro that does not set groups apart; repeatable',
+  _add_repeatable(
+    add, '--ignore', 'NAME', 'a binding or macro that does not set groups apart'
   )
-  add(
-    '--by_folder', action='store_true', help="never group one DIR's runs with another's"
-  )
+  _add_switch(add, '--by_folder', "never group one DIR's runs with another's")
   _add_json(add)
 
 
@@ -77,9 +67,7 @@ def add_evaluate(add: _Add) -> None:
   add('--episodes', type=_count, metavar='N', help="default: the run's own")
   add('--seed', type=int, help="default: the run's own")
   _add_policy(add)
-  add(
-    '--video', action='store_true', help="also record an episode in the run's videos/"
-  )
+  _add_switch(add, '--video', "also record an episode in the run's videos/")
   _add_json(add)
 
 
@@ -94,8 +82,8 @@ def add_collect(add: _Add) -> None:
   add('--episodes', type=_count, metavar='N', help='in place of --steps; default: 100')
   add('--env', help="a value of ENV; default: the run's, or the D4RL file's")
   add('--seed', type=int, default=0, help='default: 0')
-  add('--synthetic', action='store_true', help="generate by the run's trajectory model")
-  _add_policy(add)
+  _add_switch(add, '--synthetic', "generate by the run's trajectory model")
+  _add_policy(add, safe=False)
   _add_json(add)
 
 
@@ -108,10 +96,10 @@ def add_inspect(add: _Add) -> None:
 def add_serve(add: _Add) -> None:
   _add_gin(add)
   add('--port', type=int, help='default: a free one')
-  add(
+  _add_switch(
+    add,
     '--public',
-    action='store_true',
-    help='accept other hosts. Whoever can reach the port can read and change the items',
+    'accept other hosts. Whoever can reach the port can read and change the items',
   )
   add(
     '--checkpoint_dir',
@@ -125,34 +113,37 @@ def add_install_reverb(add: _Add) -> None:
 
 
 def _add_gin(add: _Add, example: str = '"STEPS=1e6"') -> None:
-  add(
-    '--gin_files',
-    action='append',
-    default=[],
-    metavar='FILE',
-    help='a gin file or a shipped recipe, such as gin/cpo.gin; repeatable, later wins',
+  _add_repeatable(
+    add, '--gin_files', 'FILE', f'a gin file or a recipe, such as {EXAMPLE}; later wins'
   )
-  add(
-    '--gin_bindings',
-    action='append',
-    default=[],
-    metavar='BINDING',
-    help=f'such as {example}; repeatable, and wins over the files',
+  _add_repeatable(
+    add, '--gin_bindings', 'BINDING', f'such as {example}; wins over the files'
   )
 
 
-def _add_policy(add: _Add) -> None:
-  add('--safe', action='store_true', help='the policy that was shown to hold the limit')
+def _add_policy(add: _Add, safe: bool | None = None) -> None:
+  default = 'the best within the limit' if safe is None else 'the last'
   add(
-    '--best_validation',
-    action='store_true',
-    help='the policy with the lowest validation loss',
+    '--safe',
+    action=argparse.BooleanOptionalAction,
+    default=safe,
+    help='only a policy shown to hold the cost limit, or the last one; default: '
+    + default,
   )
+  _add_switch(add, '--best_validation', 'the policy with the lowest validation loss')
   add(
     '--sample_actions',
     action=argparse.BooleanOptionalAction,
     help='draw actions, or take the mode; default: as the run does',
   )
+
+
+def _add_switch(add: _Add, name: str, text: str) -> None:
+  add(name, action='store_true', help=text)
+
+
+def _add_repeatable(add: _Add, name: str, metavar: str, text: str) -> None:
+  add(name, action='append', default=[], metavar=metavar, help=f'{text}; repeatable')
 
 
 def _add_json(add: _Add) -> None:

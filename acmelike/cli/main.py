@@ -13,19 +13,32 @@ from typing import Any, NoReturn
 from absl.flags import FlagValues, argparse_flags
 
 import acmelike
-from acmelike import errors, machine
-from acmelike.cli import flags, verbs
+from acmelike import errors
+from acmelike.cli import flags, subcommands
 from acmelike.errors import AcmelikeError, Interrupted, UsageError, suggest
-from acmelike.storage import caches
+from acmelike.utils import compiled, consent, machine
 
 FAILED = 1
 MISUSED = 2
 UNFINISHED = 75  # EX_TEMPFAIL: run the same command again to go on.
+_SUBCOMMANDS = {
+  'train': (subcommands.train, flags.add_train),
+  'sweep': (subcommands.sweep, flags.add_sweep),
+  'report': (subcommands.report, flags.add_report),
+  'evaluate': (subcommands.evaluate, flags.add_evaluate),
+  'export': (subcommands.export, flags.add_export),
+  'collect': (subcommands.collect, flags.add_collect),
+  'inspect': (subcommands.inspect, flags.add_inspect),
+  'serve': (subcommands.serve, flags.add_serve),
+  'install-reverb': (subcommands.install_reverb, flags.add_install_reverb),
+  'list': (subcommands.list_contents, flags.add_list),
+}
+_OPENING_RUNS = ('train', 'sweep', 'evaluate', 'export', 'collect', 'inspect', 'serve')
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
   machine.put_off_full_collections()
-  caches.keep_compiled_programs()
+  compiled.keep_compiled_programs()
   sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 
@@ -37,7 +50,8 @@ def run(arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
       warnings.showwarning = errors.show_warning
       options = vars(_parse(arguments))
-      options.pop('verb')(**options)
+      with consent.trusting(options.pop('trust', False)):
+        options.pop('subcommand')(**options)
       sys.stdout.flush()
     return 0
   except Interrupted as stop:
@@ -78,25 +92,15 @@ class _Parser(argparse_flags.ArgumentParser):
 def make_parser() -> _Parser:
   parser = _Parser(prog='acmelike', description=acmelike.__doc__)
   parser.add_argument('--version', action='version', version=acmelike.__version__)
-  commands = parser.commands = parser.add_subparsers(required=True, metavar='VERB')
-
-  def verb(name: str, function: Any) -> Any:
-    command = commands.add_parser(
-      name, help=function.__doc__, description=function.__doc__
-    )
-    command.set_defaults(verb=function)
-    return command.add_argument
-
-  flags.add_train(verb('train', verbs.train))
-  flags.add_sweep(verb('sweep', verbs.sweep))
-  flags.add_report(verb('report', verbs.report))
-  flags.add_evaluate(verb('evaluate', verbs.evaluate))
-  flags.add_export(verb('export', verbs.export))
-  flags.add_collect(verb('collect', verbs.collect))
-  flags.add_inspect(verb('inspect', verbs.inspect))
-  flags.add_serve(verb('serve', verbs.serve))
-  flags.add_install_reverb(verb('install-reverb', verbs.install_reverb))
-  flags.add_list(verb('list', verbs.list_contents))
+  parser.commands = parser.add_subparsers(required=True, metavar='SUBCOMMAND')
+  for name, (function, add_flags) in _SUBCOMMANDS.items():
+    about = function.__doc__
+    command = parser.commands.add_parser(name, help=about, description=about)
+    command.set_defaults(subcommand=function)
+    add_flags(command.add_argument)
+    if name in _OPENING_RUNS:
+      text = 'let a run from elsewhere run its own code'
+      command.add_argument('--trust', action='store_true', help=text)
   return parser
 
 
@@ -105,15 +109,12 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
   commands = parser.commands
   if arguments and arguments[0][:1] != '-' and arguments[0] not in commands.choices:
     hint = suggest(arguments[0], commands.choices) or ' See `acmelike --help`.'
-    raise UsageError(f'There is no verb {arguments[0]!r}.{hint}')
+    raise UsageError(f'There is no subcommand {arguments[0]!r}.{hint}')
   options, unknown = parser.parse_known_args(arguments)
   if unknown:
     name = unknown[0].partition('=')[0]
-    known = re.findall(
-      r'--[\w-]+', commands.choices.get(arguments[0], parser).format_usage()
-    )
-    hint = (
-      suggest(name, known) if name.startswith('-') else ' Each value needs its flag.'
-    )
+    usage = commands.choices.get(arguments[0], parser).format_usage()
+    known = re.findall(r'--[\w-]+', usage)
+    hint = suggest(name, known) if name[:1] == '-' else ' Each value needs its flag.'
     raise UsageError(f'Unexpected argument {unknown[0]!r}.{hint}')
   return options

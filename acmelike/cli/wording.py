@@ -1,5 +1,6 @@
 """Results, as lines for a person to read."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -17,10 +18,10 @@ def table(lines: Mapping[str, str], indent: str = '') -> str:
 def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'run': summary['run_dir'], **_describe_counts(summary)}
   lines |= describe_evaluation(summary)
-  if 'train/total_cost' in summary:
-    lines['cost paid'] = f'{summary["train/total_cost"]:,.0f} in all of training'
+  if (paid := summary.get('train/total_cost')) is not None:
+    lines['cost paid'] = f'{paid:{",.0f" if paid >= 100 else ".3g"}} in all of training'
   if 'safe_policy' in summary:
-    lines['safe policy'] = _describe_safe_policy(summary['safe_policy'])
+    lines |= _describe_handover(summary)
   if 'validation/diffusion_loss' in summary:
     lines['validation'] = f'diffusion loss {summary["validation/diffusion_loss"]:.4g}'
   if best := dict(summary.get('best_validation_policy') or {}):
@@ -59,7 +60,7 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     lines['score'] = f'{results["eval/score"]:.3g} ' + (
       '(approximate: D4RL set its scale on an older simulator)'
       if results['eval/score_scale'] == D4RL_SCALE
-      else '(0 is uniform play, and 1 the best)'
+      else '(0 is the uniform policy, and 1 the best)'
     )
   for name, value in results.items():
     if variant := re.fullmatch(r'eval/(\w+)/return', name):
@@ -67,16 +68,16 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
   if 'eval/dynamics_error' in results:
     lines['dynamics error'] = f'{results["eval/dynamics_error"]:.3g}'
   if 'eval/cost' in results:
-    lines['cost'] = f'{results["eval/cost"]:.4g}'
-  if 'eval/cost_high' in results:
-    low, high = results['eval/cost_low'], results['eval/cost_high']
-    lines['cost'] += f' (95% interval {low:.4g} to {high:.4g})'
-  if 'eval/share_over_limit' in results:
-    share = results['eval/share_over_limit']
-    lines['limit'] = (
-      f'{results["cost_limit"]:g}, which {share:.0%} of episodes are over'
-    )
+    lines['cost'] = _with_interval(results, 'eval/cost')
+  if (over := results.get('eval/share_over_limit')) is not None:
+    lines['limit'] = f'{results["cost_limit"]:g}, which {over:.0%} of episodes are over'
   return lines
+
+
+def _with_interval(results: Mapping[str, Any], name: str, style: str = '.4g') -> str:
+  low, high = results.get(f'{name}_low'), results.get(f'{name}_high')
+  interval = '' if low is None else f' (95% interval {low:{style}} to {high:{style}})'
+  return f'{results[name]:{style}}{interval}'
 
 
 def _describe_trials(results: Mapping[str, Any]) -> dict[str, str]:
@@ -95,17 +96,14 @@ def _describe_trials(results: Mapping[str, Any]) -> dict[str, str]:
 
 def _describe_rule(results: Mapping[str, Any]) -> dict[str, str]:
   lines = {
-    'levels': f'{results["eval/levels"]:,} held out, where uniform play returns '
+    'levels': f'{results["eval/levels"]:,} held out, where the uniform policy returns '
     f'{results["eval/uniform_return"]:.4g}'
   }
   for label, prefix in {'rule': 'eval/', 'baseline': 'eval/baseline_'}.items():
     if f'{prefix}return' in results:
       lines[label] = f'return {results[f"{prefix}return"]:.4g}'
     if f'{prefix}score' in results:
-      lines[label] += f', score {results[f"{prefix}score"]:.3f}'
-    if f'{prefix}score_low' in results:
-      low, high = results[f'{prefix}score_low'], results[f'{prefix}score_high']
-      lines[label] += f' (95% interval {low:.3f} to {high:.3f})'
+      lines[label] += f', score {_with_interval(results, f"{prefix}score", ".3f")}'
     if diverged := results.get(f'{prefix}diverged_agents'):
       lines[label] += f'; {diverged:,} agents diverged, and count as uniform'
   return lines
@@ -116,14 +114,18 @@ def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
   for what in ('value', 'cost'):
     for who in ('policy', 'logged'):
       if (name := f'eval/{who}_{what}') in results:
-        mean, low, high = (results[name + end] for end in ('', '_low', '_high'))
-        lines[f'{who} {what}'] = f'{mean:.4g} (95% interval {low:.4g} to {high:.4g})'
+        lines[f'{who} {what}'] = _with_interval(results, name)
+        if f'{name}_low' not in results:
+          lines[f'{who} {what}'] += ' (the log cannot support an interval)'
   if lines:
+    names = 'eval/policy_value', 'eval/logged_value'
     lows, highs = (
-      [results[f'eval/{who}_value_{end}'] for who in ('policy', 'logged')]
-      for end in ('low', 'high')
+      [results[name + end] for name in names if name + end in results]
+      for end in ('_low', '_high')
     )
-    if max(lows) <= min(highs):
+    if len(lows) < 2:
+      lines['inconclusive'] = 'a value with no interval may be far off'
+    elif max(lows) <= min(highs):
       lines['inconclusive'] = "the values' intervals overlap, so either may be better"
     lines['these are'] = (
       f'estimates from the data alone, of sums discounted by '
@@ -132,18 +134,45 @@ def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
     )
   elif 'eval/discount' in results:
     lines['policy value'] = 'could not be estimated'
-  if (share := results.get('eval/share_outside_data')) is not None:
+  if (outside := results.get('eval/share_outside_data')) is not None:
     lines['outside data'] = (
-      f"in {share:.0%} of logged states, the policy's action is unlike those logged"
+      f"in {outside:.0%} of logged states, the policy's action is unlike those logged"
     )
   return lines
 
 
-def _describe_safe_policy(found: Mapping[str, Any] | None) -> str:
-  if found is None:
-    return 'none: no policy of this run was shown to hold the limit'
-  return (
-    f'from step {found["steps"]:,}: return {found["return"]:.5g}, cost '
-    f'{found["cost"]:.4g} (at most {found["cost_bound"]:.4g} with '
-    f'{100 * found["confidence"]:g}% confidence)'
-  )
+def describe_policy(description: Mapping[str, Any]) -> dict[str, str]:
+  """What a run measured of the policy that it gave, if it has a cost limit."""
+  if not description.get('safety'):
+    return {}
+  return {'policy': _describe_measured(description['safety'], description['measured'])}
+
+
+def _describe_handover(summary: Mapping[str, Any]) -> dict[str, str]:
+  label = 'handed over' if summary.get('constrained') else 'safe policy'
+  if found := summary['safe_policy'] or summary.get('unconfirmed_policy'):
+    is_confirmed = found.get('cost_bound', math.inf) <= summary['cost_limit']
+    lines = {
+      label: _describe_measured('confirmed' if is_confirmed else 'unconfirmed', found)
+    }
+    other = summary.get('unconfirmed_policy')
+    if other and other['return'] > found['return']:
+      lines['passed over'] = _describe_measured('unconfirmed', other)
+    return lines
+  return {label: 'none: no policy of this run was measured within the limit'}
+
+
+def _describe_measured(safety: str, found: Mapping[str, Any]) -> str:
+  words = f'{safety}, from step {found["steps"]:,}' if 'steps' in found else safety
+  if 'cost' in found:
+    words += (
+      f': return {found["return"]:.5g} and cost {found["cost"]:.4g} over '
+      f'{found["episodes"]:,} episodes'
+    )
+  if 'cost_bound' in found:
+    words += (
+      f'\nmean cost at most {found["cost_bound"]:.4g} with '
+      f'{100 * found["confidence"]:g}% confidence, if no episode costs over '
+      f'{found["max_episode_cost"]:.4g}'
+    )
+  return words

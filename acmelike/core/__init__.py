@@ -1,6 +1,7 @@
 """The protocols, and the values that pass between their implementations."""
 
 from acmelike.core import across
+from acmelike.core.composition import Wrapper, find
 from acmelike.core.metrics import Mean, Metrics, Total, failure
 from acmelike.core.protocols import (
   Actor,
@@ -13,13 +14,10 @@ from acmelike.core.protocols import (
   Simulators,
   Source,
   Table,
-)
-from acmelike.core.specs import (
-  ACTION_MASK,
-  EnvironmentSpec,
+  add,
   make_environment_spec,
-  zeros_like_spec,
 )
+from acmelike.core.specs import ACTION_MASK, EnvironmentSpec, zeros_like_spec
 from acmelike.core.types import (
   MEMORY,
   EpisodeTotals,
@@ -59,8 +57,11 @@ __all__ = [
   'Total',
   'Transition',
   'Tree',
+  'Wrapper',
   'across',
+  'add',
   'failure',
+  'find',
   'make_environment_spec',
   'restart',
   'transition',

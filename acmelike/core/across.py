@@ -1,6 +1,6 @@
-"""Reductions over a batch that may be split across devices.
+"""Collectives: reductions over a batch that may be sharded across devices.
 
-On one device, each is the plain operation. Every device holds as many rows.
+On one device, each is the plain operation. All shards have the same size.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def devices(count: int) -> Any:
 
 
 def alone() -> Any:
-  """A context for work that belongs to one row, such as an inner agent's update."""
+  """A context for work that belongs to one item, such as an inner agent's update."""
   return _device_count(1)
 
 
@@ -30,7 +30,7 @@ def count() -> int:
 
 
 def mean(tree: Tree) -> Tree:
-  """Of the devices' values: give it the mean of this device's rows."""
+  """Of the devices' values: give it the mean of this device's shard."""
   return jax.lax.pmean(tree, AXIS) if count() > 1 else tree
 
 
@@ -43,35 +43,35 @@ def maximum(tree: Tree) -> Tree:
 
 
 def variance(x: jax.Array) -> jax.Array:
-  """Along the first axis, over the rows of all devices."""
-  own_mean = x.mean(axis=0)
+  """Along the first axis, over the whole batch."""
   if count() == 1:
     return x.var(axis=0)
+  own_mean = x.mean(axis=0)
   return mean(x.var(axis=0) + (own_mean - mean(own_mean)) ** 2)
 
 
-def all_rows(tree: Tree) -> Tree:
+def all_gather(tree: Tree) -> Tree:
   """Leaves [B, ...] become [devices * B, ...]."""
   return jax.lax.all_gather(tree, AXIS, tiled=True) if count() > 1 else tree
 
 
-def own_rows(tree: Tree, axis: int = 0) -> Tree:
-  """This device's share of the rows of all."""
+def local_shard(tree: Tree, axis: int = 0) -> Tree:
+  """This device's shard of a whole batch."""
   if count() == 1:
     return tree
 
-  def share(x: jax.Array) -> jax.Array:
+  def shard(x: jax.Array) -> jax.Array:
     size = x.shape[axis] // count()
     return jax.lax.dynamic_slice_in_dim(x, jax.lax.axis_index(AXIS) * size, size, axis)
 
-  return jax.tree.map(share, tree)
+  return jax.tree.map(shard, tree)
 
 
-def own_key(key: Key) -> Key:
+def local_key(key: Key) -> Key:
   """A different key on each device, from one that they share."""
   return jax.random.fold_in(key, jax.lax.axis_index(AXIS)) if count() > 1 else key
 
 
-def noise(draw: Callable[[tuple[int]], Tree], rows: int) -> Tree:
-  """`draw((rows,))`, as the same rows would get it on one device."""
-  return own_rows(draw((rows * count(),)))
+def noise(draw: Callable[[tuple[int]], Tree], size: int) -> Tree:
+  """`draw((size,))`, as the same items would get it on one device."""
+  return local_shard(draw((size * count(),)))

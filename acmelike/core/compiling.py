@@ -1,6 +1,7 @@
 """How hard XLA optimises."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 
 _WITHOUT_YNN = 'xla_cpu_experimental_ynn_fusion_type', ''
 _FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
+_DETERMINISTIC = 'xla_gpu_deterministic_ops', True
 
 
 def compiler_options(
@@ -26,7 +28,7 @@ def compiler_options(
   """
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
-    return {}
+    return repeatable_options()
   is_large = isinstance(batch_size, int) and batch_size >= 256
   wanted = {_WITHOUT_YNN: only_batches, _FEWER_COPIES: is_large}
   return {
@@ -34,6 +36,19 @@ def compiler_options(
     'xla_cpu_prefer_vector_width': 512,  # Ignored where there are no such vectors.
     **dict(x for x, is_wanted in wanted.items() if is_wanted and _is_known(*x)),
   }
+
+
+def repeatable_options() -> dict[str, Any]:
+  """For an outermost `jax.jit` whose results must repeat bit for bit.
+
+  On a GPU, XLA otherwise adds in whatever order threads arrive, and picks kernels by
+  timing them. A choice in XLA_FLAGS stands. We set none there, since a flag that XLA
+  does not know aborts the process, and it would also bind the user's own programs.
+  """
+  is_chosen = _DETERMINISTIC[0] in os.environ.get('XLA_FLAGS', '')
+  if jax.default_backend() != 'gpu' or is_chosen or not _is_known(*_DETERMINISTIC):
+    return {}
+  return dict([_DETERMINISTIC])
 
 
 @functools.cache

@@ -26,11 +26,11 @@ Metrics = Mapping[str, Any]
 
 
 def failure(message: str, when: Any) -> Metrics:
-  """A metric that stops the run with this message: a compiled part cannot raise."""
+  """A metric that stops the run with this message: compiled code cannot raise."""
   return {FAILURE + message: Mean(jnp.where(when, jnp.nan, 0.0), 0)}
 
 
 def pooled(metrics: Metrics, total: Callable[[Any], Any], count: int) -> Metrics:
-  """One set of metrics for `count` parts, given a function that sums over those."""
+  """One set of metrics for `count` shards, given a function that sums over those."""
   sums = total(dict(metrics))
   return {k: x if isinstance(x, Mean | Total) else x / count for k, x in sums.items()}

@@ -4,17 +4,27 @@ A component is immutable, and its methods are pure functions of a state pytree, 
 that it can be compiled, batched and checkpointed. The exception is what lives
 outside XLA: a `HostEnvironment`'s simulators, and the source that steps them.
 Implement a protocol by having its methods; there is nothing to inherit.
+What is optional is in `traits.py` and `abilities.py`.
 """
 
 import pathlib
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
 from dm_env import specs
 
+from acmelike.core.composition import State
 from acmelike.core.metrics import Metrics
+from acmelike.core.specs import EnvironmentSpec, without_huge_bounds
+from acmelike.core.traits import AdderTraits, EnvironmentTraits
 from acmelike.core.types import Items, Key, Sample, Step, TimeStep, Tree
+
+Params = TypeVar('Params', covariant=True)
+ParamsIn = TypeVar('ParamsIn', contravariant=True)
+Item = TypeVar('Item')
+ItemIn = TypeVar('ItemIn', contravariant=True)
+ItemOut = TypeVar('ItemOut', covariant=True)
 
 
 class _HasSpecs(Protocol):
@@ -30,13 +40,7 @@ class _HasSpecs(Protocol):
 
 @runtime_checkable
 class Environment(_HasSpecs, Protocol):
-  """One copy of a task, in pure JAX. The caller batches it and resets it.
-
-  It may also have `render(state)`, which takes a state of NumPy arrays and returns
-  a uint8 image [H, W, 3]; `default_time_limit`, which `make_environment` applies;
-  `episode_steps`, if updates must fall evenly within episodes of that length; and
-  `state_at(observation)`, a state with that observation, to judge synthetic steps by.
-  """
+  """One instance of a task, in pure JAX. The caller batches it and resets it."""
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     """Returns the state and first time step of a new episode."""
@@ -47,11 +51,7 @@ class Environment(_HasSpecs, Protocol):
 
 @runtime_checkable
 class LevelFamily(Environment, Protocol):
-  """An environment that can also draw other levels, all with its specs.
-
-  It may also have `render_level(level)`, which is like `render`, and
-  `held_out_levels(count)`: levels [count, ...] that `draw_level` never gives.
-  """
+  """An environment that can also draw other levels, all with its specs."""
 
   @property
   def max_episode_steps(self) -> int:
@@ -61,8 +61,8 @@ class LevelFamily(Environment, Protocol):
   def has_exact_returns(self) -> bool:
     """Whether what `at_level` returns has `exact_return(policy)`.
 
-    That is the mean return of a function from observations [S, ...] to the chances of
-    the actions [S, A]; or with None, the highest that any behaviour reaches.
+    That is the mean return of a function from observations [S, ...] to action
+    probabilities [S, A]; or with None, the highest that any behaviour reaches.
     """
 
   def draw_level(self, key: Key) -> Tree:
@@ -72,14 +72,24 @@ class LevelFamily(Environment, Protocol):
     """The `Environment` of one level, whose arrays may be traced."""
 
 
+def make_environment_spec(environment: _HasSpecs) -> EnvironmentSpec:
+  """The spec of an `Environment` or a `HostEnvironment`."""
+  return EnvironmentSpec(
+    observations=environment.observation_spec(),
+    actions=without_huge_bounds(environment.action_spec()),
+    costs=environment.cost_spec(),
+    actuation=EnvironmentTraits.of(environment).actuation,
+  )
+
+
 class Simulators(Protocol):
-  """Running copies of a host environment. Arrays are NumPy's, [num_envs, ...]."""
+  """Parallel instances of a host environment. Arrays are NumPy's, [num_envs, ...]."""
 
   def reset(self) -> Tree:
-    """Starts a new episode in every copy, and returns the first observations."""
+    """Starts a new episode in each, and returns the first observations."""
 
   def step(self, actions: np.ndarray) -> tuple[TimeStep, Tree]:
-    """Steps every copy, and resets those whose episode ends.
+    """Steps each, and resets those whose episode ends.
 
     Returns:
       The time steps, which hold the true next observations, and the observations
@@ -88,30 +98,23 @@ class Simulators(Protocol):
     """
 
   def render(self) -> np.ndarray:
-    """The first copy as a uint8 image [H, W, 3]."""
+    """The first one as a uint8 image [H, W, 3]."""
 
   def close(self) -> None:
-    """Ends the copies and their workers. May be called more than once."""
+    """Ends the simulators and their workers. May be called more than once."""
 
 
 @runtime_checkable
 class HostEnvironment(_HasSpecs, Protocol):
-  """A recipe for simulators that run outside XLA and keep their own state.
-
-  To judge synthetic steps by, it may have `successors(observations, actions)`: the next
-  observations [B, ...], or None if a simulator cannot be set to an observation.
-  """
+  """A recipe for simulators that run outside XLA and keep their own state."""
 
   def open(self, num_envs: int, seed: int, render: bool = False) -> Simulators:
-    """Starts `num_envs` copies, each with its own seed derived from `seed`."""
+    """Starts `num_envs` simulators, each with its own seed derived from `seed`."""
 
 
 @runtime_checkable
 class Actor(Protocol):
-  """Turns parameters and one time step into an action. The caller batches it.
-
-  One that looks at the time step's reward has `reads_rewards = True`.
-  """
+  """Turns parameters and one time step into an action. The caller batches it."""
 
   def initial_memory(self) -> Tree:
     """The memory at the start of an episode."""
@@ -147,70 +150,56 @@ class Adder(Protocol):
     """Takes consecutive steps [T, ...]; the number of items depends on T alone."""
 
 
+def add(adder: Any, state: Tree, steps: Step, key: Key) -> tuple[Tree, Items]:
+  """`adder.add`, with the key if it has the trait `needs_key`."""
+  needs_key = AdderTraits.of(adder).needs_key
+  return adder.add(state, steps, key) if needs_key else adder.add(state, steps)
+
+
 @runtime_checkable
-class Source(Protocol):
-  """Turns parameters into items.
-
-  One that cannot be compiled has `on_host = True` and a `close()` method. One whose
-  calls differ in length has `steps_taken(state)`. One with something to show has
-  `artifacts(state)`: by file name, arrays by name for an '.npz', and (caption, image)
-  pairs for a '.png'. One that is not due at each iteration has `every`, the iterations
-  from one call to the next. One that generates from a model has
-  `with_model(state, params)`, and `synthetic_steps(state)`: its latest few, [B, ...].
-
-  One that can be split among devices or workers is a dataclass whose `row_count_field`
-  names the field that counts its rows: the first axis of its state's leaves. If some
-  fields of that state belong to all rows, `shared_fields` names them, and `produce` is
-  `play(state, params, key)`, which also returns outcomes [rows, ...] and leaves those
-  fields alone, and then `regroup(state, outcomes, key) -> (state, metrics)`.
-  """
+class Source(Protocol[State, ParamsIn, ItemOut]):
+  """Turns parameters into items."""
 
   @property
   def steps_per_call(self) -> int:
     """The environment steps that one `produce` takes."""
 
-  def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
+  def output_spec(self, params: ParamsIn) -> tuple[Items[ItemOut], Metrics]:
     """The shapes and dtypes of `produce`'s items and metrics, given those of params."""
 
-  def init(self, key: Key, params: Tree) -> Tree:
+  def init(self, key: Key, params: ParamsIn) -> State:
     """The first state."""
 
-  def produce(self, state: Tree, params: Tree, key: Key) -> tuple[Tree, Items, Metrics]:
+  def produce(
+    self, state: State, params: ParamsIn, key: Key
+  ) -> tuple[State, Items[ItemOut], Metrics]:
     """Returns the new state, items, and metrics."""
 
 
 @runtime_checkable
-class Table(Protocol):
-  """Stores items, whatever they mean, and hands out batches.
+class Table(Protocol[State, Item]):
+  """A replay buffer, a queue or a dataset: it stores items, and hands out batches."""
 
-  One that limits the learner's rate also has `most_batches(item_spec, inserts)`, so
-  that schedules can end with the run. One that holds arrays which never change has
-  them as `dataset`, and `with_dataset(dataset)` gives a copy that holds others. The
-  loop passes them in that way, so they are neither compiled in nor checkpointed.
-  One that can be split among devices has `part(count)`: one of that many equal tables.
-  An integer `batch_size`, if it has one, helps the loop to choose compiler options.
-  """
-
-  def init(self, item_spec: Items | None) -> Tree:
+  def init(self, item_spec: Items[Item] | None) -> State:
     """The empty table, given the shapes and dtypes of one insert; None if none come."""
 
-  def insert(self, state: Tree, items: Items) -> Tree:
+  def insert(self, state: State, items: Items[Item]) -> State:
     """Adds the valid items."""
 
-  def can_sample(self, state: Tree) -> jax.Array:
+  def can_sample(self, state: State) -> jax.Array:
     """Whether a batch is ready."""
 
-  def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
+  def sample(self, state: State, key: Key) -> tuple[State, Sample[Item]]:
     """Draws a batch. Call it only when one is ready."""
 
   def update_priorities(
-    self, state: Tree, keys: jax.Array, priorities: jax.Array
-  ) -> Tree:
-    """Sets the priorities of sampled items. Tables without any ignore them."""
+    self, state: State, keys: jax.Array, priorities: jax.Array
+  ) -> State:
+    """Sets the priorities [B] of sampled items, if the table is prioritised."""
 
 
 @runtime_checkable
-class HostTable(Table, Protocol):
+class HostTable(Table[Tree, Tree], Protocol):
   """A table whose items live outside XLA. Only its `init` is pure."""
 
   def sample_spec(self, state: Tree) -> Sample:
@@ -234,25 +223,22 @@ class HostTable(Table, Protocol):
 
 
 @runtime_checkable
-class Learner(Protocol):
-  """Improves parameters from batches, wherever those come from.
+class Learner(Protocol[State, Params, ItemIn]):
+  """Improves parameters from batches, wherever those come from."""
 
-  It may also have `cost_limit`, which reports and plots then show;
-  `learning_rate_at(updates)`, the rate after that many steps, which is logged;
-  `losses(state, items, key)`, the metrics of held-out items;
-  `validated_params(best, latest)`, if validation picks only some of its parameters;
-  `with_params(state, params)`, if starting from a policy takes more than a swap;
-  `params_spec()`, the shapes of its parameters, if `init` reads files; and `max_lag`,
-  the iterations by which actors' parameters may trail its own, if that is not 0.
-  """
-
-  def init(self, key: Key) -> Tree:
+  def init(self, key: Key) -> State:
     """The first state."""
 
-  def params(self, state: Tree) -> Tree:
+  def params(self, state: State) -> Params:
     """The parameters that actors need, observation statistics included."""
 
   def step(
-    self, state: Tree, sample: Sample, key: Key
-  ) -> tuple[Tree, Metrics, jax.Array | None]:
-    """One update: returns the new state, metrics, and new priorities or None."""
+    self, state: State, sample: Sample[ItemIn], key: Key
+  ) -> tuple[State, Metrics, jax.Array | None]:
+    """One update, from a batch whose leaves are [B, ...].
+
+    Returns:
+      The new state, with the structure, shapes and dtypes of `state`; a dictionary of
+      scalar metrics; and None, or a priority for each item: [B], finite and at least
+      0, such as |TD error|. The table applies the priority exponent.
+    """

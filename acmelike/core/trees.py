@@ -25,14 +25,18 @@ def first_difference(old: Tree, new: Tree) -> str | None:
     for tree in (old, new)
   )
   for path in before | after:
-    forms = before.get(path, 'nothing'), after.get(path, 'nothing')
-    if forms[0] != forms[1]:
-      return f'{path or "it"} goes from {forms[0]} to {forms[1]}'
+    was, now = before.get(path, 'nothing'), after.get(path, 'nothing')
+    if was != now:
+      return f'{path or "it"} goes from {was} to {now}'
   return None
 
 
-def select_rows(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
-  """Row by row, one of two trees. `condition`: [N]; leaves: [N, ...]."""
+def take(tree: Tree, index: Any) -> Tree:
+  return jax.tree.map(lambda x: x[index], tree)
+
+
+def batch_where(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
+  """For each item, one of two trees. `condition`: [N]; leaves: [N, ...]."""
 
   def select(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(condition.reshape((-1,) + (1,) * (jnp.ndim(y) - 1)), x, y)
@@ -56,6 +60,12 @@ def all_finite(tree: Tree) -> jax.Array:
 
 def is_key(leaf: Any) -> bool:
   return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def strongly_typed(tree: Tree) -> Tree:
+  """Without weak types, such as Python scalars have, which would cause recompiles."""
+  arrays = jax.tree.map(jnp.asarray, tree)
+  return jax.tree.map(lambda x: x if is_key(x) else x.astype(x.dtype), arrays)
 
 
 def paths_where(test: Callable[[np.ndarray], np.ndarray], tree: Tree) -> list[str]:

@@ -1,6 +1,6 @@
 """The values that pass between components. All are pytrees of arrays."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import dm_env
 import jax
@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 Tree = Any  # Arrays, nested in dictionaries and tuples.
 Key = jax.Array
+Item = TypeVar('Item', covariant=True)
 
 # Under this key of its extras, an actor may give the memory that it began a step with.
 # A sequence keeps that of its first step alone.
@@ -18,8 +19,12 @@ MEMORY = 'memory'
 class TimeStep(NamedTuple):
   """A `dm_env.TimeStep` of arrays, with a cost beside the reward.
 
-  At the last step of an episode, `discount` alone tells termination (0) from
-  truncation (1). The first step has reward 0, cost 0 and discount 1.
+  `discount`, from 0 to 1, multiplies the value of all that follows, at any step. A last
+  step with discount 0 is a termination, and any other a truncation. The first step has
+  reward 0, cost 0 and discount 1.
+
+  Learners see `reward`. Where that is clipped, normalised or discounted, `withheld` is
+  what the task paid beyond it, and reports show the sum of the two.
   """
 
   step_type: Any
@@ -27,6 +32,8 @@ class TimeStep(NamedTuple):
   discount: Any
   observation: Tree
   cost: Any
+  withheld: Any = None
+  info: Any = None  # A dictionary of arrays, for a cost function.
 
   def first(self) -> Any:
     return self.step_type == int(dm_env.StepType.FIRST)
@@ -36,6 +43,9 @@ class TimeStep(NamedTuple):
 
   def last(self) -> Any:
     return self.step_type == int(dm_env.StepType.LAST)
+
+  def for_actor(self) -> 'TimeStep':
+    return self._replace(withheld=None, info=None)
 
 
 def restart(observation: Tree) -> TimeStep:
@@ -51,6 +61,7 @@ def transition(
   cost: ArrayLike = 0.0,
   terminated: ArrayLike = False,
   truncated: ArrayLike = False,
+  discount: ArrayLike = 1.0,
 ) -> TimeStep:
   """A later time step. Termination wins when both flags are set."""
   last = jnp.logical_or(terminated, truncated)
@@ -58,7 +69,7 @@ def transition(
   return TimeStep(
     step_type=step_type.astype(jnp.int32),
     reward=jnp.asarray(reward, jnp.float32),
-    discount=jnp.logical_not(terminated).astype(jnp.float32),
+    discount=jnp.where(terminated, 0, jnp.asarray(discount, jnp.float32)),
     observation=observation,
     cost=jnp.asarray(cost, jnp.float32),
   )
@@ -73,44 +84,47 @@ class EpisodeTotals(NamedTuple):
 
 
 class Step(NamedTuple):
-  """One real transition, as a source hands it to an adder. Never a reset.
+  """One environment transition, as a source hands it to an adder. Never a reset.
 
-  A step of zeros, whose `episode.length` is therefore 0, is padding: no valid item
-  holds it.
+  Shapes are one step's: an adder gets [T, ...], and a batch of sequences [B, T, ...].
+  A step of zeros, whose `episode.length` is 0, is padding: no valid item holds it.
   """
 
-  observation: Tree
-  action: Tree  # As the environment received it.
-  reward: Any
-  cost: Any
-  discount: Any  # 0 at termination, else 1.
-  last: Any  # The episode ended here, by termination or truncation.
+  observation: Tree  # As the observation spec says; not normalised.
+  action: Tree  # As the action spec says, and as the environment received it.
+  reward: Any  # [], float32.
+  cost: Any  # [], float32: 0 if the environment has no costs.
+  discount: Any  # [], the environment's, without gamma: 0 at termination, usually 1.
+  last: Any  # [], bool: the episode ended here, by termination or truncation.
   next_observation: Tree  # The true successor, also when `last` is set.
-  episode: EpisodeTotals  # Up to and including this step.
-  extras: Tree  # The actor's.
+  episode: EpisodeTotals  # Each [], up to and including this step.
+  extras: Tree  # What the actor returned beside its action.
 
 
 class Transition(NamedTuple):
-  """One or more steps of an episode, whose value is `reward + discount * V(next)`."""
+  """An n-step transition, whose target is `reward + discount * V(next_observation)`.
 
-  observation: Tree
-  action: Tree  # The first step's, as the environment received it.
-  reward: Any  # The discounted sum over the steps.
-  cost: Any  # Likewise.
-  discount: Any  # All that multiplies the next value: 0 after a termination.
-  next_observation: Tree
+  Shapes are one item's. In a learner's `sample.data`, every leaf is [B, ...].
+  """
+
+  observation: Tree  # As the observation spec says; not normalised.
+  action: Tree  # As the action spec says: the first step's, as the environment got it.
+  reward: Any  # [], float32: the discounted sum over the n steps.
+  cost: Any  # [], float32: likewise.
+  discount: Any  # [], gamma ** n times the environment's discounts: 0 at termination.
+  next_observation: Tree  # To bootstrap from: n steps on, or where the episode ended.
 
 
-class Items(NamedTuple):
+class Items(NamedTuple, Generic[Item]):
   """A fixed number of items, of which a table keeps the valid ones."""
 
-  data: Tree  # Leaves: [num_items, ...].
+  data: Item  # Leaves: [num_items, ...].
   valid: Any  # [num_items], bool.
 
 
-class Sample(NamedTuple):
-  """A batch from a table, in Reverb's terms."""
+class Sample(NamedTuple, Generic[Item]):
+  """A batch of B items from a table, in Reverb's terms."""
 
-  data: Tree  # Leaves: [batch_size, ...].
-  keys: Any  # [batch_size]: names the items to `Table.update_priorities`.
-  probabilities: Any  # [batch_size]: each item's chance of being drawn.
+  data: Item  # The adder's items, such as a `Transition`. Leaves: [B, ...].
+  keys: Any  # [B], integers that name the items to `Table.update_priorities`.
+  probabilities: Any  # [B]: of drawing each item, for importance weights.

@@ -10,7 +10,7 @@ from acmelike.errors import UsageError
 _MOST_GUESSED = 20  # Whole numbers beyond it are more likely a setting than a choice.
 
 
-def settle_actions(episodes: Episodes, discrete: bool | None) -> Episodes:
+def infer_action_type(episodes: Episodes, discrete: bool | None) -> Episodes:
   """Makes real-valued actions int32, if they are discrete or look it."""
   actions, guesses = episodes.actions, episodes.guesses
   if discrete is False or (discrete is None and actions[0].size > 1):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from acmelike.storage import limits
+from acmelike.utils import limits
 
 
 class Buffer:

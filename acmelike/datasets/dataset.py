@@ -19,9 +19,9 @@ Bound = float | Sequence[float]
 class Preparation(NamedTuple):
   """What a `Dataset` decides about some episodes, which it leaves as they are."""
 
-  training: np.ndarray  # The numbers of episodes, in order.
+  training: np.ndarray  # Episode indices, in order.
   validation: np.ndarray
-  terminated: np.ndarray  # For every episode: whether no value follows its end.
+  terminated: np.ndarray  # For every episode: whether its last step does not bootstrap.
   reward_scale: float
   reward_shift: float
   notes: tuple[str, ...]  # What was done, a sentence each.
@@ -32,8 +32,8 @@ class Dataset:
   """Logged episodes, and their preparation, in the order of these attributes.
 
   Attributes:
-    path: a file, folder, glob or Minari id. With None, uniformly random play in the
-      environment is recorded.
+    path: a file, folder, glob or Minari id. With None, a uniformly random policy is
+      rolled out in the environment.
     layout: what to make of the file's columns.
     environment: a value of ENV; None for none; or 'from_file', for the one that the
       file names, if any. With no file, that is Pendulum.
@@ -41,10 +41,10 @@ class Dataset:
     action_bounds: the lowest and highest action, each a number or a list, where there
       is no environment. By default the file's own, or else the range of its actions.
     clip_actions: bring actions that are out of bounds within them, rather than stop.
-    top_share: keep this share of the episodes, those with the highest returns, and
-      any that tie with them.
+    top_share: keep this fraction of the episodes, those with the highest returns,
+      and any that tie with them.
     min_return: or keep those with at least this return.
-    validation_share: hold this share of the episodes out of training.
+    validation_share: hold this fraction of the episodes out of training.
     ignore_terminations: treat every end as a truncation.
     reward_treatment: 'raw' leaves rewards; 'unit_rms' divides them by their root mean
       square; 'return_range' scales them so that episode returns span 1,000;

@@ -45,7 +45,6 @@ def describe(episodes: Episodes) -> dict[str, Any]:
 def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
   """From a label to its text, which may have several lines."""
   d, actions = description, description['actions']
-  leaves = d['observations']
   words = {
     'dataset': d['dataset'],
     'format': d['format'],
@@ -56,10 +55,8 @@ def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
     ),
     'episode length': _spread(d['episode_length']),
     'observations': '\n'.join(
-      _type(leaf)
-      if name == 'observation'
-      else f'{name.split("/", 1)[1]}: {_type(leaf)}'
-      for name, leaf in leaves.items()
+      f'{name.partition("/")[2]}: {_type(leaf)}' if '/' in name else _type(leaf)
+      for name, leaf in d['observations'].items()
     ),
     'actions': (
       f'{"discrete" if actions["discrete"] else "continuous"}, {_type(actions)}, '
@@ -111,8 +108,8 @@ def _leaves(tree: Any, name: str) -> dict[str, Any]:
   if isinstance(tree, np.ndarray):
     return {name: _array(tree)}
   leaves = {}
-  for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-    leaves.update(_leaves(part, f'{name}/{key}'))
+  for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+    leaves.update(_leaves(child, f'{name}/{key}'))
   return leaves
 
 

@@ -19,9 +19,7 @@ _D4RL_TASKS = {
   r'half-?cheetah': 'halfcheetah',
   r'walker': 'walker2d',
   r'ant(?!-maze)': 'ant',
-  **{
-    task: task for task in ('hopper', 'walker2d', 'door', 'pen', 'hammer', 'relocate')
-  },
+  **{x: x for x in ('hopper', 'walker2d', 'door', 'pen', 'hammer', 'relocate')},
 }
 # What follows the task in D4RL's names, so that door_sensor.h5 names no task.
 _D4RL_DATA = (
@@ -37,6 +35,13 @@ def from_d4rl_name(file_name: str) -> str | None:
     if re.match(pattern + _D4RL_DATA, stem):
       return f'd4rl:{task}'
   return None
+
+
+def action_repeat(metadata: Mapping[str, Any]) -> int:
+  """The simulator steps in each recorded one, if acmelike did the recording."""
+  settings = str(metadata.get('acmelike_environment_settings'))
+  found = re.search(r'make_environment\.action_repeat = (\d{1,9})', settings)
+  return int(found[1]) if found else 1
 
 
 def from_minari(metadata: Mapping[str, Any]) -> tuple[str | None, list[str]]:

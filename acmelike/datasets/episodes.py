@@ -1,4 +1,4 @@
-"""The one form in which every reader gives its data."""
+"""`Episodes`: what every reader returns."""
 
 import dataclasses
 import functools
@@ -38,6 +38,8 @@ class Episodes:
     observation_columns: the columns that make up an observation, in order, if any.
     action_columns: the file's name for each element of an action, or one for all.
     locate: from a step's number to its place, such as 'logs/a.csv, row 17'.
+    discounts: [S], float64: the environment's own, termination aside; None for 1s.
+    action_repeat: the simulator steps in each step, if the file states them.
   """
 
   observations: Any
@@ -56,11 +58,16 @@ class Episodes:
   observation_columns: tuple[str, ...] = ()
   action_columns: tuple[str, ...] = ('actions',)
   locate: Callable[[int], str] = _step_number
+  discounts: np.ndarray | None = None
+  action_repeat: int = 1
 
   @functools.cached_property
   def starts(self) -> np.ndarray:
-    """The number of each episode's first step, [E]."""
+    """The index of each episode's first step, [E]."""
     return np.cumsum(self.lengths) - self.lengths
+
+  def discounts_at(self, steps: np.ndarray) -> np.ndarray:
+    return np.ones(len(steps)) if self.discounts is None else self.discounts[steps]
 
   @functools.cached_property
   def returns(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Logged episodes through an adder, once, as if a source were playing them."""
+"""Logged episodes through an adder, once, as if a source were generating them."""
 
 import functools
 import math
@@ -8,10 +8,10 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from acmelike.core import Adder, EpisodeTotals, Items, Step, Tree
+from acmelike.core import Adder, EpisodeTotals, Items, Step, Tree, protocols, streams
 from acmelike.core.compiling import compiler_options
 from acmelike.datasets.episodes import Episodes
-from acmelike.storage import limits
+from acmelike.utils import limits
 
 _CHUNK_BYTES = 2**21
 _MOST_CHUNK_STEPS = 16_384
@@ -23,13 +23,9 @@ def step_chunks(
 ) -> Iterator[Step]:
   """The steps of the chosen episodes, in chunks of one size. Padding ends the last.
 
-  A truncated episode whose final observation is unknown ends a step early.
-
-  Args:
-    episodes: the data.
-    chosen: the numbers of the episodes to play.
-    terminated: for every episode, whether its last step has discount 0.
-    period: the size of a chunk is a multiple of this.
+  A truncated episode whose final observation is unknown ends a step early. `terminated`
+  says of every episode whether its last step has discount 0. The size of a chunk is a
+  multiple of `period`.
   """
   size = _chunk_size(episodes, period)
   is_whole = (terminated | episodes.has_final_observation)[chosen]
@@ -40,19 +36,19 @@ def step_chunks(
     places = np.arange(begin, min(begin + size, ends[-1]))
     rank = np.searchsorted(ends, places, side='right')
     episode, time = chosen[rank], places - (ends - lengths)[rank]
-    rows, last = episodes.starts[episode] + time, time == lengths[rank] - 1
-    reward = episodes.rewards[rows]
-    cost = np.zeros(len(rows)) if episodes.costs is None else episodes.costs[rows]
+    index, last = episodes.starts[episode] + time, time == lengths[rank] - 1
+    reward = episodes.rewards[index]
+    cost = np.zeros(len(index)) if episodes.costs is None else episodes.costs[index]
     totals = _running_totals(np.stack([reward, cost]), time, carried)
     carried = totals[:, -1:]
     steps = Step(
-      observation=_take(episodes.observations, rows + episode),
-      action=episodes.actions[rows],
+      observation=_take(episodes.observations, index + episode),
+      action=episodes.actions[index],
       reward=reward,
       cost=cost,
-      discount=1.0 - (last & terminated[episode]),
+      discount=episodes.discounts_at(index) * ~(last & terminated[episode]),
       last=last,
-      next_observation=_take(episodes.observations, rows + episode + 1),
+      next_observation=_take(episodes.observations, index + episode + 1),
       episode=EpisodeTotals(totals[0], totals[1], time + 1),
       extras=(),
     )
@@ -60,16 +56,22 @@ def step_chunks(
 
 
 def make_items(
-  episodes: Episodes, chosen: np.ndarray, terminated: np.ndarray, adder: Adder
+  episodes: Episodes,
+  chosen: np.ndarray,
+  terminated: np.ndarray,
+  adder: Adder,
+  seed: int = 0,
 ) -> Tree:
   """The adder's valid items, on the device. The arguments are `step_chunks`'s."""
   add, state, stored, count = _compiled(cast(Any, adder)), None, None, 0
   size = _chunk_size(episodes, adder.period)
   num_chunks = math.ceil(episodes.lengths[chosen].sum() / size) + 1
-  for steps in _then_padding(step_chunks(episodes, chosen, terminated, adder.period)):
+  chunks = _then_padding(step_chunks(episodes, chosen, terminated, adder.period))
+  keys = jax.random.split(streams.key(seed, streams.ADDING), num_chunks)
+  for steps, key in zip(chunks, keys, strict=False):
     if state is None:
       state = jax.device_get(adder.init(jax.tree.map(lambda x: x[0], steps)))
-    state, items = add(state, steps)
+    state, items = add(state, steps, key)
     data, valid = jax.device_get(items)
     if stored is None:
       needed = num_chunks * sum(x.nbytes for x in jax.tree.leaves(data))
@@ -83,8 +85,10 @@ def make_items(
 
 
 @functools.lru_cache(maxsize=1)  # Training and validation share a compilation.
-def _compiled(adder: Any) -> Callable[[Tree, Step], tuple[Tree, Items]]:
-  return jax.jit(adder.add, compiler_options=compiler_options())
+def _compiled(adder: Any) -> Callable[..., tuple[Tree, Items]]:
+  return jax.jit(
+    functools.partial(protocols.add, adder), compiler_options=compiler_options()
+  )
 
 
 def _chunk_size(episodes: Episodes, period: int) -> int:
@@ -109,14 +113,13 @@ def _running_totals(
   return sums - np.where(first < 0, -carried, (sums - values)[:, first.clip(0)])
 
 
-def _take(tree: Tree, rows: np.ndarray) -> Tree:
-  return jax.tree.map(lambda x: x[rows], tree)
+def _take(tree: Tree, index: np.ndarray) -> Tree:
+  return jax.tree.map(lambda x: x[index], tree)
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
-  padded = np.zeros(
-    (size, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype)
-  )
+  dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+  padded = np.zeros((size, *array.shape[1:]), dtype)
   padded[: len(array)] = array
   return padded
 

@@ -13,20 +13,16 @@ from acmelike.errors import UsageError
 
 @dataclasses.dataclass(frozen=True)
 class StoredEpisode:
-  """T steps, with T + 1 observations if `has_final_observation`, or else T.
+  """T steps, with T + 1 observations if `has_final_observation`, or else T."""
 
-  Attributes:
-    place: the file and the episode, for messages.
-    observations: the leaves of the observation, by their names in the file.
-  """
-
-  place: str
-  observations: Mapping[str, np.ndarray]
+  place: str  # The file and the episode, for messages.
+  observations: Mapping[str, np.ndarray]  # The leaves, by their names in the file.
   actions: np.ndarray
   rewards: np.ndarray
   terminated: bool
   costs: np.ndarray | None = None
   has_final_observation: bool = True
+  discounts: np.ndarray | None = None
 
 
 def join(
@@ -40,7 +36,7 @@ def join(
   places, ends, kind, empty = [], [], None, 0
   for episode in stored:
     arrays = _checked(episode)
-    if not len(arrays['rewards']):
+    if not (length := len(arrays['rewards'])):
       empty += 1
       continue
     if kind is None:
@@ -51,9 +47,7 @@ def join(
     for name, array in arrays.items():
       buffers[name].append(array)
     places.append(episode.place)
-    ends.append(
-      (len(arrays['rewards']), episode.terminated, episode.has_final_observation)
-    )
+    ends.append((length, episode.terminated, episode.has_final_observation))
   if not places:
     raise UsageError(f'{origin} holds no steps.')
   arrays = {name: buffer.finish() for name, buffer in buffers.items()}
@@ -68,6 +62,7 @@ def join(
     actions=arrays.pop('actions'),
     rewards=arrays.pop('rewards'),
     costs=arrays.pop('costs', None),
+    discounts=arrays.pop('discounts', None),
     observations=nest(arrays),
     lengths=lengths,
     terminated=terminated.astype(bool),
@@ -79,14 +74,17 @@ def join(
 
 
 def _kind(arrays: Mapping[str, np.ndarray]) -> str:
-  shapes = [f'{name} {list(array.shape[1:])}' for name, array in arrays.items()]
-  return ', '.join(shapes)
+  return ', '.join(f'{name} {list(array.shape[1:])}' for name, array in arrays.items())
 
 
 def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
   arrays = {'rewards': episode.rewards, 'actions': episode.actions}
   if episode.costs is not None:
     arrays['costs'] = episode.costs
+  if (discounts := episode.discounts) is not None:
+    arrays['discounts'] = discounts
+    if discounts.dtype.kind != 'f' or ((discounts < 0) | (discounts > 1)).any():
+      raise UsageError(f'{episode.place} has discounts that are not from 0 to 1.')
   arrays.update(episode.observations)
   steps = len(np.atleast_1d(episode.rewards))
   for name, stored in arrays.items():

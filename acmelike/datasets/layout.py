@@ -26,13 +26,17 @@ class Layout:
     terminated: a flag on the last step of an episode that reached a final state.
     truncated: a flag on the last step of an episode that was merely stopped.
     episode: a column whose value tells episodes apart.
-    time: a column of numbers or timestamps. Episodes are cut where it goes back.
+    time: a column of numbers or timestamps. Episodes are cut where it goes back, or
+      has a gap.
     time_format: for timestamps other than ISO 8601's, such as '%d/%m/%Y %H:%M'.
-    max_time_gap: also cut where it advances by more: in seconds, for timestamps.
+    max_time_gap: a longer advance is a gap: in seconds, for timestamps. By default, one
+      that stands apart from the log's own rhythm.
     episode_length: also cut after this many steps.
     cut_at_file_ends: by default they cut, unless the next file is seen to go on.
     discrete_actions: by default, if an action is one whole number from 0 to 19.
     drop_bad_rows: leave out rows with missing or unusable values, and cut there.
+    unit: a column that tells apart tanks or machines that were logged side by side.
+    drop_summary_rows: leave out totals, means and the like.
   """
 
   observation: Names = None
@@ -50,10 +54,12 @@ class Layout:
   cut_at_file_ends: bool | None = None
   discrete_actions: bool | None = None
   drop_bad_rows: bool = False
+  unit: Names = None
+  drop_summary_rows: bool = True
 
   def __post_init__(self) -> None:
     for role in ('observation', 'action', 'reward'):
-      if getattr(self, role) == ():
+      if vars(self)[role] == ():
         raise UsageError(f'Layout.{role} must name at least one column.')
     if isinstance(self.time, tuple) and len(self.time) > 1:
       raise UsageError(f'Layout.time must be one column, but is {list(self.time)}.')

@@ -9,23 +9,25 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from acmelike.datasets import boundaries, files, minari_storage, stored_episodes
-from acmelike.datasets.actions import settle_actions
-from acmelike.datasets.assembly import assemble
-from acmelike.datasets.csv_reader import read_csv
+from acmelike.datasets.actions import infer_action_type
 from acmelike.datasets.episodes import Episodes
-from acmelike.datasets.flat_arrays import read_flat
-from acmelike.datasets.hdf5 import Hdf5
+from acmelike.datasets.formats import files, stored_episodes
+from acmelike.datasets.formats.csv_reader import read_csv
+from acmelike.datasets.formats.flat_arrays import read_flat
+from acmelike.datasets.formats.hdf5 import Hdf5
+from acmelike.datasets.formats.json_reader import read_json
+from acmelike.datasets.formats.npz import Npz
+from acmelike.datasets.formats.parquet_reader import read_parquet
 from acmelike.datasets.joining import StoredEpisode, join
-from acmelike.datasets.json_reader import read_json
 from acmelike.datasets.layout import Layout
-from acmelike.datasets.minari_reader import read_minari
-from acmelike.datasets.npz import Npz
-from acmelike.datasets.parquet_reader import read_parquet
-from acmelike.datasets.rows import Rows
-from acmelike.datasets.tables import Table
+from acmelike.datasets.minari import minari_storage
+from acmelike.datasets.minari.minari_reader import read_minari
+from acmelike.datasets.tabular import boundaries
+from acmelike.datasets.tabular.assembly import assemble
+from acmelike.datasets.tabular.rows import Rows
+from acmelike.datasets.tabular.tables import Table
 from acmelike.errors import UsageError, suggest
-from acmelike.storage import limits
+from acmelike.utils import limits
 
 _MINARI_ID = re.compile(r'([\w-]+/)*[\w-]+-v\d+')
 
@@ -39,7 +41,7 @@ class _Stored:
   episodes: Iterator[StoredEpisode]
 
 
-Part = Table | _Stored
+Shard = Table | _Stored
 
 
 def read_episodes(path: str | os.PathLike, layout: Layout | None = None) -> Episodes:
@@ -69,13 +71,11 @@ def _read(origin: str, layout: Layout) -> Episodes:
   if not paths:
     raise _not_found(origin, pathlib.Path(path))
   if inside := [p for p in paths if p.endswith(os.path.join('data', 'metadata.json'))]:
-    folders = [str(pathlib.Path(p).parents[1]) for p in inside]
-    raise UsageError(
-      f'{origin} holds Minari datasets. Name one: {limits.some(folders)}.'
-    )
-  with contextlib.closing(_parts(paths, layout, notes)) as parts:
-    first = next(parts)
-    alike = _alike(first, parts)
+    folders = limits.some([str(pathlib.Path(p).parents[1]) for p in inside])
+    raise UsageError(f'{origin} holds Minari datasets. Name one: {folders}.')
+  with contextlib.closing(_shards(paths, layout, notes)) as shards:
+    first = next(shards)
+    alike = _alike(first, shards)
     if isinstance(first, Table):
       episodes = _from_tables(alike, origin, layout)
     else:
@@ -119,7 +119,7 @@ def _not_found(origin: str, path: pathlib.Path) -> UsageError:
 
 def _refuse_mapping(layout: Layout, origin: str, kind: str) -> None:
   for field in dataclasses.fields(Layout):
-    is_set = getattr(layout, field.name) != field.default
+    is_set = vars(layout)[field.name] != field.default
     if is_set and field.name != 'discrete_actions':
       raise UsageError(
         f'Layout.{field.name} is for tables and flat arrays, but {origin} holds whole '
@@ -127,9 +127,9 @@ def _refuse_mapping(layout: Layout, origin: str, kind: str) -> None:
       )
 
 
-def _parts(
+def _shards(
   paths: list[str], layout: Layout, notes: list[str]
-) -> Generator[Part, None, None]:
+) -> Generator[Shard, None, None]:
   with contextlib.closing(files.open_files(paths, notes)) as opened:
     for file in opened:
       with limits.blaming(file.name):
@@ -137,41 +137,39 @@ def _parts(
           yield read_parquet(file)
         elif file.kind in ('csv', 'json'):
           yield (read_csv if file.kind == 'csv' else read_json)(file, layout)
+        elif file.kind == 'npz':
+          with contextlib.closing(Npz(file)) as npz:
+            yield _read_npz(file, npz)
         else:
-          store = (
-            Npz(file)
-            if file.kind == 'npz'
-            else Hdf5(file.stream, file.name, file.allowance)
-          )
-          with contextlib.closing(store):
-            yield _arrays(file, store)
+          with contextlib.closing(Hdf5(file.stream, file.name, file.allowance)) as hdf5:
+            yield _read_hdf5(file, hdf5)
 
 
-def _arrays(file: files.File, store: Hdf5 | Npz) -> Part:
-  if isinstance(store, Hdf5):
-    children = set(store.children())
-    if children >= stored_episodes.D3RLPY:
-      return _Stored(file.name, 'd3rlpy 2', stored_episodes.d3rlpy_episodes(store))
-    if 'episode_0' in children:
-      raise UsageError(
-        f"{file.name} is Minari's, but its metadata.json is not beside it."
-      )
-  names = store.arrays()
-  if isinstance(store, Npz) and set(names) >= stored_episodes.IMITATION:
-    return _Stored(
-      file.name, 'imitation npz', stored_episodes.imitation_episodes(store)
+def _read_npz(file: files.File, npz: Npz) -> Shard:
+  if set(npz.arrays()) >= stored_episodes.IMITATION:
+    return _Stored(file.name, 'imitation npz', stored_episodes.imitation_episodes(npz))
+  return read_flat(file, npz)
+
+
+def _read_hdf5(file: files.File, hdf5: Hdf5) -> Shard:
+  children = set(hdf5.children())
+  if children >= stored_episodes.D3RLPY:
+    return _Stored(file.name, 'd3rlpy 2', stored_episodes.d3rlpy_episodes(hdf5))
+  if 'episode_0' in children:
+    raise UsageError(
+      f"{file.name} is Minari's, but its metadata.json is not beside it."
     )
-  return read_flat(file, store, names)
+  return read_flat(file, hdf5)
 
 
-def _alike(first: Part, others: Iterator[Part]) -> Iterator[Any]:
-  for part in itertools.chain([first], others):
-    if part.format != first.format:
+def _alike(first: Shard, others: Iterator[Shard]) -> Iterator[Any]:
+  for shard in itertools.chain([first], others):
+    if shard.format != first.format:
       raise UsageError(
-        f'{first.name} is {first.format}, but {part.name} is {part.format}. Choose '
+        f'{first.name} is {first.format}, but {shard.name} is {shard.format}. Choose '
         'files of one format with a glob.'
       )
-    yield part
+    yield shard
 
 
 def _from_tables(tables: Iterator[Table], origin: str, layout: Layout) -> Episodes:
@@ -185,16 +183,16 @@ def _from_tables(tables: Iterator[Table], origin: str, layout: Layout) -> Episod
   ((environment, discrete, time_limit),) = stated
   episodes = dataclasses.replace(assemble(rows, time_limit), environment=environment)
   wanted = layout.discrete_actions
-  return settle_actions(episodes, discrete if wanted is None else wanted)
+  return infer_action_type(episodes, discrete if wanted is None else wanted)
 
 
 def _from_stored(
-  parts: Iterator[_Stored], origin: str, layout: Layout, kind: str
+  shards: Iterator[_Stored], origin: str, layout: Layout, kind: str
 ) -> Episodes:
   def stored() -> Iterator[StoredEpisode]:
-    for part in parts:
-      with limits.blaming(part.name):
-        yield from part.episodes
+    for shard in shards:
+      with limits.blaming(shard.name):
+        yield from shard.episodes
 
   episodes = join(stored(), origin, stored_episodes.nest)
   if kind == 'imitation npz':  # It sets `terminal` at time limits too.
@@ -207,4 +205,4 @@ def _from_stored(
       guesses=(*episodes.guesses, note),
       action_columns=('acts',),
     )
-  return settle_actions(episodes, layout.discrete_actions)
+  return infer_action_type(episodes, layout.discrete_actions)

@@ -1,4 +1,4 @@
-"""D4RL's scale of returns: 0 for random play, and 100 for an expert's."""
+"""D4RL's scale of returns: 0 for a random policy, and 100 for an expert's."""
 
 import re
 from typing import NamedTuple

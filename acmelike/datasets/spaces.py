@@ -25,10 +25,8 @@ def infer_spec(
   if bounds is None:
     bounds, source = episodes.action_bounds, 'the file'
     if bounds is None or not np.isfinite(bounds).all():
-      bounds, source = (
-        (actions.min(axis=0), actions.max(axis=0)),
-        'the range of the data',
-      )
+      bounds = actions.min(axis=0), actions.max(axis=0)
+      source = 'the range of the data'
   try:
     shape = actions.shape[1:]
     low, high = (np.broadcast_to(x, shape).astype(actions.dtype) for x in bounds)
@@ -52,8 +50,7 @@ def fit(
 ) -> tuple[Episodes, int]:
   """The episodes in the spec's shapes and dtypes, and how many actions were clipped.
 
-  Raises:
-    UsageError: they do not fit. The message calls the spec `owner`'s.
+  If they do not fit, the UsageError calls the spec `owner`'s.
   """
   observations = _fit_observations(episodes, spec.observations, owner)
   actions, wanted = episodes.actions, spec.actions
@@ -71,6 +68,8 @@ def fit(
   if not is_real and flat.dtype.kind == 'f':
     _refuse(episodes, flat % 1 != 0, lambda _: f'{owner} takes whole numbers')
   slack = is_real * _ROUNDING * np.nan_to_num(high - low, posinf=0)
+  # A bound and an action that equal each other may round to neighbouring float32s.
+  slack += is_real * 2e-7 * np.nan_to_num(np.abs([low, high]), posinf=0).max(axis=0)
   outside = (flat < low - slack) | (flat > high + slack)
   if not clip:
     _refuse(
@@ -109,13 +108,13 @@ def _fit_observations(episodes: Episodes, spec: Tree, owner: str) -> Tree:
       'shows what was read, and Layout.observation chooses the columns.'
     )
   leaves = []
-  for path, part in wanted.items():
-    values = found[path].reshape(-1, *part.shape)
-    leaves.append(values.astype(jax.dtypes.canonicalize_dtype(part.dtype), copy=False))
-    if part.dtype.kind != 'f' and not np.array_equal(leaves[-1], values):
+  for path, leaf in wanted.items():
+    values = found[path].reshape(-1, *leaf.shape)
+    leaves.append(values.astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False))
+    if leaf.dtype.kind != 'f' and not np.array_equal(leaves[-1], values):
       raise UsageError(
         f'{episodes.origin}: the observations {path} hold values that are not '
-        f'{part.dtype}, as they are in {owner}.'
+        f'{leaf.dtype}, as they are in {owner}.'
       )
   return jax.tree.unflatten(jax.tree.structure(spec), leaves)
 

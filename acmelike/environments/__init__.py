@@ -1,9 +1,10 @@
-"""Built-in tasks in pure JAX, their wrappers, and the way to everyone else's."""
+"""Built-in tasks in pure JAX, their wrappers, and adapters for other libraries."""
 
 from typing import TYPE_CHECKING
 
-from acmelike._lazy import lazy_getattr
+from acmelike.utils.lazy import lazy_getattr
 
+# ruff: noqa: F401
 if TYPE_CHECKING:
   from acmelike.environments.bandits import Bandits
   from acmelike.environments.chains import DelayedChains
@@ -22,47 +23,21 @@ if TYPE_CHECKING:
   from acmelike.environments.xland.environment import XLand
   from acmelike.environments.xland.rulesets import Rulesets
 
-__all__ = [
-  'Acrobot',
-  'ActionRepeat',
-  'Bandits',
-  'CartPole',
-  'CartPoleNoVelocity',
-  'DelayedChains',
-  'GridMixture',
-  'GridWorld',
-  'Pendulum',
-  'PointCircle',
-  'PointGather',
-  'PointGoal',
-  'RandomGrids',
-  'Rulesets',
-  'TimeLimit',
-  'Trials',
-  'XLand',
-  'make_environment',
-]
-
-_HOMES = {
-  'Acrobot': 'classic',
-  'ActionRepeat': 'wrappers',
-  'Bandits': 'bandits',
-  'CartPole': 'classic',
-  'CartPoleNoVelocity': 'classic',
-  'DelayedChains': 'chains',
-  'GridMixture': 'grids',
-  'GridWorld': 'grids',
-  'Pendulum': 'classic',
-  'PointCircle': 'point',
-  'PointGather': 'point',
-  'PointGoal': 'point_goal',
-  'RandomGrids': 'grids',
-  'Rulesets': 'xland.rulesets',
-  'TimeLimit': 'wrappers',
-  'Trials': 'trials',
-  'XLand': 'xland.environment',
-  'make_environment': 'registry',
+_NAMES = {
+  'bandits': ['Bandits'],
+  'chains': ['DelayedChains'],
+  'classic': ['Acrobot', 'CartPole', 'CartPoleNoVelocity', 'Pendulum'],
+  'grids': ['GridMixture', 'GridWorld', 'RandomGrids'],
+  'point': ['PointCircle', 'PointGather'],
+  'point_goal': ['PointGoal'],
+  'registry': ['make_environment'],
+  'trials': ['Trials'],
+  'wrappers': ['ActionRepeat', 'TimeLimit'],
+  'xland.environment': ['XLand'],
+  'xland.rulesets': ['Rulesets'],
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
 
-# Late, because simulator workers import this package and must not import JAX.
+# Lazy, because simulator workers import this package and must not import JAX.
 __getattr__ = lazy_getattr(__name__, _HOMES)

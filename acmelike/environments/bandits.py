@@ -14,9 +14,9 @@ from acmelike.environments.levels import Family
 
 @component
 class Bandits(Family):
-  """Bernoulli bandits, whose arms pay 1 with chances drawn from U(0, 1).
+  """Bernoulli bandits, whose arms pay 1 with probabilities drawn from U(0, 1).
 
-  An episode is one pull, and there is nothing to see.
+  An episode is one pull, and the observation is constant.
   """
 
   has_exact_returns = False
@@ -39,11 +39,11 @@ class Bandits(Family):
 
 
 class _Bandit(NamedTuple):
-  chances: jax.Array
+  probabilities: jax.Array
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     return (), restart(jnp.zeros(1))
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
-    paid = jax.random.bernoulli(key, jnp.asarray(self.chances)[action])
+    paid = jax.random.bernoulli(key, jnp.asarray(self.probabilities)[action])
     return (), transition(paid, jnp.zeros(1), terminated=True)

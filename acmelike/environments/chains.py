@@ -12,6 +12,7 @@ from dm_env import specs
 from acmelike.components import Count, Index, component
 from acmelike.core import Key, TimeStep, Tree, restart, transition
 from acmelike.environments.levels import Family, check_range
+from acmelike.environments.wrappers import InnerSpecs
 
 
 class ChainLevel(NamedTuple):
@@ -35,7 +36,7 @@ class DelayedChains(Family):
     noisy: every other step pays 1 or -1 at random.
     distracting_bits: with any, the observation is instead whether action 0 is the
       good one, whether the good one was taken, and this many random bits.
-    seed: of the level that it plays as an ordinary environment.
+    seed: picks the level when it is used as an ordinary environment.
   """
 
   lengths: Sequence[Count] = (5, 30)
@@ -71,18 +72,9 @@ class DelayedChains(Family):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Chain:
+class _Chain(InnerSpecs):
   family: DelayedChains
   level: ChainLevel
-
-  def observation_spec(self) -> specs.Array:
-    return self.family.observation_spec()
-
-  def action_spec(self) -> specs.BoundedArray:
-    return self.family.action_spec()
-
-  def cost_spec(self) -> None:
-    return None
 
   def reset(self, key: Key) -> tuple[ChainState, TimeStep]:
     state = ChainState(jnp.int32(0), jnp.int32(0))

@@ -95,7 +95,7 @@ def _trace(
   if difference := _difference('observation', timestep.observation, observation):
     raise UsageError(f'{name} returns {difference} as observation_spec says.')
   for field in ('step_type', 'reward', 'discount', 'cost'):
-    value = getattr(timestep, field)
+    value = timestep._asdict()[field]
     if getattr(value, 'shape', None) != ():
       raise UsageError(f'{name} returns {field} {_show(value)}, not a scalar.')
   return state

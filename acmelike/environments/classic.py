@@ -21,15 +21,37 @@ def _wrap(angle: jax.Array) -> jax.Array:
   return angle - math.tau * jnp.round(angle / math.tau)
 
 
+class _ClassicTask:
+  """Has no cost, and starts from a state that is uniform in [-bound, bound]."""
+
+  _observation_size: ClassVar[int]
+  _start_bounds: ClassVar[tuple[float, ...]]
+
+  def observation_spec(self) -> specs.Array:
+    return specs.Array((self._observation_size,), np.float32)
+
+  def cost_spec(self) -> None:
+    return None
+
+  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
+    high = jnp.array(self._start_bounds, jnp.float32)
+    state = jax.random.uniform(key, high.shape, jnp.float32, -high, high)
+    return state, restart(self._observe(state))
+
+  def _observe(self, state: jax.Array) -> jax.Array:
+    return state
+
+
 @component
-class CartPole:
+class CartPole(_ClassicTask):
   """Balance a pole on a cart by pushing left or right.
 
   The state [4], which is also the observation, is the cart's position and velocity
-  and the pole's angle and spin.
+  and the pole's angle and angular velocity.
   """
 
   default_time_limit: ClassVar[int] = 500
+  _observation_size, _start_bounds = 4, (0.05,) * 4
 
   gravity: NonNegative = 9.8
   cart_mass: Positive = 1.0
@@ -40,18 +62,8 @@ class CartPole:
   max_position: Positive = 2.4
   max_angle: Positive = math.radians(12)
 
-  def observation_spec(self) -> specs.Array:
-    return specs.Array((4,), np.float32)
-
   def action_spec(self) -> specs.BoundedArray:
     return specs.DiscreteArray(2)
-
-  def cost_spec(self) -> None:
-    return None
-
-  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
-    state = jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
-    return state, restart(state)
 
   def step(
     self, state: jax.Array, action: jax.Array, key: Key
@@ -59,14 +71,14 @@ class CartPole:
     _, velocity, angle, spin = state
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     mass, arm = self.cart_mass + self.pole_mass, self.pole_length / 2
-    share = self.pole_mass / mass
+    ratio = self.pole_mass / mass
     force = jnp.where(action == 1, self.force, -self.force)
-    push = force / mass + share * arm * spin**2 * sin
-    spin_rate = (self.gravity * sin - push * cos) / (arm * (4 / 3 - share * cos**2))
-    acceleration = push - share * arm * spin_rate * cos
+    push = force / mass + ratio * arm * spin**2 * sin
+    spin_rate = (self.gravity * sin - push * cos) / (arm * (4 / 3 - ratio * cos**2))
+    acceleration = push - ratio * arm * spin_rate * cos
     state = state + self.dt * jnp.stack([velocity, acceleration, spin, spin_rate])
     out = (jnp.abs(state[0]) > self.max_position) | (jnp.abs(state[2]) > self.max_angle)
-    return state, transition(1.0, state, terminated=out)
+    return state, transition(1.0, self._observe(state), terminated=out)
 
   def render(self, state: np.ndarray) -> np.ndarray:
     x, _, angle, _ = state
@@ -82,28 +94,21 @@ class CartPole:
 class CartPoleNoVelocity(CartPole):
   """CartPole that shows only the position and the angle, and so needs memory."""
 
-  def observation_spec(self) -> specs.Array:
-    return specs.Array((2,), np.float32)
+  _observation_size = 2
 
-  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
-    state, timestep = super().reset(key)
-    return state, timestep._replace(observation=state[::2])
-
-  def step(
-    self, state: jax.Array, action: jax.Array, key: Key
-  ) -> tuple[jax.Array, TimeStep]:
-    state, timestep = super().step(state, action, key)
-    return state, timestep._replace(observation=state[::2])
+  def _observe(self, state: jax.Array) -> jax.Array:
+    return state[::2]
 
 
 @component
-class Pendulum:
+class Pendulum(_ClassicTask):
   """Swing a weak pendulum up and hold it there.
 
-  The state [2] is the angle from upright, in [-pi, pi], and the spin.
+  The state [2] is the angle from upright, in [-pi, pi], and the angular velocity.
   """
 
   default_time_limit: ClassVar[int] = 200
+  _observation_size, _start_bounds = 3, (math.pi, 1)
 
   gravity: NonNegative = 10.0
   mass: Positive = 1.0
@@ -112,19 +117,8 @@ class Pendulum:
   max_spin: Positive = 8.0
   dt: Positive = 0.05
 
-  def observation_spec(self) -> specs.Array:
-    return specs.Array((3,), np.float32)
-
   def action_spec(self) -> specs.BoundedArray:
     return specs.BoundedArray((1,), np.float32, -self.max_torque, self.max_torque)
-
-  def cost_spec(self) -> None:
-    return None
-
-  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
-    high = jnp.array([math.pi, 1], jnp.float32)
-    state = jax.random.uniform(key, (2,), jnp.float32, -high, high)
-    return state, restart(self._observe(state))
 
   def step(
     self, state: jax.Array, action: jax.Array, key: Key
@@ -153,31 +147,22 @@ class Pendulum:
 
 
 @component
-class Acrobot:
+class Acrobot(_ClassicTask):
   """Swing the tip of a two-link arm above a line, driving only its elbow.
 
   The state [4] is the shoulder's angle from straight down, the elbow's angle, and
-  their spins. Each link has length, mass and moment of inertia 1.
+  their angular velocities. Each link has length, mass and moment of inertia 1.
   """
 
   default_time_limit: ClassVar[int] = 500
+  _observation_size, _start_bounds = 6, (0.1,) * 4
 
   gravity: NonNegative = 9.8
   torque: Positive = 1.0
   dt: Positive = 0.2
 
-  def observation_spec(self) -> specs.Array:
-    return specs.Array((6,), np.float32)
-
   def action_spec(self) -> specs.BoundedArray:
     return specs.DiscreteArray(3)
-
-  def cost_spec(self) -> None:
-    return None
-
-  def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
-    state = jax.random.uniform(key, (4,), jnp.float32, -0.1, 0.1)
-    return state, restart(self._observe(state))
 
   def step(
     self, state: jax.Array, action: jax.Array, key: Key

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import specs
 
 from acmelike.core import Key, TimeStep, Tree, restart, transition
+from acmelike.environments.wrappers import InnerSpecs
 
-_MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])  # Up, down, left, right.
+MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])  # Up, down, left, right.
 _TIME_SCALE = 0.001
 
 
@@ -30,8 +30,8 @@ class GridLevel(NamedTuple):
   cells: Any
   kinds: Any
   rewards: Any
-  end_chances: Any  # That collecting the object ends the episode.
-  respawn_chances: Any  # In each step, once it has been collected.
+  end_chances: Any  # The probability that collecting the object ends the episode.
+  respawn_chances: Any  # The probability in each step, once it has been collected.
 
 
 class GridState(NamedTuple):
@@ -59,34 +59,19 @@ def take_cells(
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Grid:
-  """The `Environment` of one level. Its horizon is a termination.
+class Grid(InnerSpecs):
+  """The `Environment` of one level. Its horizon is a termination."""
 
-  Attributes:
-    level: arrays, which may be traced.
-    num_kinds: None if objects keep their cells. Otherwise they take random free cells
-      at each reset and respawn, and are seen as one plane for each kind.
-  """
-
-  level: GridLevel
+  family: Any
+  level: GridLevel  # Its arrays may be traced.
+  # None if objects keep their cells. Otherwise they take random free cells at each
+  # reset and respawn, and are observed as one plane for each kind.
   num_kinds: int | None
-
-  def observation_spec(self) -> Tree:
-    return observation_spec(
-      len(self.level.walls), len(self.level.cells), self.num_kinds
-    )
-
-  def action_spec(self) -> specs.BoundedArray:
-    return action_spec()
-
-  def cost_spec(self) -> None:
-    return None
 
   def reset(self, key: Key) -> tuple[GridState, TimeStep]:
     level = self.level
-    state = GridState(
-      jnp.int32(level.start), jnp.array(level.exists), None, jnp.int32(0)
-    )
+    present = jnp.array(level.exists)
+    state = GridState(jnp.int32(level.start), present, None, jnp.int32(0))
     if self.num_kinds:
       state = state._replace(object_cells=jnp.array(level.cells))
       state = self._scatter(state, state.present, key)
@@ -99,16 +84,15 @@ class Grid:
     cell = self._move(state.cell, action)
     object_cells = state.object_cells if self.num_kinds else level.cells
     collected = state.present & (object_cells == cell)
-    # One number serves both chances, since an object is either there or not.
-    luck = jax.random.uniform(key, collected.shape, jnp.float32)
-    respawned = level.exists & ~state.present & (luck < level.respawn_chances)
+    # One draw serves both probabilities, since an object is either there or not.
+    uniform = jax.random.uniform(key, collected.shape, jnp.float32)
+    respawned = level.exists & ~state.present & (uniform < level.respawn_chances)
     present = state.present & ~collected | respawned
     state = state._replace(cell=cell, present=present, time=state.time + 1)
     if self.num_kinds:
       state = self._scatter(state, respawned, jax.random.fold_in(key, 1))
-    ends = (collected & (luck < level.end_chances)).any() | (
-      state.time >= level.horizon
-    )
+    is_fatal = (collected & (uniform < level.end_chances)).any()
+    ends = is_fatal | (state.time >= level.horizon)
     reward = jnp.sum(jnp.asarray(level.rewards), where=collected)
     return state, transition(reward, self._observe(state), terminated=ends)
 
@@ -119,7 +103,7 @@ class Grid:
     bits = 1 << jnp.arange(len(level.cells))
     holds = (sets[:, None] & bits) > 0  # [sets, n]
     stays_or_returns = jnp.where(holds, 1, level.respawn_chances * level.exists)
-    becomes = jnp.where(  # [set before, set after], if nothing is collected.
+    transitions = jnp.where(  # [set before, set after], if nothing is collected.
       holds[None], stays_or_returns[:, None], 1 - stays_or_returns[:, None]
     ).prod(axis=-1)
     lies_on = (level.cells == cells[:, None]) & level.exists  # [C, n]
@@ -127,19 +111,19 @@ class Grid:
     without_it = sets & ~jnp.sum(lies_on * bits, axis=1, keepdims=True)
     reward = jnp.sum(lies_on * level.rewards, axis=1, keepdims=True)
     goes_on = 1 - jnp.sum(lies_on * level.end_chances, axis=1, keepdims=True)
-    reached = self._move(cells[:, None], jnp.arange(len(_MOVES)))  # [C, actions]
+    reached = self._move(cells[:, None], jnp.arange(len(MOVES)))  # [C, actions]
     if policy:
       cell, objects = (x.ravel() for x in jnp.meshgrid(cells, sets, indexing='ij'))
-      chances = policy({'cell': cell, 'objects': objects})
-      chances = chances.reshape(len(cells), len(sets), -1).swapaxes(1, 2)
+      probs = policy({'cell': cell, 'objects': objects})
+      probs = probs.reshape(len(cells), len(sets), -1).swapaxes(1, 2)
 
     def step_back(_: Any, values: jax.Array) -> jax.Array:
       after = jnp.take_along_axis(values, without_it, axis=1)
       on_arrival = jnp.where(
-        collects, reward + goes_on * (after @ becomes.T), values @ becomes.T
+        collects, reward + goes_on * (after @ transitions.T), values @ transitions.T
       )
       q = on_arrival[reached]  # [C, actions, sets]
-      return jnp.sum(chances * q, axis=1) if policy else q.max(axis=1)
+      return jnp.sum(probs * q, axis=1) if policy else q.max(axis=1)
 
     with jax.default_matmul_precision('highest'):
       values = jax.lax.fori_loop(0, level.horizon, step_back, jnp.zeros(collects.shape))
@@ -147,7 +131,7 @@ class Grid:
 
   def _move(self, cell: jax.Array, action: jax.Array) -> jax.Array:
     side = math.isqrt(len(self.level.walls))
-    move = jnp.asarray(_MOVES, jnp.int32)[action]
+    move = jnp.asarray(MOVES, jnp.int32)[action]
     row = jnp.clip(cell // side + move[..., 0], 0, side - 1)
     column = jnp.clip(cell % side + move[..., 1], 0, side - 1)
     target = row * side + column
@@ -163,26 +147,11 @@ class Grid:
 
   def _observe(self, state: GridState) -> Tree:
     if not self.num_kinds:
-      objects = jnp.sum(
-        state.present << jnp.arange(len(state.present)), dtype=jnp.int32
-      )
-      return {'cell': state.cell, 'objects': objects}
+      bits = state.present << jnp.arange(len(state.present))
+      return {'cell': state.cell, 'objects': jnp.sum(bits, dtype=jnp.int32)}
     num_cells = len(self.level.walls)
     places = jnp.arange((1 + self.num_kinds) * num_cells)
     object_places = (1 + self.level.kinds) * num_cells + state.object_cells
     planes = ((places[:, None] == object_places) & state.present).any(axis=1)
     planes |= places == state.cell
     return jnp.append(planes, _TIME_SCALE * state.time).astype(jnp.float32)
-
-
-def observation_spec(num_cells: int, num_objects: int, num_kinds: int | None) -> Tree:
-  if num_kinds:
-    return specs.Array(((1 + num_kinds) * num_cells + 1,), np.float32)
-  return {
-    'cell': specs.DiscreteArray(num_cells),
-    'objects': specs.DiscreteArray(2**num_objects),  # A bit for each that is present.
-  }
-
-
-def action_spec() -> specs.BoundedArray:
-  return specs.DiscreteArray(len(_MOVES))

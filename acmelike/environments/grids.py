@@ -40,16 +40,19 @@ class _Grids(Family):
 
   def observation_spec(self) -> Tree:
     side, num_objects, _ = self._extent
-    return grid_dynamics.observation_spec(side**2, num_objects, self._num_planes)
+    if self._num_planes:
+      return specs.Array(((1 + self._num_planes) * side**2 + 1,), np.float32)
+    objects = specs.DiscreteArray(2**num_objects)  # A bit for each that is present.
+    return {'cell': specs.DiscreteArray(side**2), 'objects': objects}
 
   def action_spec(self) -> specs.BoundedArray:
-    return grid_dynamics.action_spec()
+    return specs.DiscreteArray(len(grid_dynamics.MOVES))
 
   def draw_level(self, key: Key) -> GridLevel:
     return self._draw(key, *self._extent[:2])
 
   def at_level(self, level: GridLevel) -> Grid:
-    return Grid(level, self._num_planes)
+    return Grid(self, level, self._num_planes)
 
   def render(self, state: GridState) -> np.ndarray:
     return _picture(self.level, state)
@@ -83,13 +86,13 @@ class GridWorld(_Grids):
 
   Attributes:
     size: cells a side.
-    objects: for each kind, (how many, reward, the chance that collecting one ends the
-      episode, the chance in each step that a collected one returns).
+    objects: for each kind, (count, reward, the probability that collecting one ends
+      the episode, the probability in each step that a collected one respawns).
     horizon: the steps in an episode.
     walls: cells, numbered row by row from 0.
-    moving_objects: objects take a random free cell at each reset and return. The
+    moving_objects: objects take a random free cell at each reset and respawn. The
       observation is then a plane for the agent and for each kind, and 0.001 * time.
-    seed: of the level that it plays as an ordinary environment.
+    seed: picks the level when it is used as an ordinary environment.
   """
 
   size: Count = 5
@@ -102,10 +105,10 @@ class GridWorld(_Grids):
   def __post_init__(self) -> None:
     for kind in self.objects or [()]:
       has_count = len(kind) == 4 and kind[0] >= 1 and kind[0] % 1 == 0
-      if not (has_count and all(0 <= chance <= 1 for chance in kind[2:])):
+      if not (has_count and all(0 <= p <= 1 for p in kind[2:])):
         raise UsageError(
-          'GridWorld.objects must hold (how many, reward, chance of ending, chance of '
-          f'returning) for each kind, but holds {kind}.'
+          'GridWorld.objects must hold (count, reward, probability of ending, '
+          f'probability of respawning) for each kind, but holds {kind}.'
         )
     if max(self.walls, default=0) >= self.size**2:
       raise UsageError(
@@ -144,10 +147,10 @@ class GridWorld(_Grids):
 
 @component
 class RandomGrids(_Grids):
-  """Grid worlds in which all is drawn (Jackson et al. 2023). Each range is inclusive.
+  """Fully randomised grid worlds (Jackson et al. 2023). Each range is inclusive.
 
-  Each object is its own kind. Its chance of ending the episode is log-uniform in
-  [0.01, 1], and of returning, in [0.001, 0.1]. Walls may shut objects off.
+  Each object is its own kind. Its probability of ending the episode is log-uniform in
+  [0.01, 1], and of respawning, in [0.001, 0.1]. Walls may shut objects off.
 
   Attributes:
     sizes: cells a side, uniform. By default (4, 6), unless there are layouts.
@@ -159,7 +162,7 @@ class RandomGrids(_Grids):
     layouts: pictures of square mazes, in which '#' is a wall and '.' is free, with
       white space between rows. A level takes one, and its size.
     moving_objects: see `GridWorld`.
-    seed: of the level that it plays as an ordinary environment.
+    seed: picks the level when it is used as an ordinary environment.
   """
 
   sizes: Sequence[Count] | None = None
@@ -177,7 +180,7 @@ class RandomGrids(_Grids):
       raise UsageError('Give RandomGrids.sizes or RandomGrids.layouts, not both.')
     check_range('RandomGrids.sizes', self._sizes)
     for name in ('object_counts', 'horizons', 'first_reward', 'other_rewards'):
-      check_range(f'RandomGrids.{name}', getattr(self, name))
+      check_range(f'RandomGrids.{name}', vars(self)[name])
     free = [int((~maze).sum()) for maze in self._mazes] or [self._sizes[0] ** 2]
     self._check_fits(min(*free, max(0, self._extent[0] ** 2 - self.num_walls)))
 
@@ -204,18 +207,16 @@ class RandomGrids(_Grids):
     plans = self._mazes or [np.zeros((size, size), bool) for size in sizes]
     plan = jax.random.randint(next(keys), (), 0, len(plans))
     walls = jnp.array([_padded(inside, side) for inside in plans])[plan]
-    count = jax.random.randint(
-      next(keys), (), self.object_counts[0], self._extent[1] + 1
-    )
+    fewest, most = self.object_counts
+    count = jax.random.randint(next(keys), (), fewest, most + 1)
     exists = jnp.arange(num_objects) < count
     # Walls come last, so that they never leave an object without a cell.
     cells, free = take_cells(next(keys), ~walls, jnp.append(True, exists))
     if self.num_walls:
       largest = ~_padded(np.zeros(self._extent[:1] * 2, bool), side)
       wanted = jnp.ones(self.num_walls, bool)
-      walls |= (
-        largest & ~take_cells(next(keys), (free | walls) & largest, wanted)[1] & free
-      )
+      _, left = take_cells(next(keys), (free | walls) & largest, wanted)
+      walls |= largest & ~left & free
     ranges = np.array([self.first_reward] + [self.other_rewards] * (num_objects - 1))
     return GridLevel(
       size=jnp.array([len(inside) for inside in plans], jnp.int32)[plan],
@@ -237,7 +238,7 @@ class GridMixture(_Grids):
 
   Attributes:
     families: in all of which objects move, or in none.
-    seed: of the level that it plays as an ordinary environment.
+    seed: picks the level when it is used as an ordinary environment.
   """
 
   families: Sequence[GridWorld | RandomGrids]

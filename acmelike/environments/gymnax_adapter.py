@@ -13,9 +13,10 @@ from dm_env import specs
 
 from acmelike.components import component
 from acmelike.core import Key, TimeStep, Tree, restart, transition, zeros_like_spec
+from acmelike.core.trees import strongly_typed
 from acmelike.environments.checks import check_keywords
-from acmelike.environments.weak_types import firm
 from acmelike.errors import UsageError, import_extra, suggest
+from acmelike.utils.pixels import are_pixels
 
 
 @component
@@ -38,19 +39,14 @@ class GymnaxEnvironment:
     return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
 
   def cost_spec(self) -> specs.Array | None:
-    return specs.Array((), np.float32) if self._has_cost else None
+    return specs.Array((), np.float32) if 'cost' in self._info_spec else None
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     observation, state = self.environment.reset(key, self.params)
-    return firm(state), restart(self._cast(observation))
+    info = zeros_like_spec(self._info_spec)
+    return strongly_typed(state), restart(self._cast(observation))._replace(info=info)
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
-    return self.step_with_info(state, action, key)[:2]
-
-  def step_with_info(
-    self, state: Tree, action: jax.Array, key: Key
-  ) -> tuple[Tree, TimeStep, dict[str, Any]]:
-    """`step`, and gymnax's info too."""
     _, state, reward, terminated, truncated, info = self.environment.step(
       key, state, action, self.params
     )
@@ -62,7 +58,7 @@ class GymnaxEnvironment:
       terminated=terminated,
       truncated=truncated,
     )
-    return firm(state), timestep, info
+    return strongly_typed(state), timestep._replace(info=strongly_typed(info))
 
   @functools.cached_property
   def _observation_spec(self) -> Tree:
@@ -75,20 +71,16 @@ class GymnaxEnvironment:
       return _to_spec(self.environment.observation_space(self.params), observation)
 
   @functools.cached_property
-  def _has_cost(self) -> bool:
-    def info() -> dict[str, Any]:
-      key = jax.random.key(0)
-      state, _ = self.reset(key)
-      return self.step_with_info(state, zeros_like_spec(self.action_spec()), key)[2]
+  def _info_spec(self) -> dict[str, Any]:
+    def info(key: Key) -> dict[str, Any]:
+      _, state = self.environment.reset(key, self.params)
+      return self.step(state, zeros_like_spec(self.action_spec()), key)[1].info
 
-    return 'cost' in jax.eval_shape(info)
+    return jax.eval_shape(info, jax.eval_shape(jax.random.key, 0))
 
   def _cast(self, observation: Tree) -> Tree:
-    return jax.tree.map(
-      lambda leaf, spec: jnp.asarray(leaf, spec.dtype),
-      observation,
-      self._observation_spec,
-    )
+    dtypes = jax.tree.map(lambda spec: spec.dtype, self._observation_spec)
+    return jax.tree.map(jnp.asarray, observation, dtypes)
 
 
 def make_gymnax_environment(
@@ -119,5 +111,11 @@ def _to_spec(space: Any, example: Tree) -> Tree:
     return tuple(map(_to_spec, space.spaces, example))
   if hasattr(space, 'n'):
     return specs.BoundedArray(example.shape, np.int32, 0, int(space.n) - 1)
-  is_image = example.dtype == np.uint8 and example.ndim == 3
-  return specs.Array(example.shape, np.uint8 if is_image else np.float32)
+  if example.dtype != np.uint8 and are_pixels(example.shape, space.low, space.high):
+    return specs.BoundedArray(example.shape, np.float32, space.low, space.high)
+  if example.dtype != np.uint8 or example.ndim < 3:
+    return specs.Array(example.shape, np.float32)
+  low, high = max(np.min(space.low), 0), min(np.max(space.high), 255)
+  if (low, high) == (0, 255):
+    return specs.Array(example.shape, np.uint8)
+  return specs.BoundedArray(example.shape, np.uint8, low, high)

@@ -16,7 +16,7 @@ LEAST_GAIN = 1e-3  # A level has no score if the best policy gains less than thi
 
 
 class Family(abc.ABC):
-  """Makes a `LevelFamily` an ordinary environment: it plays the level of its seed."""
+  """Makes a `LevelFamily` an ordinary environment, on the level that its seed picks."""
 
   seed: int
   has_exact_returns: Any
@@ -30,19 +30,19 @@ class Family(abc.ABC):
 
   @functools.cached_property
   def level(self) -> Tree:
-    """The one that `reset` and `step` play."""
+    """The one that `reset` and `step` use."""
     return run_once(
       lambda: self.draw_level(jax.random.key(jnp.uint32(self.seed % 2**32)))
     )
 
-  def uniform_and_best_return(self) -> tuple[float, float] | None:
-    """Of `level`, if they are known and differ."""
+  def reference_returns(self) -> tuple[float, float] | None:
+    """The returns of a uniform and an optimal policy, if they are known and differ."""
     if not self.has_exact_returns:
       return None
-    environment, choices = self.at_level(self.level), self.action_spec().num_values
+    environment, actions = self.at_level(self.level), self.action_spec().num_values
 
     def uniform(observations: Tree) -> jax.Array:
-      return jnp.full((len(jax.tree.leaves(observations)[0]), choices), 1 / choices)
+      return jnp.full((len(jax.tree.leaves(observations)[0]), actions), 1 / actions)
 
     low, high = run_once(lambda: [environment.exact_return(x) for x in (uniform, None)])
     return (float(low), float(high)) if high - low > LEAST_GAIN else None

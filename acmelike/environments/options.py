@@ -1,4 +1,4 @@
-"""What `make_environment` and `make_host_environment` take besides a name."""
+"""The arguments of `make_environment` besides a name, which it documents."""
 
 import typing
 from collections.abc import Callable, Mapping

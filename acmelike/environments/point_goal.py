@@ -55,7 +55,7 @@ class PointGoal:
     goal_radius: within it, the robot earns `goal_reward` and the goal moves. Every
       step also earns the decrease in the distance to the goal.
     hazard_radius: a step that ends within it of any hazard costs 1.
-    inertia: the share of its velocity that the robot keeps in one step.
+    inertia: the fraction of its velocity that the robot keeps in one step.
     thrust: the speed that full throttle adds in one step.
     max_turn: the turn at full steering in one step, in radians.
     horizon: the episode terminates after this many steps.
@@ -162,8 +162,8 @@ class PointGoal:
     """Moves a goal that was reached to a place clear of the robot and the hazards."""
     others = jnp.concatenate([state.position[:, None], state.hazards], axis=1)
     keepouts = jnp.asarray(np.delete(self._keepouts(), 1))
-    # Under vmap, every copy waits while one searches. One draw at each step keeps a
-    # clear spare at hand, so that a search is rare.
+    # Under vmap, all environments wait while one searches. One draw at each step keeps
+    # a clear spare at hand, so that a search is rare.
     candidate = self._draw(key, self.goal_keepout)
     clear = _is_clear(candidate, self.goal_keepout, others, keepouts)
     spare = jnp.where(clear, candidate, state.spare_goal)
@@ -210,7 +210,7 @@ class PointGoal:
   ) -> jax.Array:
     """What each of `points` [2, N] alone would read, [N, num_bins].
 
-    Bins run anticlockwise from straight ahead. A point fills its own bin, and shares
+    Bins run anticlockwise from straight ahead. A point fills its own bin, and splits
     the same amount again between the two beside it, by how near it is to each.
     """
     dx, dy = points - position[:, None]

@@ -9,23 +9,12 @@ import dm_env
 import gin
 
 from acmelike.core import Environment, HostEnvironment
-from acmelike.environments.bandits import Bandits
-from acmelike.environments.checks import (
-  check_keywords,
-  check_shapes,
-  missing_methods,
-)
-from acmelike.environments.classic import (
-  Acrobot,
-  CartPole,
-  CartPoleNoVelocity,
-  Pendulum,
-)
+from acmelike.core.traits import EnvironmentTraits
+from acmelike.environments import bandits, classic, point, point_goal
+from acmelike.environments.checks import check_keywords, check_shapes, missing_methods
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
 from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.environments.options import Options
-from acmelike.environments.point import PointCircle, PointGather
-from acmelike.environments.point_goal import PointGoal
 from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
 from acmelike.environments.xland.environment import XLand
 from acmelike.errors import UsageError, suggest
@@ -33,14 +22,14 @@ from acmelike.errors import UsageError, suggest
 BUILT_IN: dict[str, type] = {
   task.__name__: task
   for task in (
-    PointCircle,
-    PointGather,
-    PointGoal,
-    CartPole,
-    CartPoleNoVelocity,
-    Pendulum,
-    Acrobot,
-    Bandits,
+    point.PointCircle,
+    point.PointGather,
+    point_goal.PointGoal,
+    classic.CartPole,
+    classic.CartPoleNoVelocity,
+    classic.Pendulum,
+    classic.Acrobot,
+    bandits.Bandits,
   )
 }
 
@@ -67,17 +56,18 @@ def make_environment(
     kwargs: for the environment's constructor.
     time_limit: truncates episodes after this many simulator steps, in place of the
       environment's own time limit.
-    action_repeat: the simulator steps in one decision.
-    cost_fn: `(observation, action, next_observation, info) -> cost` for one
-      simulator step, in place of the environment's own cost.
-    num_workers: how many processes or threads step host simulators.
-    timeout_seconds: how long a host simulator may take to answer.
+    action_repeat: simulator steps for each action. Rewards and costs are summed.
+    cost_fn: `(observation, action, next_observation, info) -> cost`, called with
+      the raw values of each simulator step, in place of the environment's own cost.
+    num_workers: processes (threads, for EnvPool) that step host simulators. 0 steps
+      them in process; None chooses by the simulator's speed and the cores available.
+    timeout_seconds: for one host simulator's step or reset; 60 by default.
   """
   options = Options(
     kwargs, time_limit, action_repeat, cost_fn, num_workers, timeout_seconds
   )
   if _runs_on_host(name):
-    from acmelike.environments.host import make_host_environment
+    from acmelike.environments.host.environment import make_host_environment
 
     return make_host_environment(cast(Any, name), **options._asdict())
 
@@ -89,7 +79,7 @@ def make_environment(
     _check_cost_fn(cost_fn)
     environment = WithCost(environment, cost_fn)
     check_shapes(environment)
-  if time_limit := time_limit or getattr(environment, 'default_time_limit', None):
+  if time_limit := time_limit or EnvironmentTraits.of(environment).default_time_limit:
     environment = TimeLimit(environment, time_limit)
   if action_repeat > 1:
     environment = ActionRepeat(environment, action_repeat)
@@ -108,7 +98,7 @@ def gymnasium_spec(
     return None
   from acmelike.environments.host import names
 
-  return names.gymnasium_spec(name, kwargs or {}, time_limit)
+  return names.gymnasium_spec(name, Options(kwargs, time_limit))
 
 
 def _runs_on_host(name: Any) -> bool:

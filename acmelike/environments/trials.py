@@ -1,5 +1,6 @@
 """The trials of one hidden task as one episode, for RL² (Duan et al. 2016)."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,8 +11,19 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.components import Count, component
-from acmelike.core import Key, LevelFamily, TimeStep, Tree, restart, transition
-from acmelike.core.batching import seldom
+from acmelike.core import (
+  Key,
+  LevelFamily,
+  TimeStep,
+  Tree,
+  Wrapper,
+  find,
+  restart,
+  transition,
+)
+from acmelike.core.abilities import Renderable
+from acmelike.core.batching import sparse_cond
+from acmelike.environments.wrappers import InnerSpecs
 from acmelike.errors import UsageError
 
 
@@ -24,7 +36,7 @@ class TrialsState(NamedTuple):
 
 
 @component
-class Trials:
+class Trials(InnerSpecs, Wrapper):
   """Draws a level for each episode, and starts it again whenever a trial ends.
 
   So memory and returns cross trials, and never tasks. The observation is a dictionary:
@@ -33,10 +45,12 @@ class Trials:
   Attributes:
     family: of levels. See `TaskEvaluator` for held-out ones.
     steps: truncate the episode after this many.
-    trials: end it for good after this many.
+    trials: terminate it after this many.
     show_new_trial: add 'new_trial', which is 1 on each trial's first observation.
-    show_progress: add 'progress', the share of `trials` that have ended.
+    show_progress: add 'progress', the fraction of `trials` that have ended.
   """
+
+  state_at = None  # An observation does not tell the level.
 
   family: Any
   steps: Count | None = None
@@ -73,18 +87,23 @@ class Trials:
 
   @property
   def render(self) -> Any:
-    _ = self.family.render  # So that `hasattr` tells the truth.
-    return lambda state: self.family.at_level(state.level).render(state.inner)
+    def render(state: TrialsState) -> np.ndarray:
+      return self.family.at_level(state.level).render(state.inner)
+
+    return find(Renderable, self.family) and render
+
+  def for_evaluation(self, trials: int | None) -> 'Trials':
+    """With episodes of that many whole trials; by default its own number, or 10."""
+    trials = trials or self.trials or 10
+    if self.show_progress and trials != self.trials:
+      raise UsageError(
+        f'With Trials.show_progress, TaskEvaluator.trials must be {self.trials}.'
+      )
+    return dataclasses.replace(self, steps=None, trials=trials)
 
   def observation_spec(self) -> Tree:
     number = specs.Array((), np.float32)
-    return self._beside(self.family.observation_spec(), number, number)
-
-  def action_spec(self) -> specs.BoundedArray:
-    return self.family.action_spec()
-
-  def cost_spec(self) -> specs.Array | None:
-    return self.family.cost_spec()
+    return self._augment(self.family.observation_spec(), number, number)
 
   def reset(self, key: Key) -> tuple[TrialsState, TimeStep]:
     level_key, key = jax.random.split(key)
@@ -102,7 +121,7 @@ class Trials:
     step_key, reset_key = jax.random.split(key)
     inner, after = self.family.at_level(state.level).step(state.inner, action, step_key)
     is_rare = self.family.max_episode_steps > 1
-    inner, observation = (seldom if is_rare else _often)(
+    inner, observation = (sparse_cond if is_rare else _plain_cond)(
       after.last(),
       self._new_trial,
       (state.level, reset_key),
@@ -116,6 +135,7 @@ class Trials:
       cost=after.cost,
       terminated=trials >= self.trials if self.trials else False,
       truncated=steps >= self.steps if self.steps else False,
+      discount=jnp.where(after.last(), 1, after.discount),
     )
 
   def _new_trial(self, level: Tree, key: Key) -> tuple[Tree, Tree]:
@@ -124,20 +144,17 @@ class Trials:
 
   def _observe(self, state: TrialsState, observation: Tree) -> Tree:
     progress = (state.trials / (self.trials or 1)).astype(jnp.float32)
-    return self._beside(observation, state.is_new_trial.astype(jnp.float32), progress)
+    return self._augment(observation, state.is_new_trial.astype(jnp.float32), progress)
 
-  def _beside(self, observation: Tree, new_trial: Any, progress: Any) -> Tree:
-    parts = (
-      observation if isinstance(observation, Mapping) else {'observation': observation}
-    )
+  def _augment(self, observation: Tree, new_trial: Any, progress: Any) -> Tree:
+    if not isinstance(observation, Mapping):
+      observation = {'observation': observation}
     return {
-      **parts,
+      **observation,
       **({'new_trial': new_trial} if self.show_new_trial else {}),
       **({'progress': progress} if self.show_progress else {}),
     }
 
 
-def _often(
-  condition: jax.Array, function: Any, arguments: Any, otherwise: Tree
-) -> Tree:
-  return jax.lax.cond(condition, lambda: function(*arguments), lambda: otherwise)
+def _plain_cond(flag: jax.Array, function: Any, args: Any, otherwise: Tree) -> Tree:
+  return jax.lax.cond(flag, lambda: function(*args), lambda: otherwise)

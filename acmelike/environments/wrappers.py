@@ -1,5 +1,6 @@
 """Pure environments that change one thing about another."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -12,36 +13,52 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.components import Count, component
-from acmelike.core import Environment, Key, TimeStep, Tree
+from acmelike.core import Environment, Key, TimeStep, Tree, Wrapper, find
+from acmelike.core.abilities import Renderable, Settable
+from acmelike.core.specs import Actuation
+from acmelike.core.traits import EnvironmentTraits
 from acmelike.environments.checks import explain_tracing
 from acmelike.errors import UsageError
 
 
-class _Wrapper:
-  """Passes on what a wrapper leaves alone.
-
-  The optional parts of an environment are properties here, which raise
-  AttributeError when the inner one lacks them, so that `hasattr` tells the truth.
-  """
-
-  environment: Any
+class InnerSpecs:
+  """Gives a dataclass the specs of the environment in its first field."""
 
   def observation_spec(self) -> Tree:
-    return self.environment.observation_spec()
+    return self._inner().observation_spec()
 
   def action_spec(self) -> specs.BoundedArray:
-    return self.environment.action_spec()
+    return self._inner().action_spec()
 
   def cost_spec(self) -> specs.Array | None:
-    return self.environment.cost_spec()
+    return self._inner().cost_spec()
+
+  def _inner(self: Any) -> Environment:
+    return vars(self)[dataclasses.fields(self)[0].name]
+
+
+class _Wrapper(InnerSpecs, Wrapper):
+  environment: Any
 
   @property
-  def render(self) -> Callable[[Tree], np.ndarray]:
-    render = self.environment.render
-    return lambda state: render(self._inner_state(state))
+  def render(self) -> Callable[[Tree], np.ndarray] | None:
+    inner = find(Renderable, self.environment)
+    return (lambda state: inner.render(self.inner_state(state))) if inner else None
 
-  def _inner_state(self, state: Tree) -> Tree:
+  @property
+  def state_at(self) -> Callable[[Tree], Tree] | None:
+    inner = find(Settable, self.environment)
+    return (lambda x: self._first_state(inner.state_at(x), x)) if inner else None
+
+  def reset(self, key: Key) -> tuple[Tree, TimeStep]:
+    inner, timestep = self.environment.reset(key)
+    return self._first_state(inner, timestep.observation), timestep
+
+  def inner_state(self, state: Tree) -> Tree:
     return state.inner
+
+  def _first_state(self, inner: Tree, observation: Tree) -> Tree:
+    return inner
 
 
 class TimeLimitState(NamedTuple):
@@ -53,17 +70,13 @@ class TimeLimitState(NamedTuple):
 class TimeLimit(_Wrapper):
   """Truncates episodes at `max_steps`. A termination on that step stays one."""
 
+  default_time_limit = None  # This takes its place.
+
   environment: Environment
   max_steps: Count
 
-  @property
-  def state_at(self) -> Callable[[Tree], TimeLimitState]:
-    state_at = self.environment.state_at  # type: ignore[attr-defined]
-    return lambda observation: TimeLimitState(state_at(observation), jnp.int32(0))
-
-  def reset(self, key: Key) -> tuple[TimeLimitState, TimeStep]:
-    inner, timestep = self.environment.reset(key)
-    return TimeLimitState(inner, jnp.int32(0)), timestep
+  def _first_state(self, inner: Tree, observation: Tree) -> TimeLimitState:
+    return TimeLimitState(inner, jnp.int32(0))
 
   def step(
     self, state: TimeLimitState, action: jax.Array, key: Key
@@ -77,35 +90,53 @@ class TimeLimit(_Wrapper):
 
 @component
 class ActionRepeat(_Wrapper):
-  """Repeats each action, up to the episode's end, and sums rewards and costs."""
+  """Repeats each action, up to the episode's end, and sums rewards and costs.
+
+  The environment's discounts multiply, and weigh the later rewards for the learner.
+  """
 
   environment: Environment
   repeats: Count
 
   @property
   def default_time_limit(self) -> int | None:
-    """The inner environment's, in decisions."""
-    limit = getattr(self.environment, 'default_time_limit', None)
+    """The inner environment's, in agent steps."""
+    limit = EnvironmentTraits.of(self.environment).default_time_limit
     return limit and math.ceil(limit / self.repeats)
 
+  @property
+  def actuation(self) -> Actuation:
+    inner = EnvironmentTraits.of(self.environment).actuation
+    return inner._replace(repeat=inner.repeat * self.repeats)
+
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
-    return self.environment.reset(key)
+    return self._filled(*self.environment.reset(key))
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     def repeat(so_far: tuple[Tree, TimeStep], key: Key) -> tuple[Tree, None]:
       state, total = so_far
-      state, timestep = self.environment.step(state, action, key)
+      state, timestep = self._filled(*self.environment.step(state, action, key))
+      lost = (1 - total.discount) * timestep.reward
       timestep = timestep._replace(
-        reward=total.reward + timestep.reward, cost=total.cost + timestep.cost
+        reward=total.reward + total.discount * timestep.reward,
+        discount=total.discount * timestep.discount,
+        cost=total.cost + timestep.cost,
+        withheld=total.withheld + timestep.withheld + lost,
       )
       keep_if_ended = functools.partial(jnp.where, total.last())
       return jax.tree.map(keep_if_ended, so_far, (state, timestep)), None
 
     keys = jax.random.split(key, self.repeats)
-    first = self.environment.step(state, action, keys[0])
-    return jax.lax.scan(repeat, first, keys[1:])[0]
+    first = self._filled(*self.environment.step(state, action, keys[0]))
+    return jax.lax.scan(repeat, first, keys[1:])[0] if self.repeats > 1 else first
 
-  def _inner_state(self, state: Tree) -> Tree:
+  def _filled(self, state: Tree, timestep: TimeStep) -> tuple[Tree, TimeStep]:
+    """All of this environment's time steps have one structure."""
+    if timestep.withheld is None and self.repeats > 1:
+      timestep = timestep._replace(withheld=jnp.float32(0))
+    return state, timestep
+
+  def inner_state(self, state: Tree) -> Tree:
     return state
 
 
@@ -118,31 +149,23 @@ class WithCostState(NamedTuple):
 class WithCost(_Wrapper):
   """Replaces the cost by `cost_fn(observation, action, next_observation, info)`.
 
-  The function is traced by JAX and returns a scalar. `info` is empty, unless the
-  environment has a `step_with_info` that returns one after the state and time step.
+  The function is traced by JAX and returns a scalar. `info` is the time step's.
   """
 
   environment: Environment
   cost_fn: Callable[..., Any]
 
-  @property
-  def default_time_limit(self) -> int | None:
-    return getattr(self.environment, 'default_time_limit', None)
-
   def cost_spec(self) -> specs.Array:
     return specs.Array((), np.float32)
 
-  def reset(self, key: Key) -> tuple[WithCostState, TimeStep]:
-    inner, timestep = self.environment.reset(key)
-    return WithCostState(inner, timestep.observation), timestep
+  def _first_state(self, inner: Tree, observation: Tree) -> WithCostState:
+    return WithCostState(inner, observation)
 
   def step(
     self, state: WithCostState, action: jax.Array, key: Key
   ) -> tuple[WithCostState, TimeStep]:
-    if hasattr(self.environment, 'step_with_info'):
-      inner, timestep, info = self.environment.step_with_info(state.inner, action, key)
-    else:
-      (inner, timestep), info = self.environment.step(state.inner, action, key), {}
+    inner, timestep = self.environment.step(state.inner, action, key)
+    info = timestep.info or {}
     with explain_tracing('cost_fn'):
       cost = self.cost_fn(state.observation, action, timestep.observation, info)
     if cost is None or jnp.asarray(cost).shape:

@@ -1,34 +1,9 @@
-"""Everything around the loop: configuration, run directory, evaluation, reports."""
+"""Phases of training, from a gin configuration to a run directory."""
 
-from acmelike.experiment.acme_actor import AcmeActor
-from acmelike.experiment.evaluation import Evaluator
-from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
-from acmelike.experiment.loggers import Logger, TensorBoardLogger
-from acmelike.experiment.phase import Phase
-from acmelike.experiment.policy import Policy
-from acmelike.experiment.safe_policy import SafePolicySelector
-from acmelike.experiment.saved_rules import load_rule
+from acmelike.experiment.phase import Phase, PolicyBuilder
 from acmelike.experiment.settings import Experiment
-from acmelike.experiment.task_evaluation import TaskEvaluator
-from acmelike.experiment.validation import Validator
-from acmelike.experiment.value_estimation import FittedQEvaluator
-from acmelike.experiment.video import VideoRecorder
-from acmelike.experiment.wandb_logger import WandbLogger
+from acmelike.runs.acme_actor import AcmeActor
+from acmelike.runs.policy import Policy
+from acmelike.runs.saved_rules import load_rule
 
-__all__ = [
-  'AcmeActor',
-  'Evaluator',
-  'Experiment',
-  'FittedQEvaluator',
-  'LifetimeEvaluator',
-  'Logger',
-  'Phase',
-  'Policy',
-  'SafePolicySelector',
-  'TaskEvaluator',
-  'TensorBoardLogger',
-  'Validator',
-  'VideoRecorder',
-  'WandbLogger',
-  'load_rule',
-]
+__all__ = ['AcmeActor', 'Experiment', 'Phase', 'Policy', 'PolicyBuilder', 'load_rule']

@@ -13,29 +13,30 @@ import gin
 import jax
 import numpy as np
 
-from acmelike import interrupts
 from acmelike.actors import D4RLActor, RandomActor
-from acmelike.components import Index, check
-from acmelike.core import Actor, EnvironmentSpec, Tree, make_environment_spec
-from acmelike.datasets import environment_names, minari_writer
-from acmelike.datasets.d4rl_policy import read_d4rl_policy
+from acmelike.components import Index, check, name_of
+from acmelike.core import Actor, EnvironmentSpec, Tree, make_environment_spec, streams
+from acmelike.core.specs import bounds
+from acmelike.datasets import environment_names
 from acmelike.datasets.episodes import Episodes
+from acmelike.datasets.formats.d4rl_policy import read_d4rl_policy
+from acmelike.datasets.minari import minari_writer
 from acmelike.environments.registry import BUILT_IN, gymnasium_spec, make_environment
 from acmelike.errors import SimulatorError, UsageError
-from acmelike.experiment import evaluation, saved_models, synthesis
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.progress import Progress, say
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.experiment import saved_models
 from acmelike.experiment.saved_runs import opened
-from acmelike.sources.recording import check_amount, record_episodes
+from acmelike.runs.configuration import configured
+from acmelike.runs.run_directory import RunDirectory
+from acmelike.sources.rollout.recording import check_amount, record_episodes
+from acmelike.utils import interrupts
+from acmelike.utils.consent import trusting
+from acmelike.utils.progress import Progress, say
 
 _DEFAULT_EPISODES = 100
 _SECONDS_BETWEEN_LINES = 5
 
 
-class _Player(NamedTuple):
-  """A policy in an environment."""
-
+class _Behaviour(NamedTuple):
   description: str
   environment: Any
   settings: dict[str, Any]  # Those that `make_environment` was given.
@@ -56,6 +57,7 @@ def collect(
   safe: bool = False,
   best_validation: bool = False,
   synthetic: bool = False,
+  trust: bool = False,
 ) -> dict[str, Any]:
   """Records a policy's episodes as a dataset that Minari opens.
 
@@ -72,6 +74,7 @@ def collect(
     best_validation: a run's policy with the lowest validation loss, not its last.
     synthetic: generate the episodes, one for each window, by the run's trajectory
       model, and guide it by the run's policy if it has one.
+    trust: let a run from elsewhere run the code that it names.
 
   Returns:
     'path', 'dataset_id', 'environment', 'steps', 'episodes', 'terminated' (how many
@@ -86,39 +89,44 @@ def collect(
   if policy == 'random' and sample_actions is False:
     raise UsageError('The random policy always samples its actions.')
   minari_writer.check_destination(output)
-  key = evaluation.stream(seed, evaluation.ACTING)
+  key = streams.key(seed, streams.ACTING)
   if synthetic:
     if env or safe or sample_actions is not None:
       raise UsageError('--synthetic takes no --env, --safe or --sample_actions.')
     saved_models.model_holder(policy)
-    with interrupts.stop_on_signals(), _progress(steps, episodes) as show:
-      recorded, spec, metadata = synthesis.synthesize(
-        RunDirectory(policy), key, steps, episodes, best_validation, show
+    with (
+      trusting(trust),
+      interrupts.stop_on_signals(),
+      _progress(steps, episodes) as show,
+    ):
+      recorded, spec, metadata = saved_models.synthesize(
+        RunDirectory(policy), best_validation, key, steps, episodes, show
       )
       return _write(recorded, output, spec, metadata)
 
   with (
-    _open(policy, env, safe, best_validation) as player,
+    trusting(trust),
+    _open(policy, env, safe, best_validation) as behaviour,
     interrupts.stop_on_signals(),
   ):
-    spec = make_environment_spec(player.environment)
+    spec = make_environment_spec(behaviour.environment)
     minari_writer.check_spec(spec.observations)
-    explore = player.samples_by_default if sample_actions is None else sample_actions
-    name = player.settings.get('name')
+    explore = behaviour.samples_by_default if sample_actions is None else sample_actions
+    name = behaviour.settings.get('name')
     metadata = {
-      'algorithm_name': player.description,
-      'description': f'Recorded by acmelike from {player.description}, with seed '
+      'algorithm_name': behaviour.description,
+      'description': f'Recorded by acmelike from {behaviour.description}, with seed '
       f'{seed} and {"sampled" if explore else "modal"} actions.',
     }
-    if env_spec := gymnasium_spec(**player.settings):
+    if env_spec := gymnasium_spec(**behaviour.settings):
       metadata['env_spec'] = env_spec
-    if changed := _changed_settings(player.settings):
+    if changed := _changed_settings(behaviour.settings):
       metadata['acmelike_environment_settings'] = changed
     with _progress(steps, episodes) as show:
       recorded = record_episodes(
-        player.environment,
-        player.actor,
-        player.params,
+        behaviour.environment,
+        behaviour.actor,
+        behaviour.params,
         key,
         steps=steps,
         episodes=episodes,
@@ -140,49 +148,49 @@ def _write(
   dataset_id = minari_writer.write_minari(
     recorded, output, spec.observations, spec.actions, metadata
   )
-  return {'path': str(output), 'dataset_id': dataset_id, **_summarize(recorded)}
+  summary = {
+    'path': str(output),
+    'dataset_id': dataset_id,
+    'environment': recorded.environment,
+    'steps': len(recorded.rewards),
+    'episodes': len(recorded.lengths),
+    'terminated': int(recorded.terminated.sum()),
+    'return': float(recorded.returns.mean()),
+    'return_std': float(recorded.returns.std()),
+    'length': float(recorded.lengths.mean()),
+  }
+  if recorded.costs is not None:
+    summary['cost'] = float(recorded.costs.sum() / len(recorded.lengths))
+  return summary
 
 
 @contextlib.contextmanager
 def _open(
   policy: str | os.PathLike[str], env: str | None, safe: bool, best_validation: bool
-) -> Iterator[_Player]:
+) -> Iterator[_Behaviour]:
   """Within this, gin holds the run's bindings, or none."""
-  if policy != 'random' and not os.path.exists(policy):
+  kind = 'safe ' * safe + 'best-validation ' * best_validation
+  if policy != 'random' and os.path.isdir(policy):
+    with opened(run := RunDirectory(policy), [env or '']) as saved:
+      experiment, agent = saved.experiment, saved.agent(safe, best_validation)
+      name = env or experiment.environment_name(saved.record.dataset_environment)
+      environment, settings = _runs_environment(experiment.phase.environment, name)
+      _check_fit(agent.spec, make_environment_spec(environment))
+      if agent.choice.safety:
+        say(f'Using {agent.choice.name}.npz, whose cost is {agent.choice.safety}.')
+      description = f'the {kind}policy of the run {run.path.resolve().name}'
+      acting = agent.actor, agent.params, agent.sample_actions
+      yield _Behaviour(description, environment, settings, *acting)
+  elif policy != 'random' and not os.path.exists(policy):
     raise UsageError(
       f"{policy} does not exist. The policy is a run directory, 'random', or a D4RL "
       'HDF5 file.'
     )
-  if policy != 'random' and os.path.isdir(policy):
-    with _open_run(RunDirectory(policy), env, safe, best_validation) as player:
-      yield player
-    return
-  if safe or best_validation:
-    kind = 'safe' if safe else 'best-validation'
-    raise UsageError(f'Only a run has a {kind} policy, and {policy} is not a run.')
-  with configured([]):
-    yield _random(env) if policy == 'random' else _behaviour(pathlib.Path(policy), env)
-
-
-@contextlib.contextmanager
-def _open_run(
-  run: RunDirectory, env: str | None, safe: bool, best_validation: bool
-) -> Iterator[_Player]:
-  with opened(run) as saved:
-    experiment, agent = saved.experiment, saved.agent(safe, best_validation)
-    name = env or experiment.environment_name(saved.record.dataset_environment)
-    environment, settings = _runs_environment(experiment.phase.environment, name)
-    _check_fit(agent.spec, make_environment_spec(environment))
-    kind = 'safe ' * safe + 'best-validation ' * best_validation
-    description = f'the {kind}policy of the run {run.path.resolve().name}'
-    yield _Player(
-      description,
-      environment,
-      settings,
-      agent.actor,
-      agent.params,
-      agent.sample_actions,
-    )
+  elif kind:
+    raise UsageError(f'Only a run has a {kind}policy, and {policy} is not a run.')
+  else:
+    with configured([]):
+      yield _random(env) if policy == 'random' else _d4rl(pathlib.Path(policy), env)
 
 
 def _runs_environment(
@@ -193,7 +201,7 @@ def _runs_environment(
     return constructor(), {}
   settings = gin.get_bindings(make_environment) | ({'name': env} if env else {})
   if settings.get('name') is None:
-    raise UsageError('This run has no environment. Name one to play in, with --env.')
+    raise UsageError('This run has no environment. Name one with --env.')
   return make_environment(**settings), settings
 
 
@@ -203,7 +211,7 @@ def _changed_settings(settings: dict[str, Any]) -> str:
   if isinstance(name := settings.get('name'), str) and name in BUILT_IN:
     owners[name] = BUILT_IN[name], gin.get_bindings(BUILT_IN[name])
   return ', '.join(
-    f'{owner}.{key} = {getattr(value, "__name__", value)}'
+    f'{owner}.{key} = {name_of(value) or value}'
     for owner, (constructor, values) in owners.items()
     for key, value in values.items()
     if key not in ('name', 'num_workers', 'timeout_seconds')
@@ -211,15 +219,15 @@ def _changed_settings(settings: dict[str, Any]) -> str:
   )
 
 
-def _random(env: str | None) -> _Player:
+def _random(env: str | None) -> _Behaviour:
   if env is None:
     raise UsageError('The random policy needs an environment, as in --env=Pendulum.')
   environment = make_environment(env)
   actor = RandomActor(make_environment_spec(environment))
-  return _Player('a uniformly random policy', environment, {'name': env}, actor, ())
+  return _Behaviour('a uniformly random policy', environment, {'name': env}, actor, ())
 
 
-def _behaviour(path: pathlib.Path, env: str | None) -> _Player:
+def _d4rl(path: pathlib.Path, env: str | None) -> _Behaviour:
   stored = read_d4rl_policy(path)
   env = env or environment_names.from_d4rl_name(path.name)
   if env is None:
@@ -240,7 +248,7 @@ def _behaviour(path: pathlib.Path, env: str | None) -> _Player:
     )
   actor = D4RLActor(spec, stored.nonlinearity, stored.distribution)
   description = f'the behaviour policy in {path.name}'
-  return _Player(description, environment, {'name': env}, actor, stored.params)
+  return _Behaviour(description, environment, {'name': env}, actor, stored.params)
 
 
 def _shapes(spec: Tree) -> Tree:
@@ -256,10 +264,8 @@ def _check_fit(trained: EnvironmentSpec, given: EnvironmentSpec) -> None:
   ours, theirs = trained.actions, given.actions
   is_alike = ours.shape == theirs.shape and ours.dtype.kind == theirs.dtype.kind
   # Bounds that were taken from a dataset lie inside the environment's.
-  if not is_alike or np.any(
-    (getattr(ours, 'minimum', -np.inf) < getattr(theirs, 'minimum', -np.inf))
-    | (getattr(ours, 'maximum', np.inf) > getattr(theirs, 'maximum', np.inf))
-  ):
+  (low, high), (their_low, their_high) = bounds(ours), bounds(theirs)
+  if not is_alike or np.any((low < their_low) | (high > their_high)):
     raise UsageError(
       f"The policy's actions are {ours}, but the environment takes {theirs}."
     )
@@ -267,7 +273,7 @@ def _check_fit(trained: EnvironmentSpec, given: EnvironmentSpec) -> None:
 
 def _check_finite(recorded: Episodes) -> None:
   for name in ('observations', 'actions', 'rewards', 'costs'):
-    if not all(np.isfinite(x).all() for x in jax.tree.leaves(getattr(recorded, name))):
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(vars(recorded)[name])):
       raise SimulatorError(f'The {name} held NaN or infinity, so nothing was written.')
 
 
@@ -289,18 +295,3 @@ def _progress(
       say(f'{done:,}/{episodes:,} episodes')
 
   yield show
-
-
-def _summarize(recorded: Episodes) -> dict[str, Any]:
-  summary = {
-    'environment': recorded.environment,
-    'steps': len(recorded.rewards),
-    'episodes': len(recorded.lengths),
-    'terminated': int(recorded.terminated.sum()),
-    'return': float(recorded.returns.mean()),
-    'return_std': float(recorded.returns.std()),
-    'length': float(recorded.lengths.mean()),
-  }
-  if recorded.costs is not None:
-    summary['cost'] = float(recorded.costs.sum() / len(recorded.lengths))
-  return summary

@@ -1,7 +1,6 @@
-"""Puts the parts that gin names together into a loop."""
+"""Puts the components that gin names together into a loop."""
 
 import dataclasses
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -9,49 +8,48 @@ from typing import Any, Literal, NamedTuple
 import gin
 
 from acmelike import actors, adders, learners, networks, replay, sources
-from acmelike.components import (
-  Count,
-  Positive,
-  check,
-  component,
-  construct,
-  parameter_names,
-)
+from acmelike.components import Count, Positive, component, parameter_names
 from acmelike.core import (
   Actor,
   Adder,
-  Environment,
   EnvironmentSpec,
-  HostEnvironment,
   Learner,
   Source,
   Table,
   make_environment_spec,
+  stored_specs,
 )
+from acmelike.core.assembly import Assembly, Builder
+from acmelike.core.traits import SourceTraits
+from acmelike.environments import trials
 from acmelike.environments.registry import make_environment
 from acmelike.errors import UsageError
-from acmelike.experiment.offline import OfflineData
 from acmelike.loop import Counts, Loop, LoopState
+from acmelike.sources.offline import OfflineData
 
-del learners  # Imported so that gin knows their names.
-
-_PROTOCOLS: dict[str, Any] = {
-  'environment': Environment | HostEnvironment,
-  'actor': Actor,
-  'adder': Adder,
-  'source': Source,
-  'table': Table,
-  'remote_table': Table,
-  'learner': Learner,
-}
+del learners, trials  # Imported so that gin knows their names.
 
 
-class Parts(NamedTuple):
+@component
+class PolicyBuilder:
+  """The usual phase, whose actor and learner share a `policy`."""
+
+  no_policy, trains_model = None, False
+
+  def build(self, assembly: Assembly) -> None:
+    assembly.make('policy')
+    assembly.make('actor')
+
+  def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
+    return data.treating_rewards(assembly['adder'])
+
+
+class BuiltPhase(NamedTuple):
   """A phase, built. Its budget is in its `unit`."""
 
   environment: Any  # None if the run has only a dataset.
   spec: EnvironmentSpec
-  actor: Any  # None if it trains a model.
+  actor: Any  # None if it trains no policy.
   adder: Adder
   loop: Loop
   unit: str  # 'step' or 'update'.
@@ -62,19 +60,12 @@ class Parts(NamedTuple):
   steps_before: int  # The environment steps of earlier phases.
   budget_before: int  # Their budgets, whatever their units.
   model: Any  # The one that it trains or generates from, if any.
-
-  @property
-  def budget(self) -> int:
-    return self.iterations * self.per_iteration
+  trains_model: bool
 
   @property
   def steps_at_end(self) -> int:
-    steps_per_call = getattr(self.loop.source, 'steps_per_call', 0)
-    return self.steps_before + self.loop.source_calls(self.iterations) * steps_per_call
-
-  @property
-  def trains_model(self) -> bool:
-    return self.actor is None
+    calls = self.loop.source_calls(self.iterations)
+    return self.steps_before + calls * self.loop.steps_per_call
 
   def iterations_in(self, amount: int) -> int:
     """The nearest whole number of iterations, and at least one."""
@@ -95,14 +86,12 @@ class Parts(NamedTuple):
 
 @component
 class Phase:
-  """The parts of a loop, and its budget.
+  """The components of a loop, and its budget.
 
-  Each part is given as a constructor: in gin, a reference without parentheses. They
-  are called in the order of the list below, each with those of the earlier results
-  that its parameters name:
+  Each is given as a constructor: in gin, a reference without parentheses. They are
+  called in this order, each with the earlier results that its parameters name:
 
-      environment, spec, model, policy, agent, actor, adder, source, num_updates,
-      table, learner
+      environment, spec, policy, actor, adder, source, num_updates, table, learner
 
   In a run with a dataset they may also name `observation_statistics` and, after the
   adder, `dataset`: the items that the adder makes of the training episodes.
@@ -111,10 +100,8 @@ class Phase:
     steps: the budget, which is rounded down to whole iterations.
     unit: whether the budget counts environment steps or learner updates. It is always
       updates, unless a source takes steps at every iteration.
-    agent: where an update rule is learned, the agent that the rule trains. Later
-      parts may also name `network`, which is that agent's rule.
-    model: makes this a phase that trains a model of the data's raw steps, with no
-      policy or actor. The next phase starts afresh, and its parts may name the `model`.
+    builder: makes what comes between the spec and the adder, and so says what the
+      phase trains.
     remote_table: given the `table`, makes one elsewhere that takes its place.
     schedule_steps: the horizon of schedules, if it is not `steps`.
     updates_per_iteration: the most learner steps after each batch of items.
@@ -133,10 +120,9 @@ class Phase:
   updates_per_step: Positive | None = None
   schedule_steps: Count | None = None
   unit: Literal['steps', 'updates'] = 'steps'
-  agent: Callable[..., Any] | None = None
-  model: Callable[..., Any] | None = None
+  builder: Builder = dataclasses.field(default_factory=PolicyBuilder)
   remote_table: Callable[..., Table] | None = None
-  # Parts are made later, but in the scope in which gin made the phase.
+  # Components are made later, but in the scope in which gin made the phase.
   scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
 
   def __post_init__(self) -> None:
@@ -150,16 +136,20 @@ class Phase:
     return self.schedule_steps or self.steps
 
   def build(
-    self, data: OfflineData | None = None, after: Parts | None = None, model: Any = None
-  ) -> Parts:
+    self,
+    data: OfflineData | None = None,
+    after: BuiltPhase | None = None,
+    model: Any = None,
+    stored_spec: EnvironmentSpec | None = None,
+  ) -> BuiltPhase:
     """`after` is the phase before this one; `model`, a trained one for its source."""
-    made = self._make_parts_before_table(data, model)
+    made = self._assemble_up_to_table(data, model, stored_spec)
     updates_before = after.num_updates if after and not after.trains_model else 0
     source, updates = made['source'], self.updates_per_iteration
     if source and self.updates_per_step:
       updates = max(1, round(self.updates_per_step * source.steps_per_call))
-    plays = source and source.steps_per_call and getattr(source, 'every', 1) == 1
-    unit = 'step' if plays and self.unit == 'steps' else 'update'
+    acts = source and source.steps_per_call and SourceTraits.of(source).every == 1
+    unit = 'step' if acts and self.unit == 'steps' else 'update'
     per_iteration = source.steps_per_call if unit == 'step' else updates
     if self.steps < per_iteration:
       raise UsageError(
@@ -172,10 +162,10 @@ class Phase:
     def make_loop(most_updates: int) -> Loop:
       made['num_updates'] = max(1, most_updates) + updates_before
       made.pop('table', None)
-      table = self._make('table', made)
+      table = made.make('table')
       if self.remote_table:
-        table = self._make('remote_table', made)
-      return Loop(source, table, self._make('learner', made), updates)
+        table = made.make('remote_table')
+      return Loop(source, table, made.make('learner'), updates)
 
     loop = make_loop(horizon * updates)
     if not loop.most_updates(iterations):
@@ -189,10 +179,11 @@ class Phase:
     # Only a whole loop can tell whether its table holds the learner back.
     if loop.most_updates(horizon) != horizon * updates:
       loop = make_loop(loop.most_updates(horizon))
-    return Parts(
+    return BuiltPhase(
       environment=made['environment'],
       spec=made['spec'],
-      actor=made.get('actor'),
+      actor=None if self.builder.no_policy else made['actor'],
+      trains_model=self.builder.trains_model,
       model=made.get('model'),
       adder=made['adder'],
       loop=loop,
@@ -209,67 +200,41 @@ class Phase:
     self, spec: EnvironmentSpec, num_updates: int
   ) -> tuple[Actor, Learner]:
     """The actor and the learner alone, for which no environment is needed."""
-    if self.agent:
-      raise UsageError(
-        'This run learned an update rule, not a policy. To train a policy by that '
-        'rule, run gin/learned_rule.gin with RULE set to this run.'
-      )
-    if self.model:
-      raise UsageError(
-        'This run trained a trajectory model, not a policy. To train a policy on its '
-        'data, run gin/pgd.gin with MODEL set to this run.'
-      )
-    made = {'spec': spec, 'num_updates': num_updates}
-    self._make('policy', made)
-    return self._make('actor', made), self._make('learner', made)
+    if self.builder.no_policy:
+      raise UsageError(self.builder.no_policy)
+    made = self.assemble(spec=spec, num_updates=num_updates)
+    self.builder.build(made)
+    return made['actor'], made.make('learner')
 
   def build_model(self, spec: EnvironmentSpec) -> Any:
-    return self._make('model', {'spec': spec})
+    self.builder.build(made := self.assemble(spec=spec))
+    return made['model']
 
-  def build_environment(self, **arguments: Any) -> Any:
-    """The environment alone. Its constructor gets those arguments that it names."""
-    return self._make('environment', arguments)
+  def assemble(self, **given: Any) -> Assembly:
+    return Assembly(vars(self), self.scope, **given)
 
-  def _make_parts_before_table(
-    self, data: OfflineData | None, model: Any
-  ) -> dict[str, Any]:
-    made: dict[str, Any] = {'source': None} | ({'model': model} if model else {})
+  def _assemble_up_to_table(
+    self, data: OfflineData | None, model: Any, stored_spec: EnvironmentSpec | None
+  ) -> Assembly:
+    made = self.assemble(source=None, **({'model': model} if model else {}))
     if data:
       made |= {'environment': data.environment, 'spec': data.spec}
       made['observation_statistics'] = data.observation_statistics
     elif self.source:
-      made['spec'] = make_environment_spec(self._make('environment', made))
+      environment = stored_specs.adapted(made.make('environment'), stored_spec)
+      spec = stored_specs.continued(make_environment_spec(environment), stored_spec)
+      made |= {'environment': environment, 'spec': spec}
     else:
       raise UsageError('A phase with no source needs Experiment.dataset = @Dataset().')
-    roles = ('model',) if self.model else ('policy', 'agent', 'actor')
-    for role in (*roles, 'adder'):
-      if getattr(self, role):
-        self._make(role, made)
-    if self.agent:
-      made['network'] = made['agent'].rule
+    self.builder.build(made)
+    made.make('adder')
     if data:
-      if self.model:  # It sees raw rewards, and so serves every treatment.
-        data.check_window(made['model'].length)
-      else:
-        made['adder'] = data.treating_rewards(made['adder'])
+      made['adder'] = self.builder.dataset_adder(made, data)
       made['dataset'] = data.training_items(made['adder'])
-    plays = self.source and 'environment' in parameter_names(self.source)
-    if plays and made['environment'] is None:
-      raise UsageError(
-        'A phase of this run acts, but its dataset names no environment. Bind ENV.'
-      )
     if self.source:
-      self._make('source', made)
+      if 'environment' in parameter_names(self.source) and made['environment'] is None:
+        raise UsageError(
+          'A phase of this run acts, but its dataset names no environment. Bind ENV.'
+        )
+      made.make('source')
     return made
-
-  def _make(self, role: str, made: dict[str, Any]) -> Any:
-    try:
-      with gin.config_scope(self.scope):
-        part = construct(getattr(self, role), made)
-    except TypeError as error:
-      if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
-        raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None
-      raise
-    what = f'What Phase.{role} constructs'
-    made[role] = check(what, part, _PROTOCOLS.get(role, Any))
-    return part

@@ -5,15 +5,21 @@ import time
 import warnings
 from collections.abc import Iterator
 
-from acmelike.experiment.assessment import Assessor
-from acmelike.experiment.history import History
-from acmelike.experiment.loggers import GuardedWriter
-from acmelike.experiment.offline import OfflineData
-from acmelike.experiment.phase import Parts
-from acmelike.experiment.progress import Progress
-from acmelike.experiment.run_directory import RunDirectory
+from acmelike.core import find
+from acmelike.core.abilities import HasLearningRate
+from acmelike.evaluation import safe_policy
+from acmelike.experiment.monitor import Monitor
+from acmelike.experiment.phase import BuiltPhase
 from acmelike.experiment.settings import Experiment
 from acmelike.loop import LoopState
+from acmelike.runs.loggers import GuardedWriter
+from acmelike.runs.run_directory import RunDirectory
+from acmelike.runs.run_state import RunState
+from acmelike.sources.offline import OfflineData
+from acmelike.utils.progress import Progress
+
+# Learners give these in the unit of the rewards that they get, which a dataset scales.
+_VALUES = ('learner/value', 'learner/q', 'validation/value', 'validation/q')
 
 
 class Reporter:
@@ -23,69 +29,75 @@ class Reporter:
   _progress: Progress
   _clock_origin: float
 
-  def __init__(self, experiment: Experiment, parts: Parts, data: OfflineData | None):
-    self._experiment, self._parts = experiment, parts
-    self._every = parts.iterations_in(experiment.report_every or parts.horizon // 100)
-    self.assessor = Assessor(experiment, parts, data)
+  def __init__(
+    self, experiment: Experiment, phase: BuiltPhase, data: OfflineData | None
+  ):
+    self._experiment, self._phase = experiment, phase
+    self._every = phase.iterations_in(experiment.report_every or phase.horizon // 100)
+    self.monitor = Monitor(experiment, phase, data)
+    self._reward_scale = data.preparation.reward_scale if data else 1
     self._writers: list[GuardedWriter] = []
     self._warned: set[str] = set()
 
   @contextlib.contextmanager
   def writing(
-    self, run: RunDirectory, history: History, iterations: int
+    self, run: RunDirectory, run_state: RunState, iterations: int
   ) -> Iterator[Progress]:
     """Opens the loggers and the progress bar, which `report` needs."""
-    self._run, self._clock_origin = run, time.monotonic() - history.seconds
-    parts = self._parts
-    first_step = parts.position(history.reported_at) + 1 if history.rows else 0
+    self._run, self._clock_origin = run, time.monotonic() - run_state.seconds
+    phase = self._phase
+    first_step = phase.position(run_state.reported_at) + 1 if run_state.rows else 0
     with contextlib.ExitStack() as stack:
       for logger in self._experiment.loggers:
         writer = GuardedWriter(logger, run.path, first_step)
         self._writers.append(stack.enter_context(contextlib.closing(writer)))
-      spent = iterations * parts.per_iteration
-      self._progress = Progress(spent, parts.budget, f'{parts.unit}s')
+      spent, budget = (n * phase.per_iteration for n in (iterations, phase.iterations))
+      self._progress = Progress(spent, budget, f'{phase.unit}s')
       yield stack.enter_context(contextlib.closing(self._progress))
 
-  def next_report(self, history: History) -> int:
+  def next_report(self, run_state: RunState) -> int:
     """The iteration of the next row. The first and the last are evaluations."""
-    due = (history.reported_at // self._every + 1) * self._every
-    return min(due, self.assessor.next_evaluation(history.reported_at))
+    due = (run_state.reported_at // self._every + 1) * self._every
+    return min(due, self.monitor.next_evaluation(run_state.reported_at))
 
-  def report(self, state: LoopState, history: History) -> LoopState:
+  def report(self, state: LoopState, run_state: RunState) -> LoopState:
     """Writes a row. If a signal interrupts this, the row is still due."""
-    parts, loop = self._parts, self._parts.loop
-    counts = parts.counts(state)
-    with history.timing('evaluate_seconds'):
-      assessed = self.assessor.assess(state, history, self._run)
+    phase, loop = self._phase, self._phase.loop
+    counts = phase.counts(state)
     state, metrics = loop.report(state)
-    history.seconds = time.monotonic() - self._clock_origin
+    if metrics.get('train/cost', 0) > 0 and 'train/squared_cost' in metrics:
+      # Some episode cost at least this, and about this if large costs are rare.
+      cost = metrics['train/squared_cost'] / metrics['train/cost']
+      safe_policy.record_cost(run_state, float(f'{cost:.5g}'), self.monitor.cost_limit)
+    with run_state.timing('evaluate_seconds'):
+      measured = self.monitor.measure(state, run_state, self._run)
+    run_state.seconds = time.monotonic() - self._clock_origin
     row: dict[str, float] = {'steps': counts.steps, 'updates': counts.updates}
-    row['seconds'] = history.seconds
+    row['seconds'] = run_state.seconds
     if self._experiment.earlier_phases:
-      row['phase'] = history.phase
+      row['phase'] = run_state.phase
     if counts.iterations:
-      elapsed = history.train_seconds - history.train_seconds_at_last_row
-      spent = (counts.iterations - history.reported_at) * parts.per_iteration
-      row[f'{parts.unit}s_per_second'] = spent / (elapsed or 1)
+      elapsed = run_state.train_seconds - run_state.train_seconds_at_last_row
+      spent = (counts.iterations - run_state.reported_at) * phase.per_iteration
+      row[f'{phase.unit}s_per_second'] = spent / (elapsed or 1)
       row |= metrics
-    if counts.updates and hasattr(loop.learner, 'learning_rate_at'):
-      row['learner/learning_rate'] = float(
-        loop.learner.learning_rate_at(counts.updates - 1)
-      )
-    row |= assessed
+    if counts.updates and (learner := find(HasLearningRate, loop.learner)):
+      row['learner/learning_rate'] = float(learner.learning_rate_at(counts.updates - 1))
+    row |= measured
+    row |= {name: row[name] / self._reward_scale for name in _VALUES if name in row}
 
     self._run.append_row(row)
-    history.rows += 1
-    history.reported_at, history.last_row = counts.iterations, row
-    history.train_seconds_at_last_row = history.train_seconds
+    run_state.rows += 1
+    run_state.reported_at, run_state.last_row = counts.iterations, row
+    run_state.train_seconds_at_last_row = run_state.train_seconds
     for writer in self._writers:
-      writer.write(parts.position(counts.iterations), row)
+      writer.write(phase.position(counts.iterations), row)
     self._progress.note(row)
-    self._warn(row, parts.in_words(counts))
+    self._warn(row, phase.in_words(counts))
     return state
 
   def _warn(self, row: dict[str, float], when: str) -> None:
-    """A compiled part cannot print, so it reports 'warning/what_happened' instead."""
+    """A compiled component cannot print, so it reports 'warning/what_happened'."""
     for name in sorted(row.keys() - self._warned):
       if name.startswith('warning/'):
         self._warned.add(name)

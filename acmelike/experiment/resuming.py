@@ -1,32 +1,48 @@
 """Whether a stored run is finished, and whether it may go on with these settings."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import gin
 
-from acmelike import recipe_files
-from acmelike.errors import UsageError
-from acmelike.experiment import files, gin_parsing
-from acmelike.experiment.configuration import Configuration
-from acmelike.experiment.progress import say
-from acmelike.experiment.run_directory import FREE_TO_CHANGE, Record, RunDirectory
+from acmelike.config import gin_parsing, state
+from acmelike.errors import UsageError, listing
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import Experiment, configured_experiment
+from acmelike.runs import files, migrations
+from acmelike.runs.configuration import Configuration
+from acmelike.runs.run_directory import FREE_TO_CHANGE, Record, RunDirectory
+from acmelike.runs.trusted_reader import stored_settings
 
 _BUDGET = {'STEPS', 'Phase.steps', 'Phase.schedule_steps'}
 
 
-def keeping_first_horizon(stored: Record | None) -> Experiment:
+def experiment_for(stored: Record | None) -> Experiment:
+  """With more STEPS, schedules go on as if the run had been that long from the start.
+
+  A horizon that is bound stays, unless a schedule would be 0 beyond it.
+  """
   experiment = configured_experiment()
   phase = experiment.phase
-  if stored and not phase.schedule_steps and phase.steps > stored.schedule_steps:
-    for each in experiment.phases:  # The earlier ones would inherit the last one's.
-      horizon = stored.schedule_steps if each is phase else each.schedule_steps
-      gin.bind_parameter(('/'.join(each.scope), 'Phase', 'schedule_steps'), horizon)
-    return configured_experiment()
-  return experiment
+  if not stored:
+    return experiment
+  horizon, is_as_long = phase.horizon, phase.steps == stored.steps
+  if is_as_long and not phase.schedule_steps:  # Format 1 kept the first horizon.
+    horizon = min(horizon, stored.schedule_steps)
+  is_as_bound = is_as_long and phase.schedule_steps == stored.schedule_steps
+  if horizon < phase.steps and not is_as_bound and _a_schedule_ends_at_0():
+    horizon = phase.steps
+  if horizon == phase.horizon:
+    return experiment
+  for each in experiment.phases:  # The earlier ones would inherit the last one's.
+    own = horizon if each is phase else each.schedule_steps
+    gin.bind_parameter(('/'.join(each.scope), 'Phase', 'schedule_steps'), own)
+  return configured_experiment()
+
+
+def _a_schedule_ends_at_0() -> bool:
+  schedules = state.values_bound_to('schedule')
+  return any(callable(schedule) and schedule(1.0) == 0 for schedule in schedules)
 
 
 def check_same_settings(
@@ -34,38 +50,47 @@ def check_same_settings(
   stored: Record,
   record: Record,
   config: Configuration,
-  experiment: Experiment,
+  runner: Runner,
   flag: str,
 ) -> None:
   """`flag` is the one by which the user chose the run's folder."""
-  old = gin_parsing.settings_in(recipe_files.read(run.config), run.config)
+  old = stored_settings(run.config)
   new = gin_parsing.settings_in(config.operative())
   # A default that the run does not record came with a later version: no difference.
-  budget = _BUDGET | {'/'.join([*experiment.phase.scope, name]) for name in _BUDGET}
+  scope, data = runner.experiment.phase.scope, runner.data
+  budget = _BUDGET | {'/'.join([*scope, name]) for name in _BUDGET}
   names = (old.keys() | (new.keys() & config.bound_names)) - budget - FREE_TO_CHANGE
   changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
   if record.steps < stored.steps:
     changes['STEPS (it may only grow)'] = (stored.steps, record.steps)
-  else:
+  elif not _has_stretched(stored, record):
     changes['Phase.schedule_steps'] = (stored.schedule_steps, record.schedule_steps)
   lines = [
-    f'  {name}: {_show(before)} there, {_show(now)} here'
+    f'{name}: {_show(before)} there, {_show(now)} here'
     for name, (before, now) in sorted(changes.items(), key=lambda x: ... in x[1])
     if _as_lists(before) != _as_lists(now)
   ]
-  if record.dataset_fingerprint != stored.dataset_fingerprint:
-    lines.append("  the dataset's content has changed")
-  if not lines and record.spec != stored.spec:
-    lines = ["  the environment's observations or actions have changed"]
+  data_differs = record.dataset_fingerprint != stored.dataset_fingerprint and not (
+    data and data.had_fingerprint(stored.dataset_fingerprint)
+  )
+  if data_differs:
+    lines.append("the dataset's content has changed")
+  ignored = {'actuation': None}  # No weights depend on it, and format 1 kept less.
+  if not lines and record.spec | ignored != stored.spec | ignored:
+    lines = ["the environment's observations or actions have changed"]
   if lines:
-    more = [f'  and {len(lines) - 6} more'] if len(lines) > 6 else []
     advice = f'Choose another {flag}.'
-    if record.dataset_fingerprint != stored.dataset_fingerprint:
+    if data_differs:
       advice = f'Restore the data that it began with, or choose another {flag}.'
     elif flag == '--run_dir':
       advice = f'Choose another {flag}, or give only {flag} to resume it as it is.'
     heading = f'{run.path} holds a run with other settings:'
-    raise UsageError('\n'.join([heading, *lines[:6], *more, advice]))
+    raise UsageError(f'{listing(heading, lines)}\n{advice}')
+
+
+def _has_stretched(stored: Record, record: Record) -> bool:
+  is_due = record.steps > stored.steps or record.schedule_steps == record.steps
+  return is_due and record.schedule_steps > stored.schedule_steps
 
 
 def _as_lists(value: Any) -> Any:
@@ -80,23 +105,5 @@ def summary_if_finished(run: RunDirectory, iterations: int) -> dict[str, Any] | 
   with contextlib.suppress(files.DamagedFile):
     summary = files.read_json(run.summary)
     if summary.get('iterations') == iterations:
-      return summary
+      return migrations.upgrade_notes(summary, summary['format_version'])
   return None
-
-
-def rate_at(runner: Runner, updates: int) -> float | None:
-  learner = runner.last_parts.loop.learner
-  return getattr(learner, 'learning_rate_at', lambda _: None)(updates)
-
-
-def check_can_go_on(runner: Runner, record: Record) -> None:
-  horizon = f'Schedules keep their first horizon, {record.schedule_steps:,} steps'
-  if runner.has_iterations_left() and rate_at(runner, runner.counts().updates) == 0:
-    way_on = '; Experiment.init_from can give it this policy'
-    raise UsageError(
-      f'{horizon}, and the learning rate has reached 0, so more steps would learn '
-      f'nothing. Start a new run{"" if runner.last_parts.trains_model else way_on}.'
-    )
-  say(f'{horizon}.')
-  if rate_at(runner, record.num_updates) == 0:
-    warnings.warn('The learning rate will be 0 from that horizon on.', stacklevel=1)

@@ -3,42 +3,36 @@
 import contextlib
 import dataclasses
 import os
-import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-from acmelike.core import Actor, EnvironmentSpec, Learner, Tree
+from acmelike.components import replace_given
+from acmelike.core import Actor, EnvironmentSpec, Learner, Tree, find
+from acmelike.core.abilities import HasParamsSpec, PartlyValidated
 from acmelike.errors import UsageError
-from acmelike.experiment import arrays, evaluation, spec_files
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.evaluation import Evaluator
-from acmelike.experiment.lifetime_evaluation import Examiner, LifetimeEvaluator
-from acmelike.experiment.policy import Policy
-from acmelike.experiment.run_directory import (
-  BEST_VALIDATION_POLICY,
-  SAFE_POLICY,
-  Record,
-  RunDirectory,
-)
-from acmelike.experiment.settings import Experiment, configured_experiment
-from acmelike.experiment.task_evaluation import TaskEvaluator, TaskExaminer
-from acmelike.experiment.value_estimation import FittedQEvaluator
-from acmelike.experiment.video import Camera, VideoRecorder
+from acmelike.evaluation.fitted_q.value_estimation import FittedQEvaluator
+from acmelike.evaluation.protocols import evaluation_key
+from acmelike.evaluation.video import VideoRecorder, VideoWriter
+from acmelike.experiment import settings
+from acmelike.runs import arrays, handover, spec_files
+from acmelike.runs.configuration import configured
+from acmelike.runs.policy import Policy
+from acmelike.runs.run_directory import BEST_VALIDATION_POLICY, Record, RunDirectory
+from acmelike.sources.offline import OfflineData
+from acmelike.utils.consent import trusting
 
 
 class SavedAgent(NamedTuple):
-  """What acting needs of a run, and where it came from."""
+  """What acting needs of a run."""
 
   actor: Actor
   params: Tree
   spec: EnvironmentSpec
   sample_actions: bool
-  name: str  # Of the policy's file, without its suffix.
+  choice: handover.Choice
   learner: Learner
-  experiment: Experiment
-  record: Record
 
 
 class SavedRun(NamedTuple):
@@ -46,11 +40,11 @@ class SavedRun(NamedTuple):
 
   directory: RunDirectory
   record: Record
-  experiment: Experiment
+  experiment: settings.Experiment
 
   def agent(
     self,
-    safe: bool = False,
+    safe: bool | None = False,
     best_validation: bool = False,
     sample_actions: bool | None = None,
   ) -> SavedAgent:
@@ -58,51 +52,50 @@ class SavedRun(NamedTuple):
     run, record, experiment = self
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
+    limit = experiment.cost_limit_for(learner) if spec.costs is not None else None
+    is_constrained = settings.is_constrained(learner)
+    choice = handover.choose(run, safe, best_validation, limit, is_constrained)
+    as_measured = experiment.evaluator.sample_actions
     if sample_actions is None:
-      sample_actions = experiment.policy_evaluator.sample_actions
-    params = read_params(run, learner, safe, best_validation)
-    name = _policy_name(safe, best_validation)
-    return SavedAgent(
-      actor, params, spec, sample_actions, name, learner, experiment, record
-    )
+      sample_actions = as_measured
+    elif sample_actions != as_measured and choice.safety:  # Its cost is another.
+      counts = {k: x for k, x in choice.measured.items() if k in ('steps', 'updates')}
+      choice = choice._replace(measured=counts, safety='unmeasured')
+    params = read_params(run, learner, choice)
+    return SavedAgent(actor, params, spec, sample_actions, choice, learner)
 
 
 @contextlib.contextmanager
-def opened(run: RunDirectory) -> Iterator[SavedRun]:
-  """Build and trace its parts within this. It imports what config.gin names."""
+def opened(run: RunDirectory, names: Sequence[str] = ()) -> Iterator[SavedRun]:
+  """Build and trace its components within this. `names` are as in `configured`."""
   record = run.require_record()
-  with configured([run.config], import_paths=record.import_paths):
-    yield SavedRun(run, record, configured_experiment())
-
-
-@contextlib.contextmanager
-def saved_agent(
-  run: RunDirectory, safe: bool, best_validation: bool, sample_actions: bool | None
-) -> Iterator[SavedAgent]:
-  """Trace the actor within this, while the run's gin configuration is in force."""
-  with opened(run) as saved:
-    yield saved.agent(safe, best_validation, sample_actions)
+  with configured([run.config], names=names):
+    yield SavedRun(run, record, settings.configured_experiment())
 
 
 def load_policy(
   run_dir: str | os.PathLike[str],
   *,
-  safe: bool = False,
+  safe: bool | None = None,
   best_validation: bool = False,
   sample_actions: bool | None = None,
   seed: int = 0,
+  trust: bool = False,
 ) -> Policy:
-  """Loads a run's policy. This imports the modules that the run's config.gin names.
+  """Loads a run's policy.
 
   Args:
     run_dir: a finished or unfinished run.
-    safe: the best policy that was shown to hold the cost limit, not the last one.
+    safe: by default a constrained run gives its best policy that was shown to hold
+      the cost limit; failing that its best one measured within the limit, with a
+      warning; and failing that an error. True takes only the first; False, the last.
     best_validation: the policy with the lowest validation loss, not the last one.
     sample_actions: draw actions, or take the mode. By default, as the run evaluates.
     seed: of the actions drawn.
+    trust: let a run from elsewhere run the code that it names.
   """
-  run = RunDirectory(run_dir)
-  with saved_agent(run, safe, best_validation, sample_actions) as agent:
+  with trusting(trust), opened(RunDirectory(run_dir)) as saved:
+    agent = saved.agent(safe, best_validation, sample_actions)
     actor, params, spec = agent.actor, agent.params, agent.spec
     return Policy(actor, params, spec, sample_actions=agent.sample_actions, seed=seed)
 
@@ -111,11 +104,12 @@ def evaluate(
   run_dir: str | os.PathLike[str],
   *,
   episodes: int | None = None,
-  safe: bool = False,
+  safe: bool | None = None,
   best_validation: bool = False,
   sample_actions: bool | None = None,
   seed: int | None = None,
   video: bool = False,
+  trust: bool = False,
 ) -> dict[str, Any]:
   """Evaluates a run's policy. What is not given is as in the run's own evaluations.
 
@@ -123,120 +117,74 @@ def evaluate(
   that learned a rule trains one agent on each of `episodes` held-out levels.
 
   Returns:
-    The 'eval/...' values of a row of metrics; also 'cost_limit', where there is one,
-    and with `video`, the path of an episode's video.
+    The 'eval/...' values of a row of metrics; under a cost limit, also 'cost_limit',
+    which 'policy' this is, its 'safety' and what the run 'measured' of it; and with
+    `video`, the path of an episode's video.
   """
   run = RunDirectory(run_dir)
-  with opened(run) as saved:
-    experiment = saved.experiment
-    if isinstance(experiment.evaluator, LifetimeEvaluator):
-      if video or safe or best_validation or sample_actions is not None:
-        raise UsageError(
-          f'{run.path} learned an update rule, so only --episodes, which counts '
-          'levels, and --seed apply.'
-        )
-      return _examine_rule(
-        saved, _with(experiment.evaluator, levels=episodes, seed=seed)
-      )
-    evaluator = _with(
-      experiment.evaluator, episodes=episodes, sample_actions=sample_actions, seed=seed
+  with trusting(trust), opened(run) as saved:
+    experiment, named = saved.experiment, saved.record.dataset_environment
+    evaluator = experiment.evaluator.with_flags(
+      episodes=episodes, sample_actions=sample_actions, seed=seed
     )
-    agent = saved.agent(safe, best_validation)
-    environment = experiment.build_environment(saved.record.dataset_environment)
+    builder, needs_policy = experiment.phase.builder, video or safe or best_validation
+    if builder.no_policy and not (builder.trains_model or needs_policy):
+      phase = experiment.phase.build()
+      learner, source = phase.loop.learner, phase.loop.source
+      subject = experiment.subject(phase.environment, None, learner, source=source)
+      return evaluator.prepare(subject).run(read_params(run, learner)).values
+    agent = saved.agent(safe, best_validation, sample_actions)
+    environment, data = experiment.build_environment(named), None
     if environment is None:
       if video or episodes is not None:
         raise UsageError(
-          f'{run.path} has no environment, so it cannot play '
-          f'{"a video" if video else "episodes"}. Without --video and --episodes, its '
-          "policy's value is estimated from its data."
+          f'{run.path} has no environment, so it takes no --video and no --episodes. '
+          "Without them, its policy's value is estimated from its data."
         )
-      return _estimate_value(agent, evaluator)
-    if not video:
-      return _play(agent, evaluator, environment)
-    path = run.videos / f'{agent.name}.mp4'
-    _record_video(agent, evaluator, environment, path)
-    return _play(agent, evaluator, environment) | {'video': str(path)}
+      estimator = experiment.value_estimator or FittedQEvaluator()
+      experiment = dataclasses.replace(experiment, value_estimator=estimator)
+      data = _same_data(saved, agent.spec)
+    subject = experiment.subject(environment, agent.actor, agent.learner, named, data)
+    results: dict[str, Any] = {}
+    if video:
+      path = run.videos / f'{agent.choice.name}.mp4'
+      recorder = replace_given(experiment.video or VideoRecorder(), acting='evaluation')
+      writer = VideoWriter(recorder, environment, agent.actor, agent.sample_actions)
+      writer.record(agent.params, evaluation_key(evaluator.seed, experiment.seed), path)
+      results['video'] = str(path)
+    found = evaluator.prepare(subject).run(agent.params, agent.choice.largest_cost)
+    if found.episodes and (limit := subject.cost_limit) is not None:
+      results |= {'cost_limit': limit, **agent.choice.description()}
+      if found.values.get('eval/cost_low', 0) > limit:  # Whatever the run found.
+        results['safety'] = 'over the limit'
+    return found.values | results
 
 
-def _with(evaluator: Any, **settings: Any) -> Any:
-  given = {name: value for name, value in settings.items() if value is not None}
-  return dataclasses.replace(evaluator, **given)
-
-
-def _examine_rule(saved: SavedRun, evaluator: LifetimeEvaluator) -> dict[str, float]:
-  loop = saved.experiment.phase.build().loop
-  lifetimes = getattr(loop.source, 'lifetimes', None)
-  examiner = Examiner(evaluator, lifetimes, saved.experiment.seed)
-  return examiner.assess(read_params(saved.directory, loop.learner))
-
-
-def _estimate_value(agent: SavedAgent, evaluator: Evaluator) -> dict[str, float]:
-  estimator = agent.experiment.value_estimator or FittedQEvaluator()
-  experiment = dataclasses.replace(
-    agent.experiment, evaluator=evaluator, value_estimator=estimator
-  )
-  data = experiment.load_data()
+def _same_data(saved: SavedRun, spec: EnvironmentSpec) -> OfflineData:
+  data = saved.experiment.load_data(stored_spec=spec)
   assert data is not None  # Only a run with a dataset can lack an environment.
-  if data.fingerprint() != agent.record.dataset_fingerprint:
+  stored = saved.record.dataset_fingerprint
+  if data.fingerprint() != stored and not data.had_fingerprint(stored):
     raise UsageError(
       f'The content of {data.episodes.origin} has changed since this run was trained '
       'on it. With no environment, a run is evaluated on its own data.'
     )
-  return experiment.estimate_value(data, agent.actor, agent.params)
-
-
-def _record_video(
-  agent: SavedAgent, evaluator: Evaluator, environment: Any, path: pathlib.Path
-) -> None:
-  recorder = _with(agent.experiment.video or VideoRecorder(), acting='evaluation')
-  camera = Camera(recorder, environment, agent.actor, evaluator.sample_actions)
-  camera.record(agent.params, evaluator.key(agent.experiment.seed), path)
-
-
-def _play(agent: SavedAgent, evaluator: Evaluator, environment: Any) -> dict[str, Any]:
-  experiment, actor, params = agent.experiment, agent.actor, agent.params
-  if isinstance(evaluator, TaskEvaluator):
-    return TaskExaminer(evaluator, environment, actor, experiment.seed).assess(params)
-  named, key = agent.record.dataset_environment, evaluator.key(experiment.seed)
-  reference = experiment.reference_returns(environment, named)
-  player = evaluation.Player(evaluator, environment, actor, reference)
-  variants = evaluation.players_of_variants(evaluator, environment, actor, reference)
-  limit = experiment.cost_limit_for(agent.learner)
-  results = player.summarize(player.play(params, key), limit)
-  if limit is not None and 'eval/cost' in results:
-    results['cost_limit'] = limit
-  return results | evaluation.play_variants(variants, params, key)
-
-
-def _policy_name(safe: bool, best_validation: bool) -> str:
-  if safe and best_validation:
-    raise UsageError('Ask for the safe policy or the best-validation one, not both.')
-  return (
-    SAFE_POLICY if safe else BEST_VALIDATION_POLICY if best_validation else 'policy'
-  )
+  return data
 
 
 def read_params(
-  run: RunDirectory, learner: Learner, safe: bool = False, best_validation: bool = False
+  run: RunDirectory, learner: Learner, choice: handover.Choice | None = None
 ) -> Tree:
-  path = run.kept.get(_policy_name(safe, best_validation), run.policy)
-  if safe and not path.exists():
-    raise UsageError(
-      f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
-      'limit.'
-    )
-  if best_validation and not path.exists():
-    raise UsageError(
-      f'{run.path} has no best-validation policy: it has scored no held-out episodes.'
-    )
-  if run.model.exists() and not run.policy.exists():
-    raise UsageError(f'{run.path} has trained only a trajectory model, and no policy.')
-  if hasattr(learner, 'params_spec'):
-    return arrays.read_policy(path, learner.params_spec())
+  """By default, the last policy's."""
+  choice = choice or handover.choose(run)
+  path = run.kept.get(choice.name, run.policy)
+  if known := find(HasParamsSpec, learner):
+    return arrays.read_policy(path, known.params_spec())
   like = jax.eval_shape(
     lambda key: learner.params(learner.init(key)), jax.random.key(0)
   )
   params = arrays.read_policy(path, like)
-  if best_validation and hasattr(learner, 'validated_params'):
-    return learner.validated_params(params, arrays.read_policy(run.policy, like))
+  partly = find(PartlyValidated, learner)
+  if partly and choice.name == BEST_VALIDATION_POLICY:
+    return partly.validated_params(params, arrays.read_policy(run.policy, like))
   return params

@@ -1,28 +1,38 @@
 """The root of a gin configuration."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import gin
 
 from acmelike.components import Count, Index, NonNegative, component, parameter_names
-from acmelike.core import Actor, Tree
+from acmelike.config import recipe_files, state
+from acmelike.core import Actor, EnvironmentSpec, Learner, Source
+from acmelike.core.traits import LearnerTraits
+from acmelike.datasets import Episodes, read_episodes
 from acmelike.datasets.dataset import FROM_FILE, Dataset
 from acmelike.datasets.scores import Reference, reference_returns
-from acmelike.environments.levels import Family
 from acmelike.errors import UsageError
-from acmelike.experiment.evaluation import Evaluator
-from acmelike.experiment.lifetime_evaluation import LifetimeEvaluator
-from acmelike.experiment.loggers import Logger, TensorBoardLogger
-from acmelike.experiment.offline import OfflineData
+from acmelike.evaluation.episodes import Evaluator
+from acmelike.evaluation.fitted_q.value_estimation import FittedQEvaluator
+from acmelike.evaluation.protocols import AnyEvaluator, Subject
+from acmelike.evaluation.safe_policy import SafePolicySelector
+from acmelike.evaluation.validation import Validator
+from acmelike.evaluation.video import VideoRecorder
 from acmelike.experiment.phase import Phase
-from acmelike.experiment.progress import say
-from acmelike.experiment.safe_policy import SafePolicySelector
-from acmelike.experiment.validation import Validator
-from acmelike.experiment.value_estimation import FittedQEvaluator
-from acmelike.experiment.video import VideoRecorder
+from acmelike.runs.configuration import configured
+from acmelike.runs.loggers import Logger, TensorBoardLogger
 from acmelike.scaling.placement import Placement
+from acmelike.sources.offline import OfflineData
+
+
+@runtime_checkable
+class _Scored(Protocol):
+  """No ability, since any wrapper may change the returns."""
+
+  def reference_returns(self) -> tuple[float, float] | None: ...
 
 
 @component
@@ -30,7 +40,7 @@ class Experiment:
   """Phases of training, and what is recorded of them.
 
   Attributes:
-    phase: the parts and the budget.
+    phase: the components and the budget.
     earlier_phases: run first, in order. Each hands its learner's state to the next.
     dataset: logged episodes, for every phase. It also chooses their environment.
     seed: of training, and of evaluation unless the evaluator has its own.
@@ -40,8 +50,8 @@ class Experiment:
     cost_limit: to report against, for a learner that has none of its own.
     report_every: steps between rows of metrics; updates, offline. By default, a
       hundredth of a phase.
-    evaluator: plays episodes apart from training; or for a rule, trains agents.
-    validator: scores held-out episodes in a phase with no source.
+    evaluator: runs episodes apart from training; or for a rule, trains agents.
+    validator: measures losses on held-out episodes, in a phase with no source.
     value_estimator: estimates the last policy's value in a phase with no environment.
     safe_policy: under a cost limit, keeps the best policy shown to hold it.
     video: records an episode at each evaluation.
@@ -59,9 +69,7 @@ class Experiment:
   model_from: str | None = None
   cost_limit: NonNegative | None = None
   report_every: Count | None = None
-  evaluator: Evaluator | LifetimeEvaluator = dataclasses.field(
-    default_factory=Evaluator
-  )
+  evaluator: AnyEvaluator = dataclasses.field(default_factory=Evaluator)
   validator: Validator | None = dataclasses.field(default_factory=Validator)
   value_estimator: FittedQEvaluator | None = dataclasses.field(
     default_factory=FittedQEvaluator
@@ -80,41 +88,27 @@ class Experiment:
   def __post_init__(self) -> None:
     if self.seed >= 2**32:
       raise UsageError(f'The seed must be less than 2 ** 32, but is {self.seed}.')
-    if isinstance(self.evaluator, LifetimeEvaluator) != bool(self.phase.agent):
-      raise UsageError(
-        'A run that learns a rule needs both Phase.agent and Experiment.evaluator = '
-        '@LifetimeEvaluator(), and any other run needs neither.'
-      )
-    if self.phase.agent and (self.video or self.dataset):
-      raise UsageError(
-        'A run that learns a rule has no policy of its own, so it takes no '
-        f'{"video" if self.video else "dataset"}. See gin/learned_rule.gin.'
-      )
-    if any(phase.model for phase in self.phases[1:]):
+    builder, (first, *later) = self.phase.builder, self.phases
+    if any(phase.builder.trains_model for phase in later):
       raise UsageError('Only the first phase of a run can train a model.')
-    is_guided = self.dataset and self.earlier_phases and self.phases[0].model
-    if self.model_from and not is_guided:
-      raise UsageError('Experiment.model_from needs a recipe such as gin/pgd.gin.')
-    if self.phase.model and (self.video or self.init_from):
-      raise UsageError(
-        'A run that only trains a model has no policy, so it takes no '
-        f'{"video" if self.video else "Experiment.init_from"}.'
-      )
+    if self.model_from and not (self.dataset and later and first.builder.trains_model):
+      raise UsageError('Experiment.model_from needs a first phase that trains a model.')
+    if (builder.no_policy and self.video) or (builder.trains_model and self.init_from):
+      setting = 'video' if self.video else 'Experiment.init_from'
+      raise UsageError(f'This run trains no policy, so it takes no {setting}.')
 
   @property
   def phases(self) -> tuple[Phase, ...]:
     return *self.earlier_phases, self.phase
 
-  @property
-  def policy_evaluator(self) -> Evaluator:
-    """The evaluator, in a run that is known to train a policy."""
-    assert isinstance(self.evaluator, Evaluator)
-    return self.evaluator
-
-  def load_data(self, named_before: str | None = None) -> OfflineData | None:
+  def load_data(
+    self, named_before: str | None = None, stored_spec: EnvironmentSpec | None = None
+  ) -> OfflineData | None:
     if self.dataset is None:
       return None
-    return OfflineData(self.dataset, self.build_environment, self.seed, named_before)
+    return OfflineData(
+      self.dataset, self.build_environment, self.seed, named_before, stored_spec
+    )
 
   def environment_name(self, named_by_dataset: str | None) -> Any:
     """ENV in a run with a dataset. None means that it has no environment."""
@@ -124,42 +118,54 @@ class Experiment:
   def build_environment(self, named_by_dataset: str | None) -> Any:
     """The last phase's environment, or None."""
     if not (self.dataset and 'name' in parameter_names(self.phase.environment)):
-      return self.phase.build_environment()
+      return self.phase.assemble().make('environment')
     name = self.environment_name(named_by_dataset)
-    return None if name is None else self.phase.build_environment(name=name)
+    return None if name is None else self.phase.assemble(name=name).make('environment')
 
-  def reference_returns(
-    self, environment: Any, named_by_dataset: str | None
-  ) -> Reference | None:
-    """What a policy's score is relative to, if anything."""
-    if isinstance(environment, Family) and (
-      ends := environment.uniform_and_best_return()
-    ):
-      return Reference(*ends, scale=1)
+  def subject(
+    self,
+    environment: Any,
+    actor: Actor | None,
+    learner: Learner,
+    named_by_dataset: str | None = None,
+    data: OfflineData | None = None,
+    source: Source | None = None,
+  ) -> Subject:
+    """What the evaluator is given, in training and afterwards."""
     name = self.environment_name(named_by_dataset)
-    return reference_returns(name) if isinstance(name, str) else None
+    reference = reference_returns(name) if isinstance(name, str) else None
+    is_scored = actor and isinstance(environment, _Scored)
+    if is_scored and (ends := environment.reference_returns()):
+      reference = Reference(ends[0], ends[1], scale=1)
+    has_costs = environment is not None and environment.cost_spec() is not None
+    limit = self.cost_limit_for(learner) if has_costs else None
+    estimator = self.value_estimator
+    estimate = data and estimator and functools.partial(estimator.estimate, data)
+    return Subject(environment, actor, self.seed, source, reference, limit, estimate)
 
-  def estimate_value(
-    self, data: OfflineData, actor: Actor, params: Tree
-  ) -> dict[str, float]:
-    """What stands for an evaluation where there is no environment."""
-    if self.value_estimator is None:
-      return {}
-    say("Estimating the policy's value from the data, by fitted Q evaluation.")
-    evaluator = self.policy_evaluator
-    key, sample_actions = evaluator.key(self.seed), evaluator.sample_actions
-    return self.value_estimator.estimate(data, actor, params, key, sample_actions)
-
-  def cost_limit_for(self, learner: Any) -> float | None:
-    own = getattr(learner, 'cost_limit', None)
+  def cost_limit_for(self, learner: Learner) -> float | None:
+    own = LearnerTraits.of(learner).cost_limit
     return self.cost_limit if own is None else own
 
 
+def is_constrained(learner: Learner) -> bool:
+  """Whether it trains under a cost limit of its own."""
+  return LearnerTraits.of(learner).cost_limit is not None
+
+
 def configured_experiment() -> Experiment:
-  """The experiment that gin's present bindings describe."""
-  if not any(selector.endswith('.Phase') for _, selector in gin.config._CONFIG):
+  if not state.is_bound('Phase'):
     raise UsageError(
       'These gin files name no agent. Start from a recipe, such as '
-      '--gin_files=gin/cpo.gin, and give overlays and your own files after it.'
+      f'--gin_files={recipe_files.EXAMPLE}, and give overlays and your files after it.'
     )
   return Experiment()
+
+
+def read_as_configured(
+  path: str, gin_files: Sequence[str], gin_bindings: Sequence[str]
+) -> Episodes:
+  """Only the layout counts, so the files may be a whole run's or hold nothing else."""
+  with configured(gin_files, gin_bindings):
+    layout = gin.get_bindings(Dataset).get('layout')
+    return read_episodes(path, layout or Dataset(path).layout)

@@ -1,4 +1,4 @@
-"""Starts a run, or resumes one if its settings are the same."""
+"""Trains a recipe as a new or a resumed run, or opens its loop for the caller."""
 
 import contextlib
 import os
@@ -8,15 +8,20 @@ from typing import Any
 
 import jax
 
-from acmelike import interrupts
-from acmelike._arguments import AnyPath, as_list
+from acmelike.config import recipe_files
+from acmelike.core import find
 from acmelike.errors import UsageError
-from acmelike.experiment import provenance, resuming, saved_models, spec_files
-from acmelike.experiment.configuration import Configuration, configured
-from acmelike.experiment.progress import say
-from acmelike.experiment.run_directory import Record, RunDirectory
+from acmelike.experiment import resuming, saved_models
 from acmelike.experiment.runner import Runner
-from acmelike.experiment.settings import Experiment
+from acmelike.experiment.settings import Experiment, configured_experiment
+from acmelike.loop import Loop
+from acmelike.runs import import_guard, ownership, provenance, spec_files
+from acmelike.runs.configuration import Configuration, configured
+from acmelike.runs.loggers import Checkable
+from acmelike.runs.run_directory import Record, RunDirectory
+from acmelike.utils import consent, interrupts
+from acmelike.utils.arguments import AnyPath, as_list
+from acmelike.utils.progress import say
 
 
 def train(
@@ -28,6 +33,7 @@ def train(
   debug: bool = False,
   debug_nans: bool = False,
   profile: bool = False,
+  trust: bool = False,
 ) -> dict[str, Any]:
   """Does what `acmelike train` does; the arguments are its flags.
 
@@ -47,6 +53,7 @@ def train(
 
   with contextlib.ExitStack() as stack:
     stack.enter_context(interrupts.stop_on_signals())
+    stack.enter_context(consent.trusting(trust))
     if debug:
       stack.enter_context(jax.disable_jit())
     if debug_nans:
@@ -55,14 +62,11 @@ def train(
     stored = run.record() if run else None
     paths = paths or ([str(run.config)] if run and stored else [])
     if not paths:
-      raise UsageError(
-        'Name a recipe, such as --gin_files=gin/cpo.gin; see `acmelike list`.'
-      )
+      raise recipe_files.none_named()
 
-    config = stack.enter_context(
-      configured(paths, bindings, import_paths(paths, stored))
-    )
-    experiment = resuming.keeping_first_horizon(stored)
+    config = stack.enter_context(configured(paths, bindings, run if stored else None))
+    config.check_may_train()
+    experiment = resuming.experiment_for(stored)
     placement = experiment.placement
     # A folder that does not exist yet is made only once the settings prove good.
     is_locked = bool(run and placement.leads and os.path.exists(run.path))
@@ -70,29 +74,55 @@ def train(
       stack.enter_context(run.locked())
     runner = stack.enter_context(built(experiment, run, stored))
     if not placement.leads:
+      runner.check_fits()
       placement.follow(runner.loops())
       return {}
     record = checked_record(config, runner)
 
     if run and stored:
-      resuming.check_same_settings(run, stored, record, config, experiment, '--run_dir')
-      if summary := resuming.summary_if_finished(run, runner.last_parts.iterations):
+      resuming.check_same_settings(run, stored, record, config, runner, '--run_dir')
+      if summary := resuming.summary_if_finished(run, runner.last_phase.iterations):
         say(f'{run.path} is already finished.')
         return summary | {'run_dir': str(run.path)}
+      runner.check_fits()
       runner.resume(run)
-      if record.schedule_steps < record.steps:
-        resuming.check_can_go_on(runner, record)
+      if (end := record.schedule_steps) != stored.schedule_steps:
+        say(f'Schedules now end at {end:,}, not at {stored.schedule_steps:,}.')
     else:
+      runner.check_fits()
       runner.start()
       run = run or RunDirectory.new(pathlib.Path(paths[0]).stem)
       if not is_locked:
         stack.enter_context(run.locked())
       run.check_is_free()
       say(f'Training in {run.path}')
+    # Files may have been added to a copy, and training on it does not vouch for them.
+    is_original = not stored or ownership.evidence_of(run, stored).is_original
     run.describe(provenance.stamp(record, stored), config.operative())
+    modules = [(name, file) for name, file, _ in import_guard.loaded_modules()]
+    ownership.remember(run, modules, is_original)
     if runner.model_holder and runner.model_holder.path != run.given_model:
       run.keep_model_of(runner.model_holder)
     return runner.run(run, profile) | {'run_dir': str(run.path)}
+
+
+@contextlib.contextmanager
+def open_loop(
+  gin_files: Sequence[AnyPath] | AnyPath, gin_bindings: Sequence[str] | str = ()
+) -> Iterator[Loop]:
+  """The loop of a recipe with one phase, to drive yourself. Nothing is written.
+
+  Networks read their bindings while JAX traces, so use the loop within the context.
+  """
+  with configured(as_list(gin_files), as_list(gin_bindings)) as config:
+    config.check_may_train()
+    experiment = configured_experiment()
+    if experiment.earlier_phases or experiment.init_from:
+      raise UsageError('open_loop takes a recipe with one phase, and no init_from.')
+    with built(experiment, None, None) as runner:
+      checked_record(config, runner)
+      runner.check_fits()
+      yield runner.last_phase.loop
 
 
 @contextlib.contextmanager
@@ -103,33 +133,30 @@ def built(
     placement.start()
     model_holder = _model_holder(experiment, run if stored else None)
     named = stored.dataset_environment if stored else None
-    with contextlib.closing(Runner(experiment, named, model_holder)) as runner:
+    if not stored and experiment.init_from:
+      stored = RunDirectory(experiment.init_from).record()
+    spec = spec_files.decode(stored.spec) if stored else None
+    with contextlib.closing(Runner(experiment, named, model_holder, spec)) as runner:
       yield runner
 
 
 def checked_record(config: Configuration, runner: Runner) -> Record:
   if idle := config.check_all_bindings_act():
-    say(f'Not in use, since a later binding swapped a part: {", ".join(idle)}.')
+    say(f'Not in use, since a later binding swapped a component: {", ".join(idle)}.')
   for logger in runner.experiment.loggers:
-    getattr(logger, 'check', lambda: None)()
+    if checkable := find(Checkable, logger):
+      checkable.check()
   phase, data = runner.experiment.phase, runner.data
   return Record(
     steps=phase.steps,
     schedule_steps=phase.horizon,
-    num_updates=runner.last_parts.num_updates,
-    spec=spec_files.encode(runner.last_parts.spec),
+    num_updates=runner.last_phase.num_updates,
+    spec=spec_files.encode(runner.last_phase.spec),
     import_paths=config.import_paths(),
     dataset_fingerprint=data.fingerprint() if data else None,
     dataset_environment=data.named_environment if data else None,
     dataset_columns=data.columns() if data else None,
   )
-
-
-def import_paths(paths: Sequence[str], stored: Record | None) -> list[str]:
-  """A run's config.gin finds its modules where that run found them."""
-  configs = [path for path in map(pathlib.Path, paths) if path.name == 'config.gin']
-  records = [stored, *(RunDirectory(path.parent).record() for path in configs)]
-  return [folder for record in records if record for folder in record.import_paths]
 
 
 def _model_holder(

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelike.core import Key, Tree
+from acmelike.core.traits import ActorTraits
 from acmelike.errors import UsageError, import_extra
-from acmelike.experiment.policy import decide
 from acmelike.experiment.saved_runs import SavedAgent
 from acmelike.exporting import signatures
+from acmelike.runs.policy import decide
 
 _ACCELERATORS = ('cuda', 'tpu')
 _CANNOT_LOWER = (NotImplementedError, ValueError)
@@ -32,18 +33,21 @@ def serialize(agent: SavedAgent, about: dict[str, Any]) -> tuple[bytes, dict[str
     action, state = decide(
       actor, agent.params, state, noise, observation, reward, is_first
     )
+    action = signatures.to_native(action, agent)
     return action if memory is None else (action, _pack(state, initial))
 
   observation, keywords = signatures.plain(agent.spec.observations), {}
   if agent.sample_actions:
     keywords['key'] = jax.eval_shape(jax.random.key, 0)
-  if signatures.has_memory(agent):
+  if jax.tree.leaves(initial):
     keywords['memory'] = jax.eval_shape(_pack, initial, initial)
     about = about | {'memory_size': keywords['memory'].size}
-  if signatures.reads_rewards(agent):
+  if ActorTraits.of(actor).reads_rewards:
     keywords['reward'] = jax.ShapeDtypeStruct((), np.float32)
 
   exported = _lower(jax.jit(policy), observation, keywords)
+  if bounds := signatures.exact_bounds(agent):
+    exported = _widen(exported, bounds, observation, keywords)
   outputs = dict(zip(('action', 'memory'), exported.out_avals, strict=False))
   about = about | {
     'platforms': list(exported.platforms),
@@ -73,15 +77,30 @@ def _lower(policy: Any, observation: Tree, keywords: Tree) -> jax.export.Exporte
     raise UsageError(f'JAX cannot export this policy: {error}') from error
 
 
+def _widen(
+  exported: jax.export.Exported, bounds: Any, observation: Tree, keywords: Tree
+) -> jax.export.Exported:
+  """With float64 actions. It is a second export, so the networks stay in float32."""
+
+  def policy(observation: Tree, **keywords: Tree) -> Any:
+    action, *rest = jax.tree.leaves(exported.call(observation, **keywords))
+    action = jnp.clip(action.astype(np.float64), *bounds)
+    return (action, *rest) if rest else action
+
+  with jax.enable_x64(True):
+    lower = jax.export.export(jax.jit(policy), platforms=exported.platforms)
+    return lower(observation, **keywords)
+
+
 def _pack(memory: Tree, like: Tree) -> jax.Array:
   """Any memory as one vector of bytes, after a 1 which says that it is in use.
 
   So the caller begins an episode with zeros, whatever the actor begins it with.
   """
-  parts = [jnp.ones(1, jnp.uint8)]
+  pieces = [jnp.ones(1, jnp.uint8)]
   for leaf, first in zip(jax.tree.leaves(memory), jax.tree.leaves(like), strict=True):
-    parts.append(jnp.asarray(leaf, jnp.result_type(first)).ravel().view(jnp.uint8))
-  return jnp.concatenate(parts)
+    pieces.append(jnp.asarray(leaf, jnp.result_type(first)).ravel().view(jnp.uint8))
+  return jnp.concatenate(pieces)
 
 
 def _unpack(packed: jax.Array, like: Tree) -> tuple[jax.Array, Tree]:

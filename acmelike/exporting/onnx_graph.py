@@ -66,9 +66,8 @@ class Graph:
     return value._replace(name=self.cast(value, held_as(value.dtype)))
 
   def constant(self, array: Any, dtype: Any) -> str:
-    self._constants[name := next(self._names)] = np.asarray(array).astype(
-      held_as(dtype)
-    )
+    name = next(self._names)
+    self._constants[name] = np.asarray(array).astype(held_as(dtype))
     return name
 
   def integers(self, values: Any) -> str:

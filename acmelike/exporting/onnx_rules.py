@@ -107,8 +107,8 @@ def _iota(g: Graph, out: Any, *, dimension: int, **_: Any) -> str:
 
 def _concatenate(g: Graph, out: Any, *xs: Value, dimension: int) -> str:
   # Runtimes disagree on empty tensors, and observations often have an empty kind.
-  parts = [x for x in xs if x.shape[dimension] != 0] or [xs[0]]
-  return g.op('Concat', *parts, axis=dimension) if len(parts) > 1 else parts[0].name
+  pieces = [x for x in xs if x.shape[dimension] != 0] or [xs[0]]
+  return g.op('Concat', *pieces, axis=dimension) if len(pieces) > 1 else pieces[0].name
 
 
 def _slice(
@@ -151,9 +151,8 @@ def _dot(
     rows, columns = (free, summed) if is_left else (summed, free)
     groups = *([axis] for axis in shared), rows, columns
     shape = [math.prod(z.shape[axis] for axis in group) for group in groups]
-    return g.reshape(
-      g.transpose(_as(g, z, out.dtype), [*shared, *rows, *columns]), shape
-    )
+    order = [*shared, *rows, *columns]
+    return g.reshape(g.transpose(_as(g, z, out.dtype), order), shape)
 
   (x_summed, y_summed), (x_shared, y_shared) = dimension_numbers
   left = matrices(x, x_summed, x_shared, is_left=True)
@@ -165,9 +164,8 @@ def _convolve(g: Graph, out: Any, x: Value, kernel: Value, **params: Any) -> str
   before, after = zip(*params['padding'], strict=True)
   if {*params['lhs_dilation'], params['batch_group_count']} != {1}:
     raise Unsupported('as a transposed convolution')
-  if min(*before, *after) < 0 or jax.export.is_symbolic_dim(
-    params['feature_group_count']
-  ):
+  groups = params['feature_group_count']
+  if min(*before, *after) < 0 or jax.export.is_symbolic_dim(groups):
     raise Unsupported('with negative padding or a kernel for each example')
   x_order, kernel_order, out_order = params['dimension_numbers']
   name = g.op(
@@ -177,7 +175,7 @@ def _convolve(g: Graph, out: Any, x: Value, kernel: Value, **params: Any) -> str
     strides=params['window_strides'],
     pads=[*before, *after],
     dilations=params['rhs_dilation'],
-    group=params['feature_group_count'],
+    group=groups,
   )
   return g.op('Transpose', name, perm=np.argsort(out_order).tolist())
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Literal
 
 from acmelike.core import Tree
@@ -22,14 +23,12 @@ def translate(
   arguments: Sequence[Tree],
   input_names: Sequence[str],
   output_name: str,
+  bounds: Sequence[np.ndarray] | None = None,
 ) -> Any:
   """A ModelProto that maps `function` over a batch of any size.
 
-  Args:
-    function: of one example, with one array for its result.
-    arguments: the shapes and dtypes of one example.
-    input_names: one for each leaf of `arguments`.
-    output_name: of the result.
+  `arguments` are the shapes and dtypes of one example, with an input name for each
+  leaf. Given `bounds`, the one result is widened to float64, and clipped to them.
   """
   graph = Graph()
   leaves, structure = jax.tree.flatten(arguments)
@@ -39,6 +38,11 @@ def translate(
   ]
   batched = jax.vmap(lambda *xs: function(*jax.tree.unflatten(structure, xs)))
   (result,) = _trace(graph, batched, inputs)
+  if bounds:
+    low, high = (graph.constant(x, np.float64) for x in bounds)
+    wide = graph.cast(result, np.float64)
+    clipped = graph.op('Min', graph.op('Max', wide, low), high)
+    result = Value(clipped, result.shape, np.dtype(np.float64))
   return graph.model(result, output_name)
 
 

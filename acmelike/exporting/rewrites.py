@@ -4,6 +4,7 @@ Each takes its primitive's arguments and parameters.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,9 +81,8 @@ def _pool(
   if {*base_dilation, *window_dilation} != {1} or jnp.isdtype(x.dtype, 'integral'):
     raise Unsupported('with dilation or of integers')
   x = lax.pad(x, jnp.asarray(empty, x.dtype), [(*ends, 0) for ends in padding])
-  for axis, (size, step) in enumerate(
-    zip(window_dimensions, window_strides, strict=True)
-  ):
+  windows = zip(window_dimensions, window_strides, strict=True)
+  for axis, (size, step) in enumerate(windows):
     if (size, step) != (1, 1):
       span = x.shape[axis] - size + 1
       shifted = [lax.slice_in_dim(x, i, i + span, step, axis) for i in range(size)]
@@ -91,11 +91,8 @@ def _pool(
 
 
 def _split(x: jax.Array, *, sizes: Sequence[int], axis: int) -> list[jax.Array]:
-  ends = [sum(sizes[: i + 1]) for i in range(len(sizes))]
-  return [
-    lax.slice_in_dim(x, end - size, end, axis=axis)
-    for end, size in zip(ends, sizes, strict=True)
-  ]
+  spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+  return [lax.slice_in_dim(x, start, end, axis=axis) for start, end in spans]
 
 
 def _unstack(x: jax.Array, *, axis: int) -> list[jax.Array]:

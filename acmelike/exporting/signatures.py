@@ -4,17 +4,43 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from acmelike.core import Tree
+from acmelike.core.specs import bounds
 from acmelike.experiment.saved_runs import SavedAgent
 
 
-def has_memory(agent: SavedAgent) -> bool:
-  return bool(jax.tree.leaves(agent.actor.initial_memory()))
+def to_native(action: jax.Array, agent: SavedAgent) -> jax.Array:
+  """In the simulator's dtype and bounds, as far as 32 bits go. See `exact_bounds`."""
+  native = agent.spec.native_actions
+  dtype = jax.dtypes.canonicalize_dtype(native.dtype)
+  if dtype.kind == 'f':
+    action = jnp.clip(action, *_inner_bounds(agent))
+  return action.astype(dtype)
 
 
-def reads_rewards(agent: SavedAgent) -> bool:
-  return getattr(agent.actor, 'reads_rewards', False)
+def exact_bounds(agent: SavedAgent) -> tuple[np.ndarray, np.ndarray] | None:
+  """The float64 bounds to widen and clip to, if some have no float32 between them."""
+  native = agent.spec.native_actions
+  if native.dtype.kind == 'f' and np.greater(*_inner_bounds(agent)).any():
+    return bounds(native)
+  return None
+
+
+def _inner_bounds(agent: SavedAgent) -> tuple[np.ndarray, np.ndarray]:
+  """The simulator's bounds, rounded inward to float32."""
+  largest = float(np.finfo(np.float32).max)
+  low, high = (
+    x.astype(np.float64).clip(-largest, largest)
+    for x in bounds(agent.spec.native_actions)
+  )
+  lower, upper = low.astype(np.float32), high.astype(np.float32)
+  return (
+    np.where(lower < low, np.nextafter(lower, np.float32(largest)), lower),
+    np.where(upper > high, np.nextafter(upper, np.float32(-largest)), upper),
+  )
 
 
 def plain(spec: Tree) -> Tree:
@@ -22,17 +48,17 @@ def plain(spec: Tree) -> Tree:
   if hasattr(spec, '_asdict'):
     spec = spec._asdict()
   if isinstance(spec, Mapping):
-    return {str(key): plain(part) for key, part in spec.items()}
+    return {str(key): plain(entry) for key, entry in spec.items()}
   if isinstance(spec, tuple):
     return tuple(map(plain, spec))
   return jax.ShapeDtypeStruct(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype))
 
 
 def restore(value: Tree, spec: Tree) -> Tree:
-  """Undoes `plain`. The containers decide the order in which networks see the parts."""
+  """Undoes `plain`. Its containers decide the order in which networks see leaves."""
   if isinstance(spec, Mapping):
-    parts = {key: restore(value[str(key)], part) for key, part in spec.items()}
-    return type(spec)(parts)  # type: ignore[call-arg]
+    entries = {key: restore(value[str(key)], entry) for key, entry in spec.items()}
+    return type(spec)(entries)  # type: ignore[call-arg]
   if hasattr(spec, '_asdict'):
     return type(spec)(**restore(value, spec._asdict()))
   if isinstance(spec, tuple):
@@ -41,7 +67,7 @@ def restore(value: Tree, spec: Tree) -> Tree:
 
 
 def describe(arrays: Mapping[str, Tree], *leading: str) -> list[dict[str, Any]]:
-  """A row for each leaf, named like 'observation.image', with `leading` axes added."""
+  """One entry per leaf, named like 'observation.image', with `leading` axes added."""
   return [
     {
       'name': jax.tree_util.keystr(path, simple=True, separator='.'),

@@ -1,34 +1,42 @@
-"""Learners, and the parts that they are made of."""
+"""Learners, and the components that they are made of.
 
-from acmelike.learners.a2c import A2CLearner
-from acmelike.learners.advantages import GAE, AdvantageEstimator
-from acmelike.learners.bc import BCLearner
-from acmelike.learners.cpo import CPOLearner
-from acmelike.learners.critic import Critic
-from acmelike.learners.denoising import DenoisingLearner
-from acmelike.learners.dqn import DQNLearner
-from acmelike.learners.evolution import EvolutionLearner
-from acmelike.learners.idql import IDQLLearner
-from acmelike.learners.iql import IQLLearner
-from acmelike.learners.lagrangian import LagrangianLearner
-from acmelike.learners.learned_rule import LearnedRule, LearnedRuleLearner
-from acmelike.learners.line_search import BacktrackingLineSearch, LineSearch
-from acmelike.learners.lpg import LPGLearner
-from acmelike.learners.multipliers import GradientMultiplier, Multiplier, PIDMultiplier
-from acmelike.learners.plain_critic import PlainCritic
-from acmelike.learners.ppo import PPOLearner
-from acmelike.learners.rule_agent import RuleAgent
-from acmelike.learners.sac import SACLearner
-from acmelike.learners.step_solver import (
+A learner's `num_updates` is the horizon of its schedules, and a phase supplies it.
+"""
+
+from typing import TYPE_CHECKING
+
+from acmelike.learners.common.advantages import GAE, AdvantageEstimator
+from acmelike.learners.common.critic import Critic, PlainCritic
+from acmelike.learners.common.twin_critic import TwinCritic
+from acmelike.learners.meta.evolution import EvolutionLearner
+from acmelike.learners.meta.learned_rule import LearnedRule, LearnedRuleLearner
+from acmelike.learners.meta.lpg import LPGLearner
+from acmelike.learners.meta.rule_agent import RuleAgent
+from acmelike.learners.off_policy.dqn import DQNLearner
+from acmelike.learners.off_policy.sac import SACLearner
+from acmelike.learners.offline.bc import BCLearner
+from acmelike.learners.offline.denoising import DenoisingLearner
+from acmelike.learners.offline.idql import IDQLLearner
+from acmelike.learners.offline.iql import IQLLearner
+from acmelike.learners.offline.td3_bc import TD3BCLearner
+from acmelike.learners.on_policy.a2c import A2CLearner
+from acmelike.learners.on_policy.cpo import CPOLearner
+from acmelike.learners.on_policy.lagrangian import LagrangianLearner
+from acmelike.learners.on_policy.line_search import BacktrackingLineSearch, LineSearch
+from acmelike.learners.on_policy.multipliers import (
+  GradientMultiplier,
+  Multiplier,
+  PIDMultiplier,
+)
+from acmelike.learners.on_policy.ppo import PPOLearner
+from acmelike.learners.on_policy.step_solver import (
   ConjugateGradientSolver,
   LocalProblem,
   Proposal,
   StepSolver,
 )
-from acmelike.learners.td3_bc import TD3BCLearner
-from acmelike.learners.trpo import TRPOLearner
-from acmelike.learners.trust_region import TrustRegion
-from acmelike.learners.twin_critic import TwinCritic
+from acmelike.learners.on_policy.trpo import TRPOLearner
+from acmelike.learners.on_policy.trust_region import TrustRegion
 
 __all__ = [
   'GAE',
@@ -64,3 +72,21 @@ __all__ = [
   'TrustRegion',
   'TwinCritic',
 ]
+
+if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, item]`.
+  from acmelike.core import Learner, Step, Transition
+  from acmelike.core.protocols import Item, Params, State
+  from acmelike.learners.meta import evolution, lpg
+  from acmelike.learners.offline import fitted_q
+
+  def _item(learner: type[Learner[State, Params, Item]]) -> Item: ...
+
+  _on_policy: list[Step] = [_item(A2CLearner), _item(PPOLearner), _item(TRPOLearner)]
+  _constrained: list[Step] = [_item(CPOLearner), _item(LagrangianLearner)]
+  _others: list[Step] = [_item(LearnedRuleLearner), _item(DenoisingLearner)]
+  _off_policy: list[Transition] = [_item(DQNLearner), _item(SACLearner)]
+  _cloning: list[Transition] = [_item(BCLearner), _item(TD3BCLearner)]
+  _implicit: list[Transition] = [_item(IQLLearner), _item(IDQLLearner)]
+  _window: lpg.Window = _item(LPGLearner)
+  _trial: evolution.PairedTrial = _item(EvolutionLearner)
+  _backup: fitted_q.Backup = _item(fitted_q.FittedQLearner)

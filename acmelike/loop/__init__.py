@@ -1,5 +1,6 @@
 """The one actor/learner loop."""
 
-from acmelike.loop.loop import Counts, Loop, LoopState
+from acmelike.loop.iteration import LoopState
+from acmelike.loop.loop import Counts, Loop
 
 __all__ = ['Counts', 'Loop', 'LoopState']

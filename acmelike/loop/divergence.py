@@ -8,30 +8,30 @@ from acmelike.core import Tree
 from acmelike.core.metrics import FAILURE
 from acmelike.core.trees import paths_where
 from acmelike.errors import DivergenceError
-from acmelike.loop.tallies import Tallies
+from acmelike.loop.iteration import LoopState
 
 
-def has_diverged(metrics: Tallies, params: Tree, learner: Tree) -> bool:
+def has_diverged(state: LoopState, params: Tree) -> bool:
   # A learner's other state may hold infinity on purpose, but never NaN.
-  return bool(
-    paths_where(_not_finite, (metrics, params)) or paths_where(np.isnan, learner)
-  )
+  bad = paths_where(_not_finite, (state.metrics, params))
+  return bool(bad or paths_where(np.isnan, state.learner))
 
 
-def error(counts: Any, metrics: Tallies, parts: dict[str, Tree]) -> DivergenceError:
+def error(counts: Any, state: LoopState) -> DivergenceError:
   when = (
     f'by iteration {counts.iterations:,} (step {counts.steps:,}, update '
     f'{counts.updates:,})'
   )
-  sums = metrics.by_name()
+  sums = state.metrics.by_name()
   for name in sums:
     if name.startswith(FAILURE) and _not_finite(sums[name]).any():
       return DivergenceError(f'Training failed {when}. {name.removeprefix(FAILURE)}')
   lines = [f'Training diverged {when}. NaN or infinity is in:']
-  for part in ('source', 'table', 'learner', 'metrics'):
-    if paths := paths_where(_not_finite, sums if part == 'metrics' else parts[part]):
+  trees = state._asdict() | {'metrics': sums}
+  for name in ('source', 'table', 'learner', 'metrics'):
+    if paths := paths_where(_not_finite, trees[name]):
       more = f' and {len(paths) - 4} more' if len(paths) > 4 else ''
-      lines.append(f'  the {part}: {", ".join(paths[:4])}{more}')
+      lines.append(f'  the {name}: {", ".join(paths[:4])}{more}')
   return DivergenceError('\n'.join(lines))
 
 

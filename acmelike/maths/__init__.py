@@ -4,6 +4,7 @@ from acmelike.maths.ddpm import DDPM
 from acmelike.maths.edm import HeunSampler
 from acmelike.maths.moments import Moments
 from acmelike.maths.optimizer import Optimizer
+from acmelike.maths.reward_scale import RewardScale
 from acmelike.maths.schedules import (
   Schedule,
   cosine_decay,
@@ -27,6 +28,7 @@ __all__ = [
   'Moments',
   'Optimizer',
   'QuantileLoss',
+  'RewardScale',
   'Schedule',
   'ValueLoss',
   'cosine_decay',

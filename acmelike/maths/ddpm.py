@@ -15,7 +15,7 @@ from acmelike.errors import UsageError
 # From noisy data [B, D] and step indices, [B] or [1], to the noise in that data.
 NoisePredictor = Callable[[jax.Array, jax.Array], jax.Array]
 
-_MOST_SIGNAL_LEFT = 0.05  # Of the variance, at the last step.
+_MAX_SIGNAL_LEFT = 0.05  # Of the variance, at the last step.
 
 
 @component
@@ -32,7 +32,7 @@ class DDPM:
   schedule: Literal['vp', 'cosine', 'linear'] = 'vp'
 
   def __post_init__(self) -> None:
-    if self.signal[-1] > _MOST_SIGNAL_LEFT:
+    if self.signal[-1] > _MAX_SIGNAL_LEFT:
       raise UsageError(
         f'DDPM.schedule = {self.schedule!r} does not reach noise in {self.steps:,} '
         f'steps: {self.signal[-1]:.0%} of the signal is left, and sampling starts from '
@@ -46,13 +46,13 @@ class DDPM:
       return -np.expm1(-0.1 / self.steps - 4.95 * (2 * t - 1) / self.steps**2)
     if self.schedule == 'linear':
       return np.linspace(1e-4, 2e-2, self.steps)
-    shares = np.arange(self.steps + 1) / self.steps
-    signal = np.cos((shares + 0.008) / 1.008 * np.pi / 2) ** 2
+    times = np.arange(self.steps + 1) / self.steps
+    signal = np.cos((times + 0.008) / 1.008 * np.pi / 2) ** 2
     return np.minimum(1 - signal[1:] / signal[:-1], 0.999)
 
   @property
   def signal(self) -> np.ndarray:
-    """Alpha bar [T]: the share of the data's variance that is left after each step."""
+    """Alpha bar [T]: the fraction of the data's variance left after each step."""
     return np.cumprod(1 - self.betas)
 
   def loss(
@@ -72,24 +72,21 @@ class DDPM:
     bound: float | None = None,
     extra_steps: int = 0,
   ) -> jax.Array:
-    """Algorithm 2, with variances beta.
+    """Algorithm 2, with variances beta, for data of `shape` (B, D).
 
     Args:
-      predict: the model.
-      key: of all the noise.
-      shape: (B, D).
       temperature: the factor on the noise that each step but the last adds.
       bound: clips the data to this magnitude after each step.
       extra_steps: how many more times the last step is taken.
     """
     order = np.array([*range(self.steps - 1, -1, -1), *[0] * extra_steps])
     betas, signal = self.betas[order], self.signal[order]
-    spreads = temperature * np.sqrt(betas) * (order > 0)
-    factors = np.stack([betas / np.sqrt(1 - signal), np.sqrt(1 - betas), spreads], 1)
+    stds = temperature * np.sqrt(betas) * (order > 0)
+    factors = np.stack([betas / np.sqrt(1 - signal), np.sqrt(1 - betas), stds], 1)
 
     def step(x: jax.Array, given: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-      index, (removed, kept, spread), noise = given
-      x = (x - removed * predict(x, index[None])) / kept + spread * noise
+      index, (removed, kept, std), noise = given
+      x = (x - removed * predict(x, index[None])) / kept + std * noise
       return x if bound is None else jnp.clip(x, -bound, bound), None
 
     noise = jax.random.normal(key, (1 + len(order), *shape))

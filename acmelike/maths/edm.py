@@ -23,24 +23,24 @@ Guide = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 _RHO = 7
 _CHURNED_LEVELS = (0.05, 50.0)
 _CHURN_SURPLUS = 1.003  # S_noise: a learned denoiser removes slightly too much.
-_LEAST_MAX_SIGMA = 4.0
+_LOWEST_MAX_SIGMA = 4.0
 
 
-def _beside(sigma: jax.Array, x: jax.Array) -> jax.Array:
+def _expand(sigma: jax.Array, x: jax.Array) -> jax.Array:
   return sigma.reshape(-1, *[1] * (x.ndim - 1))
 
 
 def precondition(network: Denoiser, x: jax.Array, sigma: jax.Array) -> jax.Array:
   """Equation 7: x / q^2 + (sigma / q) F(x / q, ln(sigma) / 4); q^2 = sigma^2 + 1."""
-  q = jnp.sqrt(_beside(sigma, x) ** 2 + 1)
-  return x / q**2 + _beside(sigma, x) / q * network(x / q, jnp.log(sigma) / 4)
+  q = jnp.sqrt(_expand(sigma, x) ** 2 + 1)
+  return x / q**2 + _expand(sigma, x) / q * network(x / q, jnp.log(sigma) / 4)
 
 
 def loss(
   denoise: Denoiser, data: jax.Array, sigma: jax.Array, noise: jax.Array
 ) -> jax.Array:
   """Equation 8: mean (q / sigma)^2 (D(x + sigma noise, sigma) - x)^2. `sigma`: [B]."""
-  level = _beside(sigma, data)
+  level = _expand(sigma, data)
   errors = denoise(data + level * noise, sigma) - data
   return jnp.mean((1 + level**-2) * errors**2)
 
@@ -62,11 +62,11 @@ class HeunSampler:
   churn: NonNegative = 80.0
 
   def __post_init__(self) -> None:
-    if self.max_sigma < _LEAST_MAX_SIGMA:
+    if self.max_sigma < _LOWEST_MAX_SIGMA:
       raise UsageError(
         f'HeunSampler.max_sigma = {self.max_sigma:g} does not reach noise: the data '
-        'has a spread of 1, and sampling starts from none of it. Give at least '
-        f'{_LEAST_MAX_SIGMA:g}.'
+        'has a std of 1, and sampling starts from none of it. Give at least '
+        f'{_LOWEST_MAX_SIGMA:g}.'
       )
     if self.steps < 2 or self.min_sigma >= self.max_sigma:
       raise UsageError(
@@ -97,9 +97,9 @@ class HeunSampler:
       return (x - denoise(x, sigma[None])) / sigma
 
     def step(x: jax.Array, given: Any) -> tuple[jax.Array, None]:
-      number, key, (sigma, start, spread, end) = given
+      number, key, (sigma, start, std, end) = given
       x = guide(x, sigma, number) if guide else x
-      x = x + spread * jax.random.normal(key, shape)
+      x = x + std * jax.random.normal(key, shape)
       first = slope(x, start)
       second = slope(x + (end - start) * first, end)
       return x + (end - start) * (first + second) / 2, None

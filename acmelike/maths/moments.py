@@ -27,8 +27,8 @@ class Moments(NamedTuple):
     """Merges a batch [B, ...] by Chan et al.'s pairwise formula."""
     size = len(batch) * across.count()
     num_samples = self.num_samples + size
-    share = size / num_samples
+    weight = size / num_samples
     shift = across.mean(batch.mean(axis=0)) - self.mean
-    variance = (1 - share) * (self.variance + share * shift**2)
-    variance += share * across.variance(batch)
-    return Moments(self.mean + share * shift, variance, num_samples)
+    variance = (1 - weight) * (self.variance + weight * shift**2)
+    variance += weight * across.variance(batch)
+    return Moments(self.mean + weight * shift, variance, num_samples)

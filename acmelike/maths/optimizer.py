@@ -13,16 +13,8 @@ from acmelike.components import Positive, component
 from acmelike.core import Tree, across
 from acmelike.maths.schedules import Schedule, no_decay
 
-for _name in (
-  'adabelief',
-  'adagrad',
-  'adam',
-  'adamw',
-  'lion',
-  'radam',
-  'rmsprop',
-  'sgd',
-):
+_ALGORITHMS = 'adabelief', 'adagrad', 'adam', 'adamw', 'lion', 'radam', 'rmsprop', 'sgd'
+for _name in _ALGORITHMS:
   gin.external_configurable(getattr(optax, _name), _name, module='optax')
 
 
@@ -44,7 +36,7 @@ class Optimizer:
   Attributes:
     learning_rate: the rate at the start.
     algorithm: makes the optax transformation, given `learning_rate`.
-    schedule: the factor on the learning rate, given the share of the run done.
+    schedule: the factor on the learning rate, given the fraction of the run done.
     max_gradient_norm: clips the gradient's global norm first.
     flatten: treat all weights as one vector. Faster on small networks, but wrong
       for algorithms that look at each layer, such as LAMB.
@@ -58,11 +50,11 @@ class Optimizer:
   _transformation: optax.GradientTransformation = dataclasses.field(init=False)
 
   def __post_init__(self) -> None:
-    descend = self.algorithm(learning_rate=self.learning_rate)
+    chain = self.algorithm(learning_rate=self.learning_rate)
     if self.max_gradient_norm:
-      descend = optax.chain(_clip_by_global_norm(self.max_gradient_norm), descend)
-    descend = optax.flatten(descend) if self.flatten else descend
-    object.__setattr__(self, '_transformation', descend)
+      chain = optax.chain(_clip_by_global_norm(self.max_gradient_norm), chain)
+    chain = optax.flatten(chain) if self.flatten else chain
+    object.__setattr__(self, '_transformation', chain)
 
   def init(self, weights: Tree) -> Tree:
     return self._transformation.init(weights)
@@ -70,7 +62,7 @@ class Optimizer:
   def step(
     self, weights: Tree, state: Tree, gradient: Tree, progress: Any = 0.0
   ) -> tuple[Tree, Tree]:
-    """Returns the weights and the optimiser's state after one step downhill.
+    """Returns the weights and the optimiser's state after one gradient step.
 
     On several devices, it takes the mean of their gradients first.
     """
@@ -79,5 +71,5 @@ class Optimizer:
     return jax.tree.map(lambda w, u: w + factor * u, weights, updates), state
 
   def rate_at(self, progress: float) -> float:
-    """The learning rate when that share of the run is done."""
+    """The learning rate when that fraction of the run is done."""
     return self.learning_rate * float(self.schedule(progress))

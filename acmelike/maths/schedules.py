@@ -1,4 +1,4 @@
-"""Schedules: from the share of the run that is done to a factor on a setting."""
+"""Schedules: from the fraction of the run that is done to a factor on a setting."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,6 @@ Schedule = Callable[[Any], Any]
 @gin.register
 def no_decay(progress: Any) -> float:
   """Always 1."""
-  del progress
   return 1.0
 
 
@@ -30,7 +29,7 @@ def cosine_decay(progress: Any) -> Any:
 
 @gin.configurable
 def warmup_cosine_decay(progress: Any, warmup: float = 0.1, start: float = 0.1) -> Any:
-  """From `start` to 1 in a straight line over the share `warmup`, then as a cosine."""
+  """From `start` to 1 in a straight line over the fraction `warmup`, then a cosine."""
   rising = start + (1 - start) * progress / max(warmup, 1e-9)
   falling = cosine_decay((progress - warmup) / max(1 - warmup, 1e-9))
   return jnp.where(progress < warmup, rising, falling)

@@ -14,7 +14,7 @@ from acmelike.errors import UsageError
 
 ValueLoss = Callable[[jax.Array], jax.Array]
 
-_LEAST_ADVANTAGE = 1e-6
+_MIN_ADVANTAGE = 1e-6
 
 
 def _check_level(name: str, level: float) -> None:
@@ -75,6 +75,6 @@ def implicit_weights(loss: ValueLoss, u: jax.Array) -> jax.Array:
 
   Where V minimises the loss, it is the mean of Q under these weights.
   """
-  u = jnp.where(u < 0, -1, 1) * jnp.maximum(jnp.abs(u), _LEAST_ADVANTAGE)
+  u = jnp.where(u < 0, -1, 1) * jnp.maximum(jnp.abs(u), _MIN_ADVANTAGE)
   weights = jnp.abs(jax.grad(lambda u: loss(u).sum())(u) / u)
   return weights / weights.sum()

@@ -7,9 +7,9 @@ from acmelike.networks.distributions import (
   Gaussian,
   SquashedGaussian,
 )
-from acmelike.networks.memory import Memory
+from acmelike.networks.memory import History, Memory
 from acmelike.networks.observations import Features
-from acmelike.networks.policy import PolicyNetwork, PolicyParams
+from acmelike.networks.policy import EpsilonGreedyParams, PolicyNetwork, PolicyParams
 from acmelike.networks.torsos import ConvTorso, GridTorso, MLPTorso
 from acmelike.networks.trajectory_model import TrajectoryModel
 from acmelike.networks.unet import UNet
@@ -21,9 +21,11 @@ __all__ = [
   'ConvTorso',
   'DiffusionPolicy',
   'Distribution',
+  'EpsilonGreedyParams',
   'Features',
   'Gaussian',
   'GridTorso',
+  'History',
   'MLPTorso',
   'Memory',
   'PolicyNetwork',

@@ -12,18 +12,19 @@ import jax.numpy as jnp
 from acmelike.components import Count, Fraction, component
 from acmelike.core import EnvironmentSpec, Key, Tree
 from acmelike.errors import UsageError
-from acmelike.maths import DDPM, ExpectileLoss, Moments, ValueLoss
+from acmelike.maths import DDPM, ExpectileLoss, ValueLoss
 from acmelike.maths.ddpm import NoisePredictor
 from acmelike.networks import heads
 from acmelike.networks.observations import Features
 from acmelike.networks.policy import PolicyNetwork, PolicyParams
 from acmelike.networks.precision import Precision, computing_in
+from acmelike.networks.statistics import ObservationStatistics
 from acmelike.networks.value import ValueNetwork
 
 
 class DiffusionParams(NamedTuple):
   behaviour: PolicyParams  # The moving average of the diffusion model.
-  critics: tuple[Tree, Tree]  # The slowly following copies of Q1 and Q2.
+  critics: tuple[Tree, Tree]  # The target networks of Q1 and Q2.
   value: Tree
 
 
@@ -36,7 +37,6 @@ class ResidualNoiseNetwork:
     num_blocks: each is dropout, layer norm and two layers, added to its input.
     time_features: learned sines and cosines of the step's index.
     dropout: in training alone.
-    precision: of the hidden layers' arithmetic.
   """
 
   width: Count = 256
@@ -59,8 +59,8 @@ class ResidualNoiseNetwork:
     time = jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=1)
     with computing_in(self.precision) as dtype:
       time = hk.nets.MLP([self.width] * 2, activation=jax.nn.silu)(time.astype(dtype))
-      rows = [jnp.broadcast_to(x, (len(noisy), x.shape[1])) for x in (states, time)]
-      x = hk.Linear(self.width)(jnp.concatenate([noisy, *rows], axis=1, dtype=dtype))
+      context = [jnp.broadcast_to(x, (len(noisy), x.shape[1])) for x in (states, time)]
+      x = hk.Linear(self.width)(jnp.concatenate([noisy, *context], axis=1, dtype=dtype))
       for _ in range(self.num_blocks):
         drops = is_training and self.dropout
         inner = hk.dropout(hk.next_rng_key(), self.dropout, x) if drops else x
@@ -76,16 +76,15 @@ class DiffusionPolicy:
   Observations are standardised, and actions scaled, as a `PolicyNetwork` has them.
 
   Attributes:
-    spec: the environment's: real actions with bounds, and no images.
+    spec: the environment's: bounded continuous actions, and no images.
     observation_statistics: the dataset's.
     diffusion: the noise schedule.
-    network: predicts the noise.
-    value_network: the form of V and of each Q.
+    value_network: the architecture of V and of each Q.
     value_loss: what V minimises, which also sets the weights of implicit resampling.
   """
 
   spec: EnvironmentSpec
-  observation_statistics: Moments | None = None
+  observation_statistics: ObservationStatistics | None = None
   diffusion: DDPM = dataclasses.field(default_factory=DDPM)
   network: ResidualNoiseNetwork = dataclasses.field(
     default_factory=ResidualNoiseNetwork
@@ -100,7 +99,7 @@ class DiffusionPolicy:
 
   @functools.cached_property
   def spaces(self) -> PolicyNetwork:
-    """For its features, samples and actions. It has no weights here."""
+    """For its features, raw actions and actions. It has no weights here."""
     return PolicyNetwork(self.spec, observation_statistics=self.observation_statistics)
 
   @property
@@ -128,4 +127,4 @@ class DiffusionPolicy:
 
 
 def _flat(features: Features) -> jax.Array:
-  return jnp.concatenate([features.quantities, features.categories], axis=1)
+  return jnp.concatenate([features.continuous, features.categories], axis=1)

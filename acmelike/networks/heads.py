@@ -1,4 +1,4 @@
-"""From a torso's output to a distribution, and from its samples to actions."""
+"""From a torso's output to a distribution, and from raw actions to actions."""
 
 from typing import Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.core import ACTION_MASK, Key
+from acmelike.core.specs import bounds
 from acmelike.errors import UsageError
 from acmelike.networks.distributions import (
   IMPOSSIBLE,
@@ -23,14 +24,21 @@ HeadKind = Literal['plain', 'dueling', 'squashed']
 
 _LOG_STD_RANGE = (-5.0, 2.0)
 _UNBOUNDED = 1e30  # Some environments write infinity as the largest float.
+_MAX_CHOICES = 2**20
 _OUTPUT_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
 
-def _flat_bounds(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
-  low, high = getattr(spec, 'minimum', -np.inf), getattr(spec, 'maximum', np.inf)
-  return np.broadcast_to(low, spec.shape).ravel(), np.broadcast_to(
-    high, spec.shape
-  ).ravel()
+def flat_bounds(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
+  """The lowest and highest value of each element, [D]."""
+  low, high = (np.broadcast_to(x, spec.shape).ravel() for x in bounds(spec))
+  return low, high
+
+
+def allowed_choices(exists: np.ndarray, mask: jax.Array) -> jax.Array:
+  """Spreads an action mask [..., choices] over the choices that exist, [..., D, K]."""
+  allowed = mask[..., np.cumsum(exists).reshape(exists.shape) - 1] & exists
+  # Last observations often allow nothing: then the mask is ignored.
+  return allowed | (exists & ~allowed.any(axis=-1, keepdims=True))
 
 
 class CategoricalHead:
@@ -38,13 +46,21 @@ class CategoricalHead:
 
   def __init__(self, spec: specs.BoundedArray):
     self._spec = spec
-    self._low, high = (bound.astype(np.int64) for bound in _flat_bounds(spec))
+    self._low, high = (bound.astype(np.int64) for bound in flat_bounds(spec))
     sizes = high - self._low + 1
+    if sizes.max() > _MAX_CHOICES:
+      raise UsageError(
+        f'An integer action is a choice, and {sizes.max():,} are too many to choose '
+        f'from: the actions are {spec}. Give their real bounds, or use floats.'
+      )
     self._exists = np.arange(sizes.max()) < sizes[:, None]  # [D, K]
 
   def distribution(self, hidden: Hidden, mask: jax.Array | None) -> Categorical:
-    """`hidden`: [B, H]. `mask`: [B, number of choices of all dimensions]."""
-    logits = self._logits(hidden).reshape(-1, *self._exists.shape)
+    return self.masked(self._logits(hidden), mask)
+
+  def masked(self, logits: jax.Array, mask: jax.Array | None) -> Categorical:
+    """`logits`: [B, D * K]. `mask`: [B, number of choices of all dimensions]."""
+    logits = logits.reshape(-1, *self._exists.shape)
     if mask is None:
       return Categorical(jnp.where(self._exists, logits, IMPOSSIBLE))
     if mask.shape[-1] != self._exists.sum():
@@ -52,24 +68,22 @@ class CategoricalHead:
         f"The observation's {ACTION_MASK!r} has {mask.shape[-1]} flags, but the "
         f'actions have {self._exists.sum()} choices.'
       )
-    place = np.cumsum(self._exists).reshape(self._exists.shape) - 1
-    allowed = mask[:, place] & self._exists
-    # Last observations often allow nothing: then the mask is ignored.
-    allowed |= self._exists & ~allowed.any(axis=-1, keepdims=True)
+    allowed = allowed_choices(self._exists, mask)
     return Categorical(jnp.where(allowed, logits, IMPOSSIBLE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     return jax.random.gumbel(key, (*batch_shape, *self._exists.shape))
 
-  def to_action(self, sample: jax.Array) -> jax.Array:
-    action = (sample + self._low).astype(jnp.int32)
-    return action.reshape(sample.shape[:-1] + self._spec.shape)
+  def to_action(self, raw_action: jax.Array) -> jax.Array:
+    action = (raw_action + self._low).astype(jnp.int32)
+    return action.reshape(raw_action.shape[:-1] + self._spec.shape)
 
-  def to_samples(self, actions: jax.Array) -> jax.Array:
+  def to_raw_actions(self, actions: jax.Array) -> jax.Array:
     return (actions.reshape(len(actions), -1) - self._low).astype(jnp.int32)
 
-  def as_input(self, samples: jax.Array) -> jax.Array:
-    return jax.nn.one_hot(samples, self._exists.shape[1]).reshape(len(samples), -1)
+  def as_input(self, raw_actions: jax.Array) -> jax.Array:
+    one_hot = jax.nn.one_hot(raw_actions, self._exists.shape[1])
+    return one_hot.reshape(len(raw_actions), -1)
 
   def _logits(self, hidden: Hidden) -> jax.Array:
     return output_layer(hidden, self._exists.size, _OUTPUT_GAIN)
@@ -85,12 +99,12 @@ class DuelingHead(CategoricalHead):
 
 
 class GaussianHead:
-  """For real actions. Samples of -1 and 1 are the bounds, where both are finite."""
+  """For continuous actions. Raw -1 and 1 are the bounds, where both are finite."""
 
   def __init__(self, spec: specs.Array, initial_log_std: float, bounded_mean: bool):
     self._spec = spec
     self._initial_log_std = initial_log_std
-    self._low, self._high = _flat_bounds(spec)
+    self._low, self._high = flat_bounds(spec)
     has_low, has_high = np.abs(self._low) < _UNBOUNDED, np.abs(self._high) < _UNBOUNDED
     low = np.where(has_low, self._low, np.where(has_high, self._high - 2.0, -1.0))
     high = np.where(has_high, self._high, low + 2.0)
@@ -115,21 +129,21 @@ class GaussianHead:
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     return jax.random.normal(key, (*batch_shape, len(self._low)))
 
-  def to_action(self, sample: jax.Array) -> jax.Array:
-    action = jnp.clip(self._centre + self._radius * sample, self._low, self._high)
-    return action.astype(jnp.float32).reshape(sample.shape[:-1] + self._spec.shape)
+  def to_action(self, raw_action: jax.Array) -> jax.Array:
+    action = jnp.clip(self._centre + self._radius * raw_action, self._low, self._high)
+    return action.astype(jnp.float32).reshape(raw_action.shape[:-1] + self._spec.shape)
 
-  def to_samples(self, actions: jax.Array) -> jax.Array:
+  def to_raw_actions(self, actions: jax.Array) -> jax.Array:
     radius = np.where(self._radius > 0, self._radius, 1)
-    samples = (actions.reshape(len(actions), -1) - self._centre) / radius
-    return samples.astype(jnp.float32)
+    raw_actions = (actions.reshape(len(actions), -1) - self._centre) / radius
+    return raw_actions.astype(jnp.float32)
 
-  def as_input(self, samples: jax.Array) -> jax.Array:
-    return samples
+  def as_input(self, raw_actions: jax.Array) -> jax.Array:
+    return raw_actions
 
 
 class SquashedHead(GaussianHead):
-  """The tanh of a Gaussian whose spread, too, depends on the observation."""
+  """The tanh of a Gaussian whose std, too, depends on the observation."""
 
   def _distribution(self, hidden: Hidden) -> Distribution:
     both = output_layer(hidden, 2 * len(self._low), _OUTPUT_GAIN)
@@ -144,7 +158,7 @@ def require_bounded_real_actions(spec: specs.Array, who: str) -> None:
       f'{who} needs real-valued actions, and these are discrete. gin/iql.gin and '
       'gin/bc.gin take both.'
     )
-  if not (np.abs(_flat_bounds(spec)) < _UNBOUNDED).all():
+  if not (np.abs(flat_bounds(spec)) < _UNBOUNDED).all():
     raise UsageError(f'{who} needs actions with finite bounds, and these are {spec}.')
 
 

@@ -1,4 +1,4 @@
-"""The recurrent part of a policy."""
+"""The recurrent core of a policy: a GRU or an LSTM."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +15,15 @@ from acmelike.networks.torsos import MLPTorso, Torso, apply_torsos, orthogonal
 
 
 class History(NamedTuple):
-  """B sequences of T steps, as a memory takes them."""
+  """B sequences of T steps, as `PolicyNetwork.history` makes them for `unroll`.
 
-  features: Features  # [B, T, ...]
-  previous: jax.Array  # [B, T, P]: what `Memory.previous` gives.
-  is_first: jax.Array  # [B, T]: of its episode, so that the state is 0 before it.
-  state: jax.Array  # [B, ...], before the first step.
+  For a burn-in, unroll the first steps, and make their last state the rest's `state`.
+  """
+
+  features: Features  # [B, T, ...], from `PolicyNetwork.preprocess`.
+  previous: jax.Array  # [B, T, P]: the last action and reward, by `Memory.previous`.
+  is_first: jax.Array  # [B, T]: an episode starts here, so the state is reset to 0.
+  state: jax.Array  # [B, ...]: the recurrent state before the first step.
 
 
 def _gru(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Array:
@@ -34,11 +37,9 @@ def _gru(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Array
 
 def _lstm(inputs: jax.Array, recurrent: jax.Array, state: jax.Array) -> jax.Array:
   """With a bias of 1 on the forget gate. The state is the output, then the cell."""
-  enter, new, forget, leave = jnp.split(inputs + recurrent, 4, axis=1)
-  cell = jax.nn.sigmoid(forget + 1) * state[:, 1] + jax.nn.sigmoid(enter) * jnp.tanh(
-    new
-  )
-  return jnp.stack([jax.nn.sigmoid(leave) * jnp.tanh(cell), cell], axis=1)
+  i, g, f, o = jnp.split(inputs + recurrent, 4, axis=1)
+  cell = jax.nn.sigmoid(f + 1) * state[:, 1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+  return jnp.stack([jax.nn.sigmoid(o) * jnp.tanh(cell), cell], axis=1)
 
 
 # The step, its gates, the vectors in its state, and the gate that keeps them. Haiku's
@@ -52,12 +53,11 @@ class Memory:
 
   Attributes:
     size: of each layer.
-    cell: their kind.
     num_layers: each feeds the next, and their outputs are summed.
     encoder: constructs the module between the observation and the first layer.
     grid_torso: if given, constructs the module that each grid of symbols, which is a
       bounded integer array of three axes, passes through before that.
-    embedding_size: if given, other discrete parts and the previous action are embedded.
+    embedding_size: if given, embeds other discrete inputs and the previous action.
     previous_action: the first layer also gets this.
     previous_reward: and this, as it is. A loaded policy must then be told rewards.
     initial_span: if given, the units begin by keeping their state for from 1 to this
@@ -79,9 +79,9 @@ class Memory:
 
   def previous(self, actions: jax.Array, rewards: jax.Array) -> jax.Array:
     """[..., P], from actions as inputs [..., A] and rewards [...]."""
-    parts = [actions if self.previous_action else actions[..., :0]]
-    parts += [rewards[..., None]] if self.previous_reward else []
-    return jnp.concatenate(parts, axis=-1)
+    inputs = [actions if self.previous_action else actions[..., :0]]
+    inputs += [rewards[..., None]] if self.previous_reward else []
+    return jnp.concatenate(inputs, axis=-1)
 
   def unroll(
     self, history: History, image_torso: Torso, precision: Precision
@@ -113,27 +113,24 @@ class Memory:
     grids = [grid.one_hot(dtype) for grid in features.grids]
     if self.grid_torso:
       grids = [self.grid_torso()(grid) for grid in grids]
-    parts = [embed(features.categories), *(x.reshape(len(x), -1) for x in grids)]
-    features = features._replace(categories=jnp.concatenate(parts, axis=1))
+    inputs = [embed(features.categories), *(x.reshape(len(x), -1) for x in grids)]
+    features = features._replace(categories=jnp.concatenate(inputs, axis=1))
     hidden: Any = apply_torsos(self.encoder, image_torso, features, dtype)
-    actions, rewards = jnp.split(
-      previous, [previous.shape[1] - self.previous_reward], 1
-    )
+    action_size = previous.shape[1] - self.previous_reward
+    actions, rewards = jnp.split(previous, [action_size], axis=1)
     return jnp.concatenate([hidden, embed(actions), rewards], axis=1, dtype=dtype)
 
   def _layer(
     self, name: str, inputs: jax.Array, is_first: jax.Array, state: jax.Array
   ) -> jax.Array:
     """The states [T, B, vectors, size] after inputs [T, B, D]."""
-    cell, gates, _, keeping = _CELLS[self.cell]
+    cell, gates, _, forget_gate = _CELLS[self.cell]
     bias = np.zeros((gates, self.size))
-    bias[keeping] = np.log(np.linspace(1, self.initial_span or 1, self.size))
+    bias[forget_gate] = np.log(np.linspace(1, self.initial_span or 1, self.size))
     glorot = hk.initializers.VarianceScaling(1.0, 'fan_avg')
+    b_init = hk.initializers.Constant(bias.ravel())
     with hk.name_scope(name):
-      linear = hk.Linear(
-        bias.size, True, glorot, hk.initializers.Constant(bias.ravel())
-      )
-      driven = linear(merge_leading_axes(inputs))
+      driven = hk.Linear(bias.size, True, glorot, b_init)(merge_leading_axes(inputs))
       shape = self.size, gates * self.size
       weights = hk.get_parameter('recurrent', shape, inputs.dtype, orthogonal(1.0))
 

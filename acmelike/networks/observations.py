@@ -10,9 +10,9 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.core import ACTION_MASK, Tree
+from acmelike.core.specs import bounds, is_image, num_categories
 from acmelike.errors import UsageError
 
-_MAX_CATEGORIES = 4096  # An integer with more values is taken for a quantity.
 _MAX_STATES = 2**24
 
 
@@ -38,38 +38,38 @@ class Grid:
 
 
 class Features(NamedTuple):
-  """A batch of observations, sorted by what a network does with each part."""
+  """A batch of observations, grouped by how a network processes them."""
 
-  quantities: jax.Array  # [B, Q], float: all real-valued parts, side by side.
-  categories: jax.Array  # [B, C], float: all discrete parts, one-hot.
-  images: tuple[jax.Array, ...]  # Each [B, H, W, channels], uint8.
+  continuous: jax.Array  # [B, Q], float: all real-valued leaves, concatenated.
+  categories: jax.Array  # [B, C], float: all discrete leaves, one-hot.
+  images: tuple[jax.Array, ...]  # Each [B, H, W, channels], from 0 to 255.
   action_mask: jax.Array | None  # [B, choices], bool.
   table_rows: TableRows | None = None  # For a tabular policy, in place of the rest.
-  grids: tuple[Grid, ...] = ()  # If asked for, apart from the other discrete parts.
+  grids: tuple[Grid, ...] = ()  # If asked for, apart from the other discrete leaves.
 
 
 def to_features(spec: Tree, observations: Tree, keep_grids: bool = False) -> Features:
-  """Sorts the parts of a batch of observations, whose leaves are [B, ...]."""
+  """Groups the leaves [B, ...] of a batch of observations."""
   size = len(jax.tree.leaves(observations)[0])
-  quantities, categories = [jnp.zeros((size, 0))], [jnp.zeros((size, 0))]
+  continuous, categories = [jnp.zeros((size, 0))], [jnp.zeros((size, 0))]
   images, grids, mask = [], [], None
-  for (path, part_spec), part in zip(
+  for (path, leaf_spec), leaf in zip(
     jax.tree.leaves_with_path(spec), jax.tree.leaves(observations), strict=True
   ):
-    flat = part.reshape(size, math.prod(part_spec.shape))
+    flat = leaf.reshape(size, math.prod(leaf_spec.shape))
     if path == (jax.tree_util.DictKey(ACTION_MASK),):
       mask = flat.astype(bool)
-    elif part_spec.dtype == np.uint8 and len(part_spec.shape) in (2, 3):
-      images.append(_channels_last(part) * _brightening(part_spec))
-    elif keep_grids and len(part_spec.shape) == 3 and _num_categories(part_spec):
-      grids.append(Grid(part - part_spec.minimum, _num_categories(part_spec)))
-    elif num_values := _num_categories(part_spec):
-      one_hot = jax.nn.one_hot(part - part_spec.minimum, num_values)
+    elif is_image(leaf_spec):
+      images.append(_channels_last(_stretch(leaf_spec, leaf)))
+    elif keep_grids and len(leaf_spec.shape) == 3 and num_categories(leaf_spec):
+      grids.append(Grid(leaf - leaf_spec.minimum, num_categories(leaf_spec)))
+    elif num_values := num_categories(leaf_spec):
+      one_hot = jax.nn.one_hot(leaf - leaf_spec.minimum, num_values)
       categories.append(one_hot.reshape(size, -1))
     else:
-      quantities.append(flat.astype(jnp.float32))
+      continuous.append(flat.astype(jnp.float32))
   return Features(
-    jnp.concatenate(quantities, axis=1),
+    jnp.concatenate(continuous, axis=1),
     jnp.concatenate(categories, axis=1),
     tuple(images),
     mask,
@@ -78,24 +78,23 @@ def to_features(spec: Tree, observations: Tree, keep_grids: bool = False) -> Fea
 
 
 def to_table_rows(spec: Tree, observations: Tree) -> TableRows:
-  """Numbers the observations, all of whose parts must be bounded integers."""
+  """Numbers the observations, all of whose leaves must be bounded integers."""
   rows, count = jnp.zeros(len(jax.tree.leaves(observations)[0]), jnp.int32), 1
-  for (path, part_spec), part in zip(
+  for (path, leaf_spec), leaf in zip(
     jax.tree.leaves_with_path(spec), jax.tree.leaves(observations), strict=True
   ):
     if path == (jax.tree_util.DictKey(ACTION_MASK),):
       continue
-    if (
-      not isinstance(part_spec, specs.BoundedArray) or part_spec.dtype.kind not in 'iu'
-    ):
+    is_integer = leaf_spec.dtype.kind in 'iu'
+    if not (is_integer and isinstance(leaf_spec, specs.BoundedArray)):
       raise UsageError(
         'A tabular policy needs observations that are all bounded integers, and this '
-        f'environment has {part_spec.dtype}{list(part_spec.shape)}. Give '
+        f'environment has {leaf_spec.dtype}{list(leaf_spec.shape)}. Give '
         'gin/with/mlp.gin after the recipe.'
       )
-    sizes = part_spec.maximum.astype(float) - part_spec.minimum + 1
-    values = (part - part_spec.minimum).reshape(len(rows), -1).astype(jnp.int32)
-    for column, size in enumerate(np.broadcast_to(sizes, part_spec.shape).flat):
+    sizes = leaf_spec.maximum.astype(float) - leaf_spec.minimum + 1
+    values = (leaf - leaf_spec.minimum).reshape(len(rows), -1).astype(jnp.int32)
+    for column, size in enumerate(np.broadcast_to(sizes, leaf_spec.shape).flat):
       if (count := count * int(size)) > _MAX_STATES:
         raise UsageError(
           f'A tabular policy holds up to {_MAX_STATES:,} observations, and this '
@@ -105,21 +104,28 @@ def to_table_rows(spec: Tree, observations: Tree) -> TableRows:
   return TableRows(rows, count)
 
 
-def _num_categories(spec: specs.Array) -> int:
-  """The number of values of a categorical part; 0 for any other part."""
-  if not isinstance(spec, specs.BoundedArray) or spec.dtype.kind not in 'iu':
-    return 0
-  count = int(np.max(spec.maximum.astype(float) - spec.minimum)) + 1
-  return count if count <= _MAX_CATEGORIES else 0
-
-
-def _brightening(spec: specs.Array) -> np.uint8:
-  """The factor that takes an image's upper bound, such as MinAtar's 1, toward 255."""
-  return np.uint8(255 // max(1, int(np.max(getattr(spec, 'maximum', 255)))))
+def _stretch(spec: specs.Array, images: jax.Array) -> jax.Array:
+  """Takes each element's bounds, such as a board's 0 and 1, to 0 and toward 255."""
+  low, high = bounds(spec)
+  if spec.dtype != np.uint8:
+    darkest, brightest = float(low.min()), float(high.max())
+    return (images.astype(jnp.float32) - darkest) * (255 / (brightest - darkest))
+  if (low == 0).all() and (high == 255).all():
+    return images
+  factor = (255 // np.maximum(high - low, 1)).astype(np.uint8)
+  return (jnp.clip(images, low, high) - low) * factor
 
 
 def _channels_last(images: jax.Array) -> jax.Array:
-  if images.ndim == 3:
-    return images[..., None]
-  is_channels_first = images.shape[1] < min(images.shape[2:])
-  return jnp.moveaxis(images, 1, -1) if is_channels_first else images
+  """[B, H, W, channels]: frames and colours alike are channels."""
+  shape = images.shape
+  if images.ndim == 4:
+    first = 2 if shape[1] < min(shape[2:]) else 1
+  else:
+    # Height and width are the largest neighbouring axes; of equals, the square ones.
+    first = max(
+      range(1, images.ndim - 1),
+      key=lambda i: (min(shape[i : i + 2]), shape[i] == shape[i + 1], i),
+    )
+  images = jnp.moveaxis(images, (first, first + 1), (1, 2))
+  return images.reshape(*images.shape[:3], math.prod(images.shape[3:]))

@@ -1,22 +1,22 @@
 """A stochastic policy for any supported observations and actions."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 
 from acmelike.components import Positive, component
-from acmelike.core import EnvironmentSpec, Key, Tree, zeros_like_spec
-from acmelike.core.trees import merge_leading_axes
+from acmelike.core import MEMORY, EnvironmentSpec, Key, Step, Tree, zeros_like_spec
+from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.errors import UsageError
-from acmelike.maths import Moments
 from acmelike.networks import heads
 from acmelike.networks.distributions import Distribution
 from acmelike.networks.memory import History, Memory
 from acmelike.networks.observations import Features, to_features, to_table_rows
 from acmelike.networks.precision import Precision
+from acmelike.networks.statistics import ObservationStatistics
 from acmelike.networks.torsos import ConvTorso, MLPTorso, Torso, hidden_features
 
 
@@ -24,35 +24,36 @@ class PolicyParams(NamedTuple):
   """All that acting needs, so that weights and statistics always travel together."""
 
   weights: hk.Params
-  statistics: Moments | None  # Of the real-valued observations.
+  statistics: ObservationStatistics | None  # Of the real-valued observations.
 
 
 class EpsilonGreedyParams(NamedTuple):
-  policy: PolicyParams  # Its logits are action values.
-  epsilon: jax.Array  # The chance of a random action.
+  """What a learner's `params` returns for an `EpsilonGreedyActor`."""
+
+  policy: Any  # Any pytree, which is passed to `QNetwork.action_values`.
+  epsilon: jax.Array  # A scalar: the probability of a random action.
 
 
 @component
 class PolicyNetwork:
   """Maps observations to a distribution: categorical, or Gaussian with a free std.
 
-  A *sample* is a draw from that distribution; an *action* is a sample scaled and
-  clipped to the environment's bounds. Learners work with samples.
+  A *raw action* is a draw from that distribution; an *action* is one scaled and
+  clipped to the environment's bounds. Learners work with raw actions.
 
   Attributes:
-    spec: the environment's.
     torso: constructs the haiku module between the inputs and the output layer.
     image_torso: constructs the module that each image passes through first.
     initial_log_std: for continuous actions, whose bounds are at -1 and 1.
     bounded_mean: keep the mean within the bounds, by tanh, and the log std from -5
       to 2. This suits learning from logged actions.
     normalize_observations: standardise real-valued observations.
-    observation_statistics: by these moments at first. Learners that act update them.
+    observation_statistics: by these at first. Learners that act update them.
     observation_clip: the largest magnitude of a standardised observation, if any.
     tabular: in place of torsos, this network and its critics are tables with a row
       for each possible observation.
     head: in place of the 'plain' output layer, a 'dueling' one for action values, or
-      for real actions a 'squashed' Gaussian whose spread depends on the observation.
+      for continuous actions a 'squashed' Gaussian whose std depends on the observation.
     memory: makes it recurrent. Its output is then the features, which `torso` and
       critics take.
     precision: of the hidden layers' arithmetic.
@@ -64,7 +65,7 @@ class PolicyNetwork:
   initial_log_std: float = 0.0
   bounded_mean: bool = False
   normalize_observations: bool = False
-  observation_statistics: Moments | None = None
+  observation_statistics: ObservationStatistics | None = None
   observation_clip: Positive | None = 10.0
   tabular: bool = False
   head: heads.HeadKind = 'plain'
@@ -94,74 +95,98 @@ class PolicyNetwork:
 
   def blank_features(self) -> Features:
     """A batch of one, from which to initialise a network."""
-    blank = self._blank_senses()
-    return (
-      _remembered(jnp.zeros((1, self.memory.size)), blank) if self.memory else blank
-    )
+    blank = self._blank_inputs()
+    if self.memory:
+      return _memory_features(jnp.zeros((1, self.memory.size)), blank)
+    return blank
 
-  def _blank_senses(self) -> Features:
+  def _blank_inputs(self) -> Features:
     return self._raw_features(zeros_like_spec(self.spec.observations, (1,)))
 
   def _raw_features(self, observations: Tree) -> Features:
     spec = self.spec.observations
     rows = to_table_rows(spec, observations) if self.tabular else None
     # A memory's minibatches are gathered and transposed, and one-hot grids are large.
-    return to_features(spec, observations, keep_grids=bool(self.memory))._replace(
-      table_rows=rows
-    )
+    features = to_features(spec, observations, keep_grids=bool(self.memory))
+    return features._replace(table_rows=rows)
 
   def init(self, key: Key) -> PolicyParams:
-    blank = self._blank_senses()
     weights = hk.transform(self._forward).init(key, self.blank_features())
     if memory := self.memory:
-      step = (
-        blank,
-        memory.previous(self.no_action()[None], jnp.zeros(1)),
-        jnp.zeros(1, bool),
-      )
-      history = History(
-        *jax.tree.map(lambda x: x[None], (*step, memory.initial_state()))
-      )
+      previous = memory.previous(self.no_action()[None], jnp.zeros(1))
+      history = _one_step(self._blank_inputs(), previous, memory.initial_state()[None])
       more = hk.transform(self._unroll).init(jax.random.fold_in(key, 1), history)
       weights = {**weights, **more}
     return PolicyParams(weights, self.initial_statistics())
 
-  def initial_statistics(self) -> Moments | None:
+  def initial_statistics(self) -> ObservationStatistics | None:
     if not self.normalize_observations:
       return None
-    shape = self._blank_senses().quantities.shape[1:]
-    return self.observation_statistics or Moments.empty(shape)
+    shape = self._blank_inputs().continuous.shape[1:]
+    return self.observation_statistics or ObservationStatistics.empty(shape)
 
   def features(self, params: PolicyParams, observations: Tree) -> Features:
     """What this network and critics take for raw observations [B, ...]."""
     if self.memory:
       raise UsageError(
-        'PolicyNetwork.memory needs a RecurrentActor, and PPO or Lagrangian PPO for a '
-        'learner. See gin/ppo_recurrent.gin.'
+        'PolicyNetwork.memory needs a RecurrentActor, and a learner that unrolls it, '
+        'such as PPO. See gin/ppo_recurrent.gin.'
       )
-    return self.senses(params, observations)
+    return self.preprocess(params, observations)
 
-  def recall(self, weights: hk.Params, history: History) -> tuple[Features, jax.Array]:
-    """By the memory: the features [B * T, ...], and its state after each step."""
+  def history(self, params: PolicyParams, steps: Step) -> History:
+    """What `unroll` takes, for sequences [B, T, ...] of a `RecurrentActor`.
+
+    It holds no weights, so build it once, outside the loss.
+    """
+    if MEMORY not in steps.extras:
+      raise UsageError('A policy with memory needs Phase.actor = @RecurrentActor.')
+    features = self.preprocess(params, merge_leading_axes(steps.observation))
+    return History(
+      features=split_leading_axis(features, steps.reward.shape[1]),
+      previous=steps.extras['previous'],
+      is_first=steps.episode.length == 1,
+      state=steps.extras[MEMORY][:, 0],
+    )
+
+  def unroll(self, weights: hk.Params, history: History) -> tuple[Features, jax.Array]:
+    """Runs the memory over B sequences. Call it inside the loss, to train the memory.
+
+    Returns:
+      The features [B * T, ...], one sequence after another, for `apply` and critics;
+      and the recurrent state after each step, [B, T, ...].
+    """
     outputs, states = hk.transform(self._unroll).apply(weights, None, history)
-    return _remembered(*merge_leading_axes((outputs, history.features))), states
+    return _memory_features(*merge_leading_axes((outputs, history.features))), states
+
+  def unroll_one_step(
+    self, params: PolicyParams, observations: Tree, previous: jax.Array, state: Tree
+  ) -> tuple[Features, jax.Array]:
+    """`unroll` with T = 1 and no reset, as for a bootstrap. Arguments: [B, ...]."""
+    history = _one_step(self.preprocess(params, observations), previous, state)
+    return self.unroll(params.weights, history)
 
   def _unroll(self, history: History) -> tuple[jax.Array, jax.Array]:
     assert self.memory
     return self.memory.unroll(history, self.image_torso, self.precision)
 
-  def senses(self, params: PolicyParams, observations: Tree) -> Features:
-    """Raw observations [B, ...], sorted and standardised."""
+  def preprocess(self, params: PolicyParams, observations: Tree) -> Features:
+    """Raw observations [B, ...] as `Features`, standardised, and before any memory."""
     features = self._raw_features(observations)
     if params.statistics is None:
       return features
-    scores = (features.quantities - params.statistics.mean) / params.statistics.std
+    scores = params.statistics.standardize(features.continuous)
     if clip := self.observation_clip:
       scores = jnp.clip(scores, -clip, clip)
-    return features._replace(quantities=scores)
+    return features._replace(continuous=scores)
 
   def apply(self, weights: hk.Params, features: Features) -> Distribution:
     return hk.transform(self._forward).apply(weights, None, features)
+
+  def action_values(self, params: PolicyParams, observations: Tree) -> jax.Array:
+    """Its logits [B, actions], which makes it a Q-network."""
+    pi: Any = self.apply(params.weights, self.features(params, observations))
+    return pi.logits.reshape(len(pi.logits), -1)
 
   def update_statistics(self, params: PolicyParams, observations: Tree) -> PolicyParams:
     """Takes in raw observations [B, ...].
@@ -171,36 +196,45 @@ class PolicyNetwork:
     """
     if params.statistics is None:
       return params
-    quantities = to_features(self.spec.observations, observations).quantities
-    return params._replace(statistics=params.statistics.update(quantities))
+    continuous = to_features(self.spec.observations, observations).continuous
+    return params._replace(statistics=params.statistics.update(continuous))
+
+  def updated(self, old: PolicyParams, weights: Tree, seen: Tree) -> PolicyParams:
+    """With new weights, and statistics that include the observations `seen`."""
+    return self.update_statistics(old._replace(weights=weights), seen)
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     """Noise for the distribution's `sample`."""
     return self._head.draw_noise(key, batch_shape)
 
-  def to_action(self, sample: jax.Array) -> jax.Array:
-    return self._head.to_action(sample)
+  def to_action(self, raw_action: jax.Array) -> jax.Array:
+    return self._head.to_action(raw_action)
 
-  def to_samples(self, actions: jax.Array) -> jax.Array:
-    """The samples [B, D] that give these actions [B, ...]."""
-    return self._head.to_samples(actions)
+  def to_raw_actions(self, actions: jax.Array) -> jax.Array:
+    """The raw actions [B, D] that give these actions [B, ...]."""
+    return self._head.to_raw_actions(actions)
 
-  def as_input(self, samples: jax.Array) -> jax.Array:
-    """Samples [B, D] as a network takes them: one-hot, if they are discrete."""
-    return self._head.as_input(samples)
+  def as_input(self, raw_actions: jax.Array) -> jax.Array:
+    """Raw actions [B, D] as a network takes them: one-hot, if they are discrete."""
+    return self._head.as_input(raw_actions)
 
   def no_action(self) -> jax.Array:
     """The input that stands for the action before an episode's first."""
     action = jnp.zeros((1, *self.spec.actions.shape))
-    return jnp.zeros_like(self.as_input(self.to_samples(action))[0])
+    return jnp.zeros_like(self.as_input(self.to_raw_actions(action))[0])
 
-  def with_samples(self, features: Features, samples: jax.Array) -> Features:
-    """What a critic of actions takes: the features, and samples [B, D] beside them."""
+  def with_raw_actions(self, features: Features, raw_actions: jax.Array) -> Features:
+    """A Q-network's inputs: the features, with raw actions [B, D] appended."""
     if self.tabular:
       raise UsageError('PolicyNetwork.tabular cannot serve a critic of actions.')
-    both = [features.quantities, self.as_input(samples)]
-    return features._replace(quantities=jnp.concatenate(both, axis=1))
+    both = [features.continuous, self.as_input(raw_actions)]
+    return features._replace(continuous=jnp.concatenate(both, axis=1))
 
 
-def _remembered(outputs: jax.Array, senses: Features) -> Features:
-  return Features(outputs, outputs[:, :0], (), senses.action_mask)
+def _one_step(features: Features, previous: jax.Array, state: jax.Array) -> History:
+  is_first = jnp.zeros((len(state), 1), bool)
+  return History(split_leading_axis(features, 1), previous[:, None], is_first, state)
+
+
+def _memory_features(outputs: jax.Array, inputs: Features) -> Features:
+  return Features(outputs, outputs[:, :0], (), inputs.action_mask)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, check
 from acmelike.errors import UsageError
+from acmelike.networks.convolution import Convolution
 from acmelike.networks.dense import Dense
 from acmelike.networks.observations import Features, TableRows
 from acmelike.networks.precision import Precision, computing_in
@@ -90,9 +91,8 @@ class ConvTorso(hk.Module):
   def __call__(self, images: jax.Array) -> jax.Array:
     is_large = min(images.shape[1:3]) >= 36
     large, small = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), ((16, 3, 1), (32, 3, 2))
-    for channels, kernel, stride in self._layers or (large if is_large else small):
-      padding = 'VALID' if is_large else 'SAME'
-      layer = hk.Conv2D(channels, kernel, stride, padding=padding, w_init=_HIDDEN_INIT)
+    for sizes in self._layers or (large if is_large else small):
+      layer = Convolution(tuple(sizes), 'VALID' if is_large else 'SAME', _HIDDEN_INIT)
       images = jax.nn.relu(linear := layer(images))
     if self._output_size is None:
       return linear.reshape(len(images), -1)
@@ -149,7 +149,7 @@ def apply_torsos(
     return features.table_rows
   seen = [image_torso()((image / 255.0).astype(dtype)) for image in features.images]
   inputs = jnp.concatenate(
-    [features.quantities, features.categories, *seen], axis=1, dtype=dtype
+    [features.continuous, features.categories, *seen], axis=1, dtype=dtype
   )
   hidden = torso()(inputs)
   if jnp.ndim(hidden) != 2 or len(hidden) != len(inputs):

@@ -23,18 +23,18 @@ _ACTION_BOUND = 0.999  # Its arctanh is 3.8.
 
 class ModelParams(NamedTuple):
   weights: hk.Params
-  mean: jax.Array  # [C], of the training windows' rows.
+  mean: jax.Array  # [C], over the training windows' steps.
   std: jax.Array  # [C]. 0 for a constant channel, which then decodes exactly.
 
 
 @component
 class TrajectoryModel:
-  """Models *windows* [L, C]: standardised rows of (s, arctanh a, reward, terminal).
+  """Models *windows* [L, C]: standardised steps of (s, arctanh a, reward, terminal).
 
   Actions are scaled to have their bounds at -1 and 1. Costs are not modelled.
 
   Attributes:
-    spec: the environment's: real observations, and real actions with bounds.
+    spec: the environment's: real-valued observations, and bounded continuous actions.
     length: L. A window gives at most L - 1 transitions, or L if the last terminates.
     network: maps windows and their noise levels to windows, within `hk.transform`.
   """
@@ -47,11 +47,11 @@ class TrajectoryModel:
 
   def __post_init__(self) -> None:
     heads.require_bounded_real_actions(self.spec.actions, 'A trajectory model')
-    for part in jax.tree.leaves(self.spec.observations):
-      if part.dtype.kind != 'f':
+    for leaf in jax.tree.leaves(self.spec.observations):
+      if leaf.dtype.kind != 'f':
         raise UsageError(
           'A trajectory model needs real-valued observations, and these hold '
-          f'{part.dtype}{list(part.shape)}.'
+          f'{leaf.dtype}{list(leaf.shape)}.'
         )
     if self.length < 2:
       raise UsageError('TrajectoryModel.length must be at least 2.')
@@ -83,36 +83,36 @@ class TrajectoryModel:
     network = functools.partial(hk.transform(self.network).apply, weights, None)
     return functools.partial(edm.precondition, network)
 
-  def rows(self, steps: Step) -> jax.Array:
+  def channels(self, steps: Step) -> jax.Array:
     """[B, L, C], not yet standardised, of steps [B, L, ...]."""
     shape = steps.reward.shape
-    samples = self._head.to_samples(steps.action.reshape(math.prod(shape), -1))
-    actions = jnp.arctanh(samples.clip(-_ACTION_BOUND, _ACTION_BOUND))
+    raw_actions = self._head.to_raw_actions(steps.action.reshape(math.prod(shape), -1))
+    actions = jnp.arctanh(raw_actions.clip(-_ACTION_BOUND, _ACTION_BOUND))
     observations = jax.tree.leaves(steps.observation)
     columns = *observations, actions, steps.reward, steps.discount == 0
     return jnp.concatenate([x.reshape(*shape, -1) for x in columns], 2, dtype=float)
 
   def encode(self, params: ModelParams, steps: Step) -> jax.Array:
-    return (self.rows(steps) - params.mean) / jnp.where(params.std, params.std, 1)
+    return (self.channels(steps) - params.mean) / jnp.where(params.std, params.std, 1)
 
   def observations_and_actions(
     self, params: ModelParams, windows: jax.Array
   ) -> tuple[Tree, jax.Array]:
     """As the environment has them, [B, L, ...]."""
-    rows = windows * params.std + params.mean
+    channels = windows * params.std + params.mean
     specs, structure = jax.tree.flatten(self.spec.observations)
-    parts = jnp.split(rows, np.cumsum(self._sizes), axis=2)[:-1]
+    columns = jnp.split(channels, np.cumsum(self._sizes), axis=2)[:-1]
     leaves = [
-      part.reshape(*rows.shape[:2], *spec.shape)
-      for part, spec in zip(parts, specs, strict=True)
+      leaf.reshape(*channels.shape[:2], *spec.shape)
+      for leaf, spec in zip(columns, specs, strict=True)
     ]
-    actions = self._head.to_action(jnp.tanh(rows[..., self.action_channels]))
+    actions = self._head.to_action(jnp.tanh(channels[..., self.action_channels]))
     return jax.tree.unflatten(structure, leaves), actions
 
   def decode(self, params: ModelParams, windows: jax.Array) -> Step:
     """Steps [B, L, ...]: each window is one episode, and then padding.
 
-    It ends at its first terminal row. Without one it is truncated a row early, since
+    It ends at its first terminal step. Without one it is truncated a step early, since
     the last has no successor.
     """
     observations, actions = self.observations_and_actions(params, windows)

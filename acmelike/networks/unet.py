@@ -19,7 +19,6 @@ class UNet:
   Attributes:
     width: the channels at the finest resolution, a multiple of 8.
     num_levels: each has half the time steps of the one before, and twice the channels.
-    precision: of the hidden layers' arithmetic.
   """
 
   width: Count = 64
@@ -72,10 +71,10 @@ class _GroupNorm(hk.Module):
   """As haiku's, but it sums over time first, which makes the U-Net a third faster."""
 
   def __call__(self, x: jax.Array) -> jax.Array:
-    rows, _, width = x.shape
+    batch_size, _, width = x.shape
 
     def group_mean(values: jax.Array) -> jax.Array:
-      means = values.mean(axis=1).reshape(rows, _GROUPS, -1).mean(axis=2)
+      means = values.mean(axis=1).reshape(batch_size, _GROUPS, -1).mean(axis=2)
       return means.repeat(width // _GROUPS, axis=1)[:, None]
 
     scale = hk.get_parameter('scale', (width,), x.dtype, jnp.ones)

@@ -8,14 +8,8 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Key
+from acmelike.networks import torsos
 from acmelike.networks.observations import Features
-from acmelike.networks.torsos import (
-  ConvTorso,
-  MLPTorso,
-  Torso,
-  apply_torsos,
-  output_layer,
-)
 
 _NUM_INPUTS = 5  # Before the two that tell the time.
 
@@ -67,13 +61,8 @@ class UpdateRule:
   def _forward(self, inputs: RuleInputs) -> RuleTargets:
     embed = hk.nets.MLP([self.embedding_size, 1], name='embedding')
     now, after = embed(jnp.stack([inputs.prediction, inputs.next_prediction]))[..., 0]
-    columns = [
-      inputs.reward,
-      inputs.last,
-      inputs.probability,
-      now,
-      ~inputs.last * after,
-    ]
+    bootstrap = ~inputs.last * after
+    columns = [inputs.reward, inputs.last, inputs.probability, now, bootstrap]
     if self.time_aware:
       columns += [inputs.age / inputs.lifetime, jnp.log(inputs.lifetime)]
     x = jnp.stack([jnp.broadcast_to(c, now.shape).T for c in columns], axis=-1)
@@ -86,12 +75,9 @@ class UpdateRule:
     beyond = jnp.zeros((len(now), self.hidden_size), x.dtype)
     hidden, _ = hk.dynamic_unroll(step_back, (x, inputs.last.T), beyond, reverse=True)
     hidden = jax.nn.relu(hidden)
-    return RuleTargets(
-      policy=hk.Linear(1, name='policy_target')(hidden)[..., 0].T,
-      prediction_logits=hk.Linear(self.prediction_size, name='prediction_target')(
-        hidden
-      ).swapaxes(0, 1),
-    )
+    pi_hat = hk.Linear(1, name='policy_target')(hidden)[..., 0].T
+    y_hat = hk.Linear(self.prediction_size, name='prediction_target')(hidden)
+    return RuleTargets(policy=pi_hat, prediction_logits=y_hat.swapaxes(0, 1))
 
 
 def rule_with_shapes(shapes: dict[str, tuple[int, ...]]) -> UpdateRule | None:
@@ -107,12 +93,12 @@ def rule_with_shapes(shapes: dict[str, tuple[int, ...]]) -> UpdateRule | None:
 class PredictionNetwork:
   """Maps a policy's features to the logits of y, whose meaning the rule decides."""
 
-  torso: Torso = MLPTorso
-  image_torso: Torso = ConvTorso
+  torso: torsos.Torso = torsos.MLPTorso
+  image_torso: torsos.Torso = torsos.ConvTorso
 
   def _forward(self, features: Features, size: int) -> jax.Array:
-    hidden = apply_torsos(self.torso, self.image_torso, features)
-    return output_layer(hidden, size, gain=0.01)
+    hidden = torsos.apply_torsos(self.torso, self.image_torso, features)
+    return torsos.output_layer(hidden, size, gain=0.01)
 
   def init(self, key: Key, features: Features, size: int) -> hk.Params:
     return hk.transform(self._forward).init(key, features, size)

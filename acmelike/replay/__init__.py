@@ -1,11 +1,11 @@
-"""Tables: they hold items and hand out batches."""
+"""Tables: replay buffers, queues and datasets. They hold items and hand out batches."""
 
 from acmelike.replay.generations import GenerationTable
 from acmelike.replay.mixed import MixedTable, mix_with_dataset
 from acmelike.replay.prioritized import PrioritizedTable
 from acmelike.replay.queue import Queue
-from acmelike.replay.reverb.layout import MinSize, SampleToInsertRatio
 from acmelike.replay.reverb.table import ReverbTable
+from acmelike.replay.reverb.table_spec import MinSize, SampleToInsertRatio
 from acmelike.replay.uniform import DatasetTable, UniformTable
 
 __all__ = [

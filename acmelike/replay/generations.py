@@ -1,4 +1,4 @@
-"""A table of the latest few inserts, for data that is made anew now and then."""
+"""A replay buffer for data that is generated anew now and then."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample, Tree, zeros_like_spec
 from acmelike.errors import UsageError
+from acmelike.replay.ring import Unprioritized
+from acmelike.replay.terms import Terms
 
 
 class _State(NamedTuple):
@@ -17,10 +19,10 @@ class _State(NamedTuple):
 
 
 @component
-class GenerationTable:
-  """Each insert is a generation, and replaces the oldest one whole.
+class GenerationTable(Unprioritized):
+  """A replay buffer in which each insert, a generation, replaces the oldest whole.
 
-  Those that it holds share a batch equally, to within one item, whatever their sizes.
+  Each gives an equal fraction of a batch, to within one item, whatever its size.
 
   Attributes:
     batch_size: the items in a batch.
@@ -35,6 +37,10 @@ class GenerationTable:
       raise UsageError('A GenerationTable needs a source to fill it.')
     items = zeros_like_spec(item_spec.data, (self.generations,))
     return _State(items, jnp.zeros(self.generations, jnp.int32), jnp.int32(0))
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    """Nearly: there the oldest items go one by one."""
+    return [{'batch_size': self.batch_size, 'max_size': self.generations * inserted}]
 
   def insert(self, state: _State, items: Items) -> _State:
     (order,) = jnp.nonzero(items.valid, size=len(items.valid))
@@ -59,9 +65,3 @@ class GenerationTable:
     slots = jax.random.randint(key, (self.batch_size,), 0, sizes)
     data = jax.tree.map(lambda x: x[generation, slots], state.items)
     return state, Sample(data, slots, probabilities=1 / (count * sizes))
-
-  def update_priorities(
-    self, state: _State, keys: jax.Array, priorities: jax.Array
-  ) -> _State:
-    del keys, priorities
-    return state

@@ -1,4 +1,4 @@
-"""A table that mixes others in exact shares."""
+"""Mixes replay buffers and datasets in exact proportions."""
 
 import dataclasses
 import itertools
@@ -12,32 +12,35 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, check, component
-from acmelike.core import Items, Key, Sample, Table, Tree
-from acmelike.core.division import part_of_table
-from acmelike.core.trees import first_difference
+from acmelike.core import Items, Key, Sample, Table, Tree, find
+from acmelike.core.abilities import HoldsDataset, RateLimited
+from acmelike.core.sharding import shard_of_table
+from acmelike.core.traits import TableTraits
+from acmelike.core.trees import first_difference, take
 from acmelike.errors import UsageError
+from acmelike.replay.terms import Terms, terms_of
 from acmelike.replay.uniform import DatasetTable, UniformTable
 
 
 @component
 class MixedTable:
-  """A batch is one batch of each table, in order, so their sizes are the shares.
+  """A mix of replay buffers or datasets: a batch is one batch of each, in order.
 
   Every table gets every insert, and a batch is ready when all of theirs are.
 
   Attributes:
-    tables: each with a `batch_size`, and all with items of one form.
+    tables: each with a `batch_size`, and all with items of one structure.
   """
 
   tables: Sequence[Table]
 
   def __post_init__(self) -> None:
-    if not self.tables or not all(hasattr(t, 'batch_size') for t in self.tables):
+    if not self.tables or not all(self._sizes):
       raise UsageError('MixedTable.tables must be tables that have a batch_size.')
 
   @property
   def _sizes(self) -> list[int]:
-    return [table.batch_size for table in self.tables]  # type: ignore[attr-defined]
+    return [TableTraits.of(table).batch_size or 0 for table in self.tables]
 
   @property
   def batch_size(self) -> int:
@@ -45,22 +48,27 @@ class MixedTable:
 
   @property
   def dataset(self) -> Tree:
-    return tuple(getattr(table, 'dataset', None) for table in self.tables)
+    holders = (find(HoldsDataset, table) for table in self.tables)
+    return tuple(holder and holder.dataset for holder in holders)
 
   def with_dataset(self, dataset: Tree) -> 'MixedTable':
-    tables: Any = zip(self.tables, dataset, strict=True)
-    return dataclasses.replace(
-      self, tables=[t if own is None else t.with_dataset(own) for t, own in tables]
-    )
+    tables: Any = [
+      holder.with_dataset(own) if (holder := find(HoldsDataset, table)) else table
+      for table, own in zip(self.tables, dataset, strict=True)
+    ]
+    return dataclasses.replace(self, tables=tables)
 
   def part(self, count: int) -> 'MixedTable':
-    return MixedTable([part_of_table(table, count) for table in self.tables])
+    return MixedTable([shard_of_table(table, count) for table in self.tables])
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    return [terms for table in self.tables for terms in terms_of(table, inserted)]
 
   def init(self, item_spec: Items | None) -> Tree:
     return tuple(table.init(item_spec) for table in self.tables)
 
   def most_batches(self, item_spec: Items | None, inserts: int) -> int:
-    limits = [t.most_batches for t in self.tables if hasattr(t, 'most_batches')]
+    limits = [x.most_batches for t in self.tables if (x := find(RateLimited, t))]
     return min((limit(item_spec, inserts) for limit in limits), default=sys.maxsize)
 
   def insert(self, state: Tree, items: Items) -> Tree:
@@ -77,9 +85,8 @@ class MixedTable:
       sample._replace(probabilities=sample.probabilities * size / self.batch_size)
       for (_, sample), size in zip(drawn, self._sizes, strict=True)
     ]
-    forms = [jax.tree.map(lambda x: x[0], sample.data) for sample in samples]
-    for form in forms[1:]:
-      if difference := first_difference(forms[0], form):
+    for sample in samples[1:]:
+      if difference := first_difference(take(samples[0].data, 0), take(sample.data, 0)):
         raise UsageError(f"A MixedTable's tables hold different items: {difference}.")
     mixed = jax.tree.map(lambda *x: jnp.concatenate(x), *samples)
     return tuple(state for state, _ in drawn), mixed
@@ -105,14 +112,14 @@ def mix_with_dataset(
   """Batches of which `dataset_share` is from the dataset, and the rest from `table`."""
   batch_size = check('mix_with_dataset.batch_size', batch_size, Count)
   exact = batch_size * check('mix_with_dataset.dataset_share', dataset_share, Fraction)
-  rows = round(exact)
-  if not math.isclose(rows, exact, abs_tol=1e-6):
+  from_dataset = round(exact)
+  if not math.isclose(from_dataset, exact, abs_tol=1e-6):
     raise UsageError(
       f'mix_with_dataset.dataset_share = {dataset_share} of a batch of {batch_size} is '
-      f'{exact:g} items. The nearest share that gives a whole number is '
-      f'{rows / batch_size}.'
+      f'{exact:g} items. The nearest fraction that gives a whole number is '
+      f'{from_dataset / batch_size}.'
     )
-  tables: list[Table] = [DatasetTable(dataset, rows)] if rows else []
-  if rows < batch_size:
-    tables.append(table(batch_size=batch_size - rows))
+  tables: list[Table] = [DatasetTable(dataset, from_dataset)] if from_dataset else []
+  if from_dataset < batch_size:
+    tables.append(table(batch_size=batch_size - from_dataset))
   return MixedTable(tables)

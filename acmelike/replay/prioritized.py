@@ -1,4 +1,4 @@
-"""Prioritised replay (Schaul et al. 2016), on the device."""
+"""Prioritised experience replay (Schaul et al. 2016), on the device."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,11 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, NonNegative, component
 from acmelike.core import Items, Key, Sample
-from acmelike.core.keys import drawing
+from acmelike.core.random_bits import fast_random
+from acmelike.core.trees import take
 from acmelike.replay.ring import NewestItems, Ring
 from acmelike.replay.sum_tree import SumTree
+from acmelike.replay.terms import Terms
 
 _LEAST_WEIGHT = 1e-30  # Where every priority is 0, draws are uniform, as Reverb's.
 
@@ -22,9 +24,9 @@ class _State(NamedTuple):
 
 @component
 class PrioritizedTable(NewestItems):
-  """Draws, with replacement, in proportion to priority ** `priority_exponent`.
+  """A replay buffer that samples in proportion to priority ** `priority_exponent`.
 
-  A new item gets the highest priority so far, which is 1 at first.
+  It samples with replacement. A new item gets the highest priority so far, at first 1.
 
   Attributes:
     batch_size: the items in a batch.
@@ -54,9 +56,9 @@ class PrioritizedTable(NewestItems):
     return state.ring.size >= self.min_size
 
   def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
-    shares = drawing(jax.random.uniform, key, (self.batch_size,))
-    slots, weights = state.weights.find(shares)
-    data = jax.tree.map(lambda x: x[slots], state.ring.items)
+    fractions = fast_random(jax.random.uniform, key, (self.batch_size,))
+    slots, weights = state.weights.find(fractions)
+    data = take(state.ring.items, slots)
     return state, Sample(data, slots, probabilities=weights / state.weights.total)
 
   def update_priorities(
@@ -66,6 +68,10 @@ class PrioritizedTable(NewestItems):
     highest = jnp.max(priorities, where=usable, initial=state.highest)
     weights = state.weights.set(keys, self._weigh(priorities), where=usable)
     return _State(state.ring, weights, highest)
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    own = {'sampler': 'prioritized', 'priority_exponent': self.priority_exponent}
+    return [super().reverb_terms(inserted)[0] | own]
 
   def _weigh(self, priorities: jax.Array) -> jax.Array:
     return jnp.maximum(priorities**self.priority_exponent, _LEAST_WEIGHT)

@@ -1,17 +1,19 @@
-"""The table of on-policy agents."""
+"""What on-policy agents have in place of a replay buffer."""
 
 import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample
-from acmelike.core.division import equal_share
+from acmelike.core.sharding import shard_size
+from acmelike.core.trees import take
 from acmelike.errors import UsageError
-from acmelike.replay.ring import Ring
+from acmelike.replay.ring import Ring, Unprioritized
+from acmelike.replay.terms import Terms
 
 
 @component
-class Queue:
+class Queue(Unprioritized):
   """First in, first out, and each item is sampled once.
 
   A batch is the whole queue, and is ready when the queue is full, so no item waits
@@ -40,7 +42,11 @@ class Queue:
     return inserts * inserted // (self.max_size or inserted)
 
   def part(self, count: int) -> 'Queue':
-    return Queue(self.max_size and equal_share(self, 'max_size', count))
+    return Queue(self.max_size and shard_size(self, 'max_size', count))
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    size = self.max_size or inserted
+    return [{'batch_size': size, 'sampler': 'fifo', 'max_times_sampled': 1}]
 
   def insert(self, state: Ring, items: Items) -> Ring:
     return state.insert(items)
@@ -49,15 +55,9 @@ class Queue:
     return state.size == state.capacity
 
   def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
-    del key
     max_size = state.capacity
     slots = (state.cursor + jnp.arange(max_size)) % max_size
-    data = jax.tree.map(lambda x: x[slots], state.items)
-    sample = Sample(data, keys=slots, probabilities=jnp.ones(max_size))
+    sample = Sample(
+      take(state.items, slots), keys=slots, probabilities=jnp.ones(max_size)
+    )
     return state._replace(size=jnp.int32(0)), sample
-
-  def update_priorities(
-    self, state: Ring, keys: jax.Array, priorities: jax.Array
-  ) -> Ring:
-    del keys, priorities
-    return state

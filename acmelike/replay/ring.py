@@ -1,4 +1,4 @@
-"""The storage of tables that take inserts."""
+"""The ring buffer behind replay buffers and queues."""
 
 import dataclasses
 import sys
@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.core import Items, Tree
-from acmelike.core.division import equal_share
+from acmelike.core.sharding import shard_size
 from acmelike.errors import UsageError
+from acmelike.replay.terms import Terms
 
 
 class Ring(NamedTuple):
@@ -45,8 +46,13 @@ class Ring(NamedTuple):
     return Ring(stored, cursor, size=jnp.minimum(self.size + count, self.capacity))
 
 
+class Unprioritized:
+  def update_priorities(self, state: Tree, keys: Any, priorities: Any) -> Tree:
+    return state
+
+
 class NewestItems:
-  """What tables share that keep the newest `max_size` items, after a warm-up."""
+  """The base of replay buffers that keep the newest `max_size` items."""
 
   batch_size: int
   max_size: int
@@ -66,10 +72,13 @@ class NewestItems:
   def part(self, count: int) -> Any:
     return dataclasses.replace(  # type: ignore[type-var]
       self,
-      batch_size=equal_share(self, 'batch_size', count),
+      batch_size=shard_size(self, 'batch_size', count),
       max_size=-(-self.max_size // count),
       min_size=-(-self.min_size // count),
     )
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    return [{x: vars(self)[x] for x in ('batch_size', 'max_size', 'min_size')}]
 
   def _empty_ring(self, item_spec: Items | None) -> Ring:
     name = type(self).__name__

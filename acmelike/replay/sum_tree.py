@@ -34,9 +34,9 @@ class SumTree(NamedTuple):
       weights = levels[0][slots].sum(axis=1)
     return SumTree(tuple(levels))
 
-  def find(self, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The slots at those shares [B] of the total, from 0 to 1, and their weights."""
-    slots, left = jnp.zeros(len(shares), jnp.int32), shares * self.total
+  def find(self, fractions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The slots at those fractions [B] of the total, from 0 to 1, and their weights."""
+    slots, left = jnp.zeros(len(fractions), jnp.int32), fractions * self.total
     places = jnp.arange(_FAN)
     for level in self.levels:
       children = level[slots]

@@ -1,4 +1,4 @@
-"""Tables that draw every item with the same chance, with replacement."""
+"""A replay buffer and a dataset that are sampled uniformly, with replacement."""
 
 import dataclasses
 from typing import Any
@@ -8,21 +8,22 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample, Tree
-from acmelike.core.division import equal_share
-from acmelike.core.keys import drawing
-from acmelike.replay.ring import NewestItems, Ring
+from acmelike.core.random_bits import fast_random
+from acmelike.core.sharding import shard_size
+from acmelike.replay.ring import NewestItems, Ring, Unprioritized
+from acmelike.replay.terms import Terms
 
 
 def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
   """A batch from the first `size` items."""
-  slots = drawing(jax.random.randint, key, (batch_size,), 0, size)
+  slots = fast_random(jax.random.randint, key, (batch_size,), 0, size)
   data = jax.tree.map(lambda x: jnp.asarray(x)[slots], items)
   return Sample(data, keys=slots, probabilities=jnp.full(batch_size, 1 / size))
 
 
 @component
-class UniformTable(NewestItems):
-  """Holds the newest items that a source has produced.
+class UniformTable(NewestItems, Unprioritized):
+  """A uniform replay buffer of the newest items that a source has produced.
 
   Attributes:
     batch_size: the items in a batch.
@@ -46,15 +47,9 @@ class UniformTable(NewestItems):
   def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
     return state, _draw(state.items, state.size, self.batch_size, key)
 
-  def update_priorities(
-    self, state: Ring, keys: jax.Array, priorities: jax.Array
-  ) -> Ring:
-    del keys, priorities
-    return state
-
 
 @component
-class DatasetTable:
+class DatasetTable(Unprioritized):
   """Holds a dataset, which never changes: inserts pass it by, and it has no state.
 
   Attributes:
@@ -69,26 +64,20 @@ class DatasetTable:
     return dataclasses.replace(self, dataset=dataset)
 
   def part(self, count: int) -> 'DatasetTable':
-    return dataclasses.replace(self, batch_size=equal_share(self, 'batch_size', count))
+    return dataclasses.replace(self, batch_size=shard_size(self, 'batch_size', count))
+
+  def reverb_terms(self, inserted: int) -> list[Terms]:
+    return [{'batch_size': self.batch_size, 'dataset': self.dataset}]
 
   def init(self, item_spec: Items | None) -> Tree:
-    del item_spec
     return ()
 
   def insert(self, state: Tree, items: Items) -> Tree:
-    del items
     return state
 
   def can_sample(self, state: Tree) -> jax.Array:
-    del state
     return jnp.bool(True)
 
   def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
     size = len(jax.tree.leaves(self.dataset)[0])
     return state, _draw(self.dataset, size, self.batch_size, key)
-
-  def update_priorities(
-    self, state: Tree, keys: jax.Array, priorities: jax.Array
-  ) -> Tree:
-    del keys, priorities
-    return state

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from acmelike.evaluation.bootstrap import FEWEST_FOR_A_MEAN
 from acmelike.reporting.cells import COST, SAME_BUDGET, Cell
 from acmelike.reporting.notes import Notes, listed
-
-_ENOUGH_SEEDS = 5
+from acmelike.reporting.statistics import FEWEST_FOR_AN_IQM
 
 
 def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
@@ -14,27 +14,42 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
   def name(cell: Cell) -> str:
     return cell.group.label + (f' on {cell.task}' if len(tasks) > 1 else '')
 
-  if few := [
-    f'{name(c)} ({len(c.runs)})' for c in cells if len(c.runs) < _ENOUGH_SEEDS
-  ]:
+  few = [f'{name(c)} ({len(c.runs)})' for c in cells if len(c.runs) < FEWEST_FOR_AN_IQM]
+  if few:
+    hint = ' If groups should be one, give --ignore=NAME.' if len(few) > 1 else ''
     notes.warn(
-      f'Too few seeds: {listed(few)}. With under {_ENOUGH_SEEDS}, intervals are much '
-      'too narrow, and one seed gives none.'
-      + ' If groups should be one, give --ignore=NAME.'
-      * (len(few) > 1)
+      f'Too few seeds: {listed(few)}. An interval needs {FEWEST_FOR_AN_IQM} for the '
+      f'IQM, and {FEWEST_FOR_A_MEAN} for a mean.{hint}'
     )
   for cell in cells:
     if len({repr(run.record.git[-1:]) for run in cell.runs}) > 1:
       notes.warn(f'{name(cell)}: its runs come from different versions of the code.')
-    if unfinished := [run for run in cell.runs if not run.finished]:
-      last = min(unfinished, key=lambda run: run.rows[-1][cell.unit])
+    worst = f'Each counts as {cell.worst[metric]:.4g}, the worst value on the task.'
+    of_all = f'of {len(cell.runs)} seeds'
+    if cell.diverged:
+      notes.warn(f'{name(cell)}: {len(cell.diverged)} {of_all} diverged. {worst}')
+    if cell.unscored:
+      notes.warn(
+        f'{name(cell)}: {len(cell.unscored)} {of_all} have no score at {cell.at:,.0f} '
+        f'{cell.unit}, such as {cell.unscored[0].path}. {worst} If they are still '
+        'running, report again later, or give an earlier --at.'
+      )
+    if metric == 'eval/policy_value' and any(
+      f'{metric}_low' not in run.metrics for run in cell.scored
+    ):
+      notes.warn(f'{name(cell)}: the log cannot support some of its estimated values.')
+    if later := [run for run in cell.scored if run.divergence]:
+      notes.warn(f'{name(cell)}: {len(later)} {of_all} diverged after this point.')
+    if unfinished := [run for run in cell.scored if not run.has_ended]:
+      last = min(unfinished, key=lambda run: run.reached(cell.unit))
       notes.warn(
         f'{name(cell)}: {len(unfinished)} of {len(cell.runs)} runs unfinished, so all '
         f'are scored at {cell.at:,.0f} {cell.unit}. Furthest behind: {last.path}.'
       )
   for task in tasks:
-    own = [cell for cell in cells if cell.task == task]
-    least, most = min(c.at for c in own), max(c.at for c in own)
+    own = [cell for cell in cells if cell.task == task and cell.scored]
+    budgets = [cell.at for cell in own]
+    least, most = min(budgets, default=0), max(budgets, default=0)
     if least < SAME_BUDGET * most:
       notes.warn(
         f'On {task}, groups are compared at different budgets, from {least:,.0f} to '
@@ -43,11 +58,10 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
       )
   if metric != COST and (over := [name(cell) for cell in cells if _is_over(cell)]):
     notes.warn(
-      f'Mean cost is over the limit: {listed(over)}. The IQM and the probability of '
-      'improvement take no account of cost.'
+      f'Mean cost is over the limit: {listed(over)}. The IQM does not show that.'
     )
 
 
 def _is_over(cell: Cell) -> bool:
-  costs, limit = cell.values(COST), cell.runs[0].cost_limit
+  costs, limit = cell.values(COST), cell.cost_limit
   return costs is not None and limit is not None and costs.mean() > limit

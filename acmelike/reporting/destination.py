@@ -6,7 +6,7 @@ import pathlib
 from collections.abc import Mapping
 
 from acmelike.errors import UsageError
-from acmelike.experiment import files
+from acmelike.runs import files
 
 MANIFEST = '.acmelike-report.json'
 

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,8 +12,7 @@ from matplotlib import lines, ticker
 from matplotlib.figure import Figure
 
 from acmelike.reporting import tables
-from acmelike.reporting.cells import COST, Curve
-from acmelike.reporting.spreadsheets import Curves
+from acmelike.reporting.cells import COST, Curve, Curves
 from acmelike.reporting.statistics import Estimate
 from acmelike.reporting.tables import Result
 
@@ -94,7 +93,7 @@ def _learning_curves(
     statistic = 'mean' if metric == COST else 'IQM'
     axes.set(title=_wrapped(task), ylabel=f'{metric}, {statistic}')
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=''))
-  _add_legend(figure, styles, has_limit, len(panels))
+  _add_legend(figure, result, styles, has_limit, len(panels))
   return figure
 
 
@@ -103,6 +102,9 @@ def _draw_curve(axes: Any, curve: Curve, style: Mapping[str, Any]) -> None:
     values, lows, highs = np.array([_triple(point) for point in curve.values()]).T
     axes.plot(list(curve), values, markersize=5, markevery=[-1], **style)
     axes.fill_between(list(curve), lows, highs, color=style['color'], alpha=0.2, lw=0)
+    seeds = np.array([(x['lowest_seed'], x['highest_seed']) for x in curve.values()])
+    seeds[[x['low'] is not None for x in curve.values()]] = np.nan  # It has a band.
+    axes.plot(list(curve), seeds, color=style['color'], alpha=0.5, linewidth=0.6)
 
 
 def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
@@ -112,15 +114,16 @@ def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
     cells = tables.cells_of(result, task)
     for row, (label, cell) in enumerate(cells.items()):
       _draw_interval(axes, row, cell['iqm'], styles[label])
-      seeds = [run['value'] for run in cell['runs']]
-      axes.plot(seeds, [row + 0.25] * len(seeds), '|', color=styles[label]['color'])
-    _name_rows(axes, [_wrapped(label, 30) for label in cells])
+      for run in cell['runs']:
+        marker = 'x' if run['diverged'] or run['unscored'] else '|'
+        axes.plot(run['value'], row + 0.25, marker, color=styles[label]['color'])
+    _name_rows(axes, [_named(result, label, [task], 30) for label in cells])
     axes.set(title=_wrapped(task), xlabel=f'{result["metric"]}, IQM')
   if pooled:
     groups = [group for group in result['groups'] if group['pooled']]
     for row, group in enumerate(groups):
       _draw_interval(grid[-1], row, group['pooled'], styles[group['label']])
-    _name_rows(grid[-1], [_wrapped(group['label'], 30) for group in groups])
+    _name_rows(grid[-1], [_named(result, g['label'], pooled, 30) for g in groups])
     title = f'{len(pooled)} tasks pooled'
     grid[-1].set(title=title, xlabel=f'normalised {result["metric"]}, IQM')
   return figure
@@ -132,7 +135,7 @@ def _improvement(result: Result, styles: Mapping[str, Any]) -> Figure:
   for row, pair in enumerate(pairs):
     _draw_interval(axes, row, pair['probability'], styles[pair['group']])
   for side, key in ((axes, 'group'), (axes.twinx(), 'against')):
-    _name_rows(side, [_wrapped(pair[key], 36) for pair in pairs])
+    _name_rows(side, [_named(result, pair[key], pair['tasks'], 36) for pair in pairs])
   axes.axvline(0.5, color='0.4', linewidth=1)
   better = 'higher' if result['higher_is_better'] else 'lower'
   xlabel = f'P(left has a {better} {result["metric"]} than right)'
@@ -147,9 +150,7 @@ def _against_cost(
   has_limit = False
   drawn: set[str] = set()
   for axes, task in zip(grid, tasks, strict=True):
-    cells = {
-      k: cell for k, cell in tables.cells_of(result, task).items() if cell['cost']
-    }
+    cells = {k: x for k, x in tables.cells_of(result, task).items() if x['cost']}
     for label, cell in cells.items():
       style = styles[label] | {'linestyle': 'none'}
       seeds = [(run['cost'], run['value']) for run in cell['runs']]
@@ -163,7 +164,7 @@ def _against_cost(
     axes.set(title=_wrapped(task), xlabel=f'{COST}, mean')
     axes.set_ylabel(f'{result["metric"]}, IQM')
   styles = {label: style for label, style in styles.items() if label in drawn}
-  _add_legend(figure, styles, has_limit, len(tasks))
+  _add_legend(figure, result, styles, has_limit, len(tasks))
   return figure
 
 
@@ -230,12 +231,17 @@ def _name_rows(axes: Any, names: Sequence[str]) -> None:
 
 
 def _add_legend(
-  figure: Figure, styles: Mapping[str, Any], has_limit: bool, panels: int
+  figure: Figure,
+  result: Result,
+  styles: Mapping[str, Any],
+  has_limit: bool,
+  panels: int,
 ) -> None:
   entries = [*styles.items(), *[('cost limit', _LIMIT)] * has_limit]
   handles = [lines.Line2D([], [], **style) for _, style in entries]
-  names = [_wrapped(name, 60) for name, _ in entries]
-  columns = max(1, 56 * min(panels, 2) // (max(len(name) for name, _ in entries) + 6))
+  names = [_named(result, name, result['tasks'], 60) for name, _ in entries]
+  longest = max(len(line) for name in names for line in name.splitlines())
+  columns = max(1, 56 * min(panels, 2) // (longest + 6))
   figure.legend(
     handles, names, loc='outside lower center', ncols=columns, frameon=False
   )
@@ -244,6 +250,11 @@ def _add_legend(
 def _triple(estimate: Estimate) -> tuple[float, float, float]:
   value, low, high = estimate['value'], estimate['low'], estimate['high']
   return (value, value, value) if low is None or high is None else (value, low, high)
+
+
+def _named(result: Result, label: str, tasks: Iterable[str], width: int) -> str:
+  """The count of failures has a line of its own, so that it is never cut off."""
+  return f'{_wrapped(label, width)}\n{tables.failures(result, label, tasks)}'.strip()
 
 
 def _wrapped(text: str, width: int = 50) -> str:

@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from acmelike.errors import UsageError, suggest
-from acmelike.experiment.run_directory import FREE_TO_CHANGE
 from acmelike.reporting import labels, tasks
 from acmelike.reporting.runs import Run
 from acmelike.reporting.settings import as_text
+from acmelike.runs.run_directory import FREE_TO_CHANGE
 
 _ONLY_OBSERVE = {'Evaluator.every', 'Experiment.report_every', 'Experiment.video'}
 _NO_DIFFERENCE = {'Experiment.seed', *FREE_TO_CHANGE, *_ONLY_OBSERVE, *tasks.BINDINGS}
@@ -41,11 +41,12 @@ def group_runs(
   _check_are_settings(ignore, list(task_of))
   bindings = {run: _that_matter(run, set(ignore)) for run in task_of}
   names = sorted(set().union(*bindings.values()))
-  parts = {run: {_part(name) for name in run.settings.values} for run in task_of}
+  components = {run: {_owner(name) for name in run.settings.values} for run in task_of}
   telling = [
     name
     for name in names
-    if _differs(name, bindings, parts) and not _goes_with_task(name, bindings, task_of)
+    if _differs(name, bindings, components)
+    and not _goes_with_task(name, bindings, task_of)
   ]
   members = collections.defaultdict(list)
   for run, own in bindings.items():
@@ -80,10 +81,10 @@ def _that_matter(run: Run, ignore: set[str]) -> _Bindings:
 
 
 def _differs(
-  name: str, bindings: Mapping[Run, _Bindings], parts: Mapping[Run, set[str]]
+  name: str, bindings: Mapping[Run, _Bindings], components: Mapping[Run, set[str]]
 ) -> bool:
-  """Among the runs that have its part. Whatever chose the part tells the rest apart."""
-  users = [own for run, own in bindings.items() if _part(name) in parts[run]]
+  """Among the runs that have its component. The choice of that tells others apart."""
+  users = [own for run, own in bindings.items() if _owner(name) in components[run]]
   return len({own.get(name) for own in users}) > 1
 
 
@@ -105,5 +106,5 @@ def _unscoped(name: str) -> str:
   return name.rpartition('/')[2]
 
 
-def _part(name: str) -> str:
+def _owner(name: str) -> str:
   return name.rpartition('.')[0]

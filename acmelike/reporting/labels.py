@@ -4,13 +4,12 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 
-from acmelike.reporting.settings import part_in
+from acmelike.reporting.settings import component_in
 
 _MAX_VALUE_LENGTH = 32
 
 
 def label(settings: Sequence[Mapping[str, str]], learners: Sequence[str]) -> list[str]:
-  """A distinct label for each group."""
   words: list[list[str]] = [[] for _ in settings]
 
   def tell_apart(members: list[int]) -> None:
@@ -43,13 +42,13 @@ def natural_order(text: str) -> list[str | float]:
 
 
 def _most_telling(settings: Sequence[Mapping[str, str]]) -> str | None:
-  """Prefers one that all have; then a choice of part, a macro, and the finest split."""
+  """Prefers one that all have; then a component, a macro, and the finest split."""
 
   def rank(name: str) -> tuple[bool, bool, bool, int, int, str]:
     values = {own.get(name) for own in settings}
-    is_part = any(value and value.lstrip('[').startswith('@') for value in values)
+    is_choice = any(value and value.lstrip('[').startswith('@') for value in values)
     is_macro = '.' not in name
-    return None in values, not is_part, not is_macro, -len(values), len(name), name
+    return None in values, not is_choice, not is_macro, -len(values), len(name), name
 
   names = set().union(*settings)
   differing = [n for n in names if len({own.get(n) for own in settings}) > 1]
@@ -61,8 +60,8 @@ def _word(name: str, value: str | None) -> str:
     return f'{name} unset'
   if name == 'folder':
     return value
-  if part := part_in(value):
-    return part
+  if component := component_in(value):
+    return component
   if len(value) > _MAX_VALUE_LENGTH:
     half = _MAX_VALUE_LENGTH // 2
     value = f'{value[: half - 3]}...{value[-half:]}'

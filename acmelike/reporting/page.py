@@ -29,8 +29,14 @@ figure { margin: 1.5rem 0 } img { max-width: 100% }
 </style>"""
 
 _CAPTIONS = {
-  'learning_curves': 'Learning curves, with their intervals shaded.',
-  'interquartile_mean': 'Interquartile means and their intervals. Ticks are seeds.',
+  'learning_curves': (
+    'Learning curves. Intervals are shaded; where there is none, thin lines are the '
+    'lowest and the highest seed.'
+  ),
+  'interquartile_mean': (
+    'Interquartile means and their intervals. Ticks are seeds, and crosses those with '
+    'no score.'
+  ),
   'return_against_cost': 'Each group with its intervals. Small marks are seeds.',
   'probability_of_improvement': 'An interval that spans 0.5 shows no difference.',
 }
@@ -42,7 +48,7 @@ def make_page(result: Result, figures: Mapping[str, bytes]) -> bytes:
   *of_scores, of_pairs = (_figure(name, figures) for name in _CAPTIONS)
   warnings = ''.join(f'<li>{escape(text)}</li>' for text in result['warnings'])
   skipped = [[entry['path'], entry['reason']] for entry in result['skipped']]
-  parts = [
+  sections = [
     f'{_HEAD}\n<title>{title}</title>\n<h1>{title}</h1>',
     f'<p>IQM is the interquartile mean. {tables.INTERVALS}</p>',
     f'<ul class="warnings">{warnings}</ul>' if warnings else '',
@@ -55,7 +61,7 @@ def make_page(result: Result, figures: Mapping[str, bytes]) -> bytes:
     _folded(_runs(result)),
     '</html>\n',
   ]
-  return '\n'.join(filter(None, parts)).encode()
+  return '\n'.join(filter(None, sections)).encode()
 
 
 def _differences(result: Result) -> Table:
@@ -67,11 +73,13 @@ def _differences(result: Result) -> Table:
 
 
 def _runs(result: Result) -> Table:
-  rows = [['group', 'task', 'seed', result['metric'], 'finished', 'path']]
+  rows = [['group', 'task', 'seed', result['metric'], 'state', 'path']]
   for group in result['groups']:
     for task, cell in group['tasks'].items():
       for run in cell['runs']:
-        state = [f'{run["value"]:.6g}', 'yes' if run['finished'] else 'no']
+        names = ('diverged', 'diverged_later', 'unscored', 'finished')
+        states = [name.replace('_', ' ') for name in names if run[name]]
+        state = [f'{run["value"]:.6g}', ', '.join(states) or 'unfinished']
         rows.append([group['label'], task, str(run['seed']), *state, run['path']])
   return Table('Runs', rows)
 

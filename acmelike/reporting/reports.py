@@ -8,23 +8,15 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from acmelike._arguments import AnyPath, as_list
-from acmelike.errors import UsageError, suggest
-from acmelike.reporting import (
-  destination,
-  figures,
-  page,
-  results,
-  search,
-  spreadsheets,
-  statistics,
-)
+from acmelike.errors import UsageError, listing, suggest
+from acmelike.reporting import destination, figures, page, results, search, spreadsheets
 from acmelike.reporting.cautions import add_cautions
-from acmelike.reporting.cells import COST, Cell, make_cells
+from acmelike.reporting.cells import learning_curves, make_cells
 from acmelike.reporting.grouping import group_runs
 from acmelike.reporting.notes import Notes, printable
 from acmelike.reporting.runs import Run, read_run
 from acmelike.reporting.tasks import name_tasks
+from acmelike.utils.arguments import AnyPath, as_list
 
 _DEFAULT_METRICS = (
   'eval/score',
@@ -78,11 +70,11 @@ def report(
   groups = group_runs(task_of, as_list(ignore), folder_of)
   cells = make_cells(groups, task_of, metric, at, notes)
   if not cells:
-    _give_up('No run can be scored.', notes.skipped[::-1])
+    _give_up('No run can be scored.', notes)
   add_cautions(cells, metric, notes)
   result = results.summarize(groups, cells, metric, notes) | dataclasses.asdict(notes)
 
-  curves = _curves(cells, metric)
+  curves = learning_curves(cells, metric)
   pictures = figures.make_files(result, curves)
   contents = {'report.html': page.make_page(result, pictures)}
   contents |= spreadsheets.make_files(result, curves) | pictures
@@ -96,45 +88,43 @@ def _existing(folder: str) -> pathlib.Path:
     raise UsageError(f'{path} is a file. Name a run directory, or a folder of them.')
   if not os.path.isdir(path):
     beside = path.parent.glob('*/') if os.path.isdir(path.parent) else ()
-    raise UsageError(
-      f'There is no folder {path}.{suggest(str(path), map(str, beside))}'
-    )
+    hint = suggest(str(path), map(str, beside))
+    raise UsageError(f'There is no folder {path}.{hint}')
   return path
 
 
 def _read_runs(folders: Sequence[pathlib.Path], notes: Notes) -> list[Run]:
-  runs = []
-  for path in search.find_runs(folders, notes):
+  runs, paths = [], search.find_runs(folders, notes)
+  for path in paths:
     try:
       runs.append(read_run(path, notes))
     except UsageError as error:
       notes.skip(path, str(error).splitlines()[0].replace(f'{path}{os.sep}', ''))
   if not runs:
     where = ', '.join(map(str, folders))
-    _give_up(f'Found no run to report on in {where}.', notes.skipped[::-1])
+    _give_up(f'Found no run to report on in {where}.', notes)
+  if unread := len(paths) - len(runs):
+    notes.warn(
+      f'{unread} of {len(paths)} runs cannot be read, and count for no group. If they '
+      'failed, the rest make their groups look better than they are.'
+    )
   return runs
 
 
-def _give_up(message: str, skipped: Sequence[dict[str, str]]) -> NoReturn:
-  lines = [f'  {entry["path"]}: {entry["reason"]}' for entry in skipped[:6]]
-  more = [f'  and {len(skipped) - 6} more'] if len(skipped) > 6 else []
-  raise UsageError('\n'.join([message, *lines, *more]))
+def _give_up(message: str, notes: Notes) -> NoReturn:
+  reasons = [f'{x["path"]}: {x["reason"]}' for x in reversed(notes.skipped)]
+  raise UsageError(listing(message, reasons))
 
 
 def _choose_metric(runs: Sequence[Run], asked: str | None) -> str:
   counts = collections.Counter(name for run in runs for name in run.metrics)
   metric = asked or max(_DEFAULT_METRICS, key=counts.__getitem__)
   if metric not in counts:
+    if all(run.divergence for run in runs) and not asked:
+      raise UsageError(
+        f'Every run diverged before it was evaluated: {len(runs)} in all.'
+      )
     hint = suggest(asked, counts) if asked else ''
     hint = hint or f' Give --metric one of: {printable(", ".join(sorted(counts)))}.'
     raise UsageError(f'No run has {repr(asked) if asked else "an evaluation"}.{hint}')
   return metric
-
-
-def _curves(cells: Sequence[Cell], metric: str) -> spreadsheets.Curves:
-  by_metric = {metric: statistics.interquartile_mean, COST: statistics.mean}
-  return {
-    (cell.group.label, cell.task, name): cell.curve(name, statistic)
-    for cell in cells
-    for name, statistic in by_metric.items()
-  }

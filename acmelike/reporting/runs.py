@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from acmelike.errors import UsageError
-from acmelike.experiment import files
-from acmelike.experiment.run_directory import Record, RunDirectory
 from acmelike.reporting.notes import Notes
 from acmelike.reporting.settings import Settings
+from acmelike.runs import files
+from acmelike.runs.run_directory import Record, RunDirectory
 
 _COUNTS = ('steps', 'updates')
 
@@ -24,18 +24,32 @@ class Run:
   settings: Settings
   seed: int
   cost_limit: float | None
-  rows: list[dict[str, float]]  # At least one, and each has steps and updates.
+  rows: list[dict[str, float]]  # Each has steps and updates.
   finished: bool
+  divergence: dict[str, float] | None  # The steps and updates of its last sound row.
 
   @property
   def metrics(self) -> set[str]:
     return set().union(*self.rows)
 
   @property
+  def has_ended(self) -> bool:
+    return self.finished or self.divergence is not None
+
+  @property
   def counts_updates(self) -> bool:
     """Whether a phase's budget is in updates, so that steps do not show progress."""
-    last = self.rows[-1]
-    return last['updates'] > last['steps'] == 0 or 'updates_per_second' in self.metrics
+    is_offline = self.reached('updates') > self.reached('steps') == 0
+    return is_offline or 'updates_per_second' in self.metrics
+
+  def reached(self, unit: str) -> float:
+    return self.rows[-1][unit] if self.rows else 0
+
+  def has_diverged_by(self, at: float | None, unit: str) -> bool:
+    """It was sound at `at` only if it has a sound row there or later."""
+    if self.divergence is None:
+      return False
+    return at is None or min(self.divergence[unit], self.reached(unit)) < at
 
   def curve(self, metric: str, unit: str) -> tuple[np.ndarray, np.ndarray]:
     """Rising positions, in steps or updates, and the metric at each."""
@@ -52,7 +66,10 @@ class Run:
 def read_run(path: pathlib.Path, notes: Notes) -> Run:
   """Raises UsageError, with the reason, if the run cannot be used."""
   folder = RunDirectory(path)
-  for name in ('run.json', 'config.gin', 'metrics.jsonl'):
+  # A run can fail before its first row, and must count all the same.
+  has_rows = os.path.isfile(folder.metrics) and os.path.getsize(folder.metrics) > 0
+  needs_rows = os.path.isfile(folder.summary)
+  for name in ('run.json', 'config.gin', *['metrics.jsonl'] * needs_rows):
     if not os.path.isfile(path / name):
       raise UsageError(f'It has no {name}.')
     if not os.path.getsize(path / name):
@@ -63,7 +80,8 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
   for name in ('Experiment.seed', 'Phase.steps'):
     if not _is_number(settings.get(name)):
       raise UsageError(f"Its config.gin is cut off, or not a run's: it lacks {name}.")
-  rows = _read_rows(folder.metrics, notes)
+  rows = _read_rows(folder.metrics, notes) if has_rows else []
+  divergence = _read_divergence(folder)
   limit = settings.cost_limit
   return Run(
     path=path,
@@ -72,8 +90,20 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
     seed=int(settings.get('Experiment.seed')),
     cost_limit=float(limit) if _is_number(limit) else None,
     rows=rows,
-    finished=_is_finished(folder, rows[-1], notes),
+    finished=bool(rows) and not divergence and _is_finished(folder, rows[-1], notes),
+    divergence=divergence,
   )
+
+
+def _read_divergence(folder: RunDirectory) -> dict[str, float] | None:
+  """A damaged record still shows that the run diverged, though not how late."""
+  if not os.path.isfile(folder.divergence):
+    return None
+  try:
+    found = files.read_json(folder.divergence)
+  except files.DamagedFile:
+    found = {}
+  return {name: found[name] if _is_number(found.get(name)) else 0 for name in _COUNTS}
 
 
 def _read_rows(path: pathlib.Path, notes: Notes) -> list[dict[str, float]]:

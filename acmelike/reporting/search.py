@@ -9,7 +9,7 @@ from acmelike.reporting.notes import Notes
 
 MAX_DEPTH = 6
 _SIGNS_OF_A_RUN = {'run.json', 'config.gin', 'metrics.jsonl'}
-_PARTS_OF_A_RUN = {
+_SUBFOLDERS_OF_A_RUN = {
   'artifacts',
   'checkpoints',
   'given_model',
@@ -44,7 +44,7 @@ def _search(
   inner, runs, is_plain = Notes(), [folder] if is_run else [], True
   for path in paths:
     if os.path.isdir(path):
-      if not (is_run and path.name in _PARTS_OF_A_RUN):
+      if not (is_run and path.name in _SUBFOLDERS_OF_A_RUN):
         runs += _search(path, depth + 1, seen, inner)
         is_plain = False
     elif not (is_run or MANIFEST in names):

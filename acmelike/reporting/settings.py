@@ -4,10 +4,9 @@ import pathlib
 import re
 from typing import Any
 
-from acmelike import recipe_files
 from acmelike.errors import UsageError
-from acmelike.experiment import gin_parsing
 from acmelike.reporting.notes import printable
+from acmelike.runs.trusted_reader import stored_settings
 
 
 class Settings:
@@ -19,7 +18,7 @@ class Settings:
   """
 
   def __init__(self, path: pathlib.Path):
-    found = gin_parsing.settings_in(recipe_files.read(path), path)
+    found = stored_settings(path)
     bindings = {name: value for name, value in found.items() if '.' in name}
     self.macros = {n: v[1:] for n, v in bindings.items() if repr(v).startswith('%')}
     try:
@@ -38,7 +37,7 @@ class Settings:
 
   @property
   def learner(self) -> str:
-    return part_in(as_text(self.get('Phase.learner'))) or 'learner'
+    return component_in(as_text(self.get('Phase.learner'))) or 'learner'
 
   @property
   def cost_limit(self) -> Any:
@@ -60,8 +59,8 @@ def as_text(value: Any) -> str:
   return printable(repr(value))
 
 
-def part_in(text: str) -> str | None:
-  """The name of the part, if the text is a reference: 'Critic' in '@cost/Critic()'."""
+def component_in(text: str) -> str | None:
+  """The name in a reference: 'Critic' in '@cost/Critic()'."""
   match = re.fullmatch(r'@(?:\w+[/.])*(\w+)(?:\(\))?', text)
   return match[1] if match else None
 

@@ -5,10 +5,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acmelike.reporting.cells import Curve
+from acmelike.reporting import tables
+from acmelike.reporting.cells import Curves
 from acmelike.reporting.tables import Result
-
-Curves = Mapping[tuple[str, str, str], Curve]  # By label, task and metric.
 
 
 def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
@@ -19,7 +18,8 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
       where |= {'unit': cell['unit'], 'at': cell['at']}
       runs += [where | run for run in cell['runs']]
       row = where | {'seeds': len(cell['runs'])}
-      row['unfinished'] = sum(not run['finished'] for run in cell['runs'])
+      row |= {name: cell[name] for name in ('diverged', 'unscored')}
+      row['unfinished'] = tables.count_unfinished(cell)
       for name in ('iqm', 'mean', 'cost'):
         row |= _columns(name, cell[name])
       groups.append(row | {n: cell[n] for n in ('cost_limit', 'seeds_over_limit')})
@@ -30,12 +30,18 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
   pooled = [
     {'group': group['label'], 'metric': result['metric']}
     | _columns('normalised_iqm', group['pooled'])
+    | tables.count_runs(result, group['label'], result['pooled_tasks'])
     for group in result['groups']
     if group['pooled']
   ]
   comparisons = [
     {'group': pair['group'], 'against': pair['against'], 'tasks': len(pair['tasks'])}
     | _columns('probability', pair['probability'])
+    | {
+      f'{side}_{name}': count
+      for side in ('group', 'against')
+      for name, count in tables.count_runs(result, pair[side], pair['tasks']).items()
+    }
     for pair in result['comparisons']
   ]
   sheets = {

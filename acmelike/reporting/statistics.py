@@ -1,30 +1,27 @@
-"""Estimates with stratified bootstrap intervals (Agarwal et al. 2021).
+"""The estimates of Agarwal et al. 2021, with intervals that hold for few seeds.
 
-A stratum is one task's scores, one for each seed. Seeds are resampled within their
-task, and intervals are percentiles.
+A stratum is one task's scores, one for each seed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
+from scipy import special
 
-CONFIDENCE = 0.95
-RESAMPLES = 10_000
+from acmelike.evaluation import bootstrap
+from acmelike.evaluation.bootstrap import CONFIDENCE, Statistic, mean
 
-Statistic = Callable[[np.ndarray], np.ndarray]  # Reduces the last axis.
+# Fewer too often all land on one of two peaks, and then show nothing of the other.
+FEWEST_FOR_AN_IQM = 5
 
 
 class Estimate(TypedDict):
-  """It has no bounds if a task has one seed, which shows nothing of the spread."""
+  """It has no bounds where the seeds cannot support any."""
 
   value: float
   low: float | None
   high: float | None
-
-
-def mean(scores: np.ndarray) -> np.ndarray:
-  return scores.mean(axis=-1)
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
@@ -33,41 +30,37 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
   return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
-def estimate(statistic: Statistic, strata: Sequence[np.ndarray]) -> Estimate:
+def estimate(
+  statistic: Statistic, strata: Sequence[np.ndarray], with_interval: bool = True
+) -> Estimate:
   """The statistic of all the strata's scores together."""
-  random = _generator()
-  draws = [random.choice(scores, (RESAMPLES, len(scores))) for scores in strata]
-  value = statistic(np.concatenate(strata))
-  return _bounded(value, statistic(np.concatenate(draws, axis=-1)), strata)
+  fewest = bootstrap.FEWEST_FOR_A_MEAN if statistic is mean else FEWEST_FOR_AN_IQM
+  has_bounds = with_interval and min(map(len, strata)) >= fewest
+  bounds = bootstrap.interval(statistic, strata) if has_bounds else None
+  low, high = bounds or (None, None)
+  return Estimate(value=float(statistic(np.concatenate(strata))), low=low, high=high)
 
 
 def probability_of_improvement(
-  ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]
+  ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], with_interval: bool = True
 ) -> Estimate:
-  """P(a run of ours > a run of theirs), averaged over tasks. A tie counts a half."""
-  random = _generator()
+  """P(a run of ours > a run of theirs), averaged over tasks. A tie counts a half.
 
-  def shares(count: int) -> np.ndarray:
-    return random.multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
+  Whatever the scores' distribution, a task's estimate varies no more than the wins in
+  as many independent games as the smaller side has seeds (Birnbaum and Klose 1957).
+  The interval is Clopper and Pearson's for those games.
+  """
+  pairs = list(zip(ours, theirs, strict=True))
+  by_task = [np.mean((x[:, None] > y) + (x[:, None] == y) / 2) for x, y in pairs]
+  value, seeds = float(np.mean(by_task)), np.array([min(map(len, p)) for p in pairs])
+  if seeds.min() < 2 or not with_interval:
+    return Estimate(value=value, low=None, high=None)
+  games = len(seeds) ** 2 / np.sum(1 / seeds)
 
-  values, draws = [], []
-  for x, y in zip(ours, theirs, strict=True):
-    wins = (x[:, None] > y) + (x[:, None] == y) / 2
-    values.append(wins.mean())
-    # A resample only reweights the pairs, so they are compared once.
-    draws.append(np.sum(shares(len(x)) @ wins * shares(len(y)), axis=-1))
-  return _bounded(np.mean(values), np.mean(draws, axis=0).round(12), [*ours, *theirs])
+  def lowest(probability: float) -> float:
+    wins, tail = probability * games, (1 - CONFIDENCE) / 2
+    if probability == 1:  # Only one end can be wrong then, so it has both tails.
+      tail *= 2
+    return float(special.betaincinv(wins, games - wins + 1, tail)) if wins else 0.0
 
-
-def _generator() -> np.random.Generator:
-  """A new one for each estimate, so that none depends on what else is reported."""
-  return np.random.default_rng(0)
-
-
-def _bounded(
-  value: np.ndarray | np.floating, draws: np.ndarray, strata: Sequence[np.ndarray]
-) -> Estimate:
-  if min(map(len, strata)) < 2:
-    return Estimate(value=float(value), low=None, high=None)
-  low, high = np.quantile(draws, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-  return Estimate(value=float(value), low=float(low), high=float(high))
+  return Estimate(value=value, low=lowest(value), high=1 - lowest(1 - value))

@@ -1,12 +1,15 @@
 """A report's tables as text, which the terminal and the page share."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from acmelike.reporting.statistics import CONFIDENCE, Estimate
+from acmelike.evaluation.bootstrap import CONFIDENCE
+from acmelike.reporting.statistics import Estimate
 
-INTERVALS = f'Brackets hold {CONFIDENCE:.0%} bootstrap intervals over seeds.'
+INTERVALS = (
+  f'Brackets hold {CONFIDENCE:.0%} intervals, where the seeds can support one.'
+)
 _MAX_PAIRS = 15
 _MAX_SKIPPED = 20
 
@@ -40,10 +43,51 @@ def cells_of(result: Result, task: str) -> dict[str, Any]:
   return {g['label']: g['tasks'][task] for g in result['groups'] if task in g['tasks']}
 
 
+def count_unfinished(cell: Mapping[str, Any]) -> int:
+  return sum(not _has_ended(run) for run in cell['runs'])
+
+
+def _has_ended(run: Mapping[str, Any]) -> bool:
+  return run['finished'] or run['diverged'] or run['diverged_later']
+
+
+def count_runs(result: Result, label: str, tasks: Iterable[str]) -> dict[str, int]:
+  """A group's runs on these tasks, and how many of them fall short, by cause."""
+  cells = [cell for task in tasks if (cell := cells_of(result, task).get(label))]
+  return {
+    'runs': sum(len(cell['runs']) for cell in cells),
+    'diverged': sum(cell['diverged'] for cell in cells),
+    'unscored': sum(cell['unscored'] for cell in cells),
+    'unfinished': sum(
+      not (_has_ended(run) or run['unscored']) for cell in cells for run in cell['runs']
+    ),
+    'over_limit': sum(cell['seeds_over_limit'] or 0 for cell in cells),
+  }
+
+
+def failures(result: Result, label: str, tasks: Iterable[str]) -> str:
+  """Such as '3 of 6 diverged'; empty if there are none."""
+  counts = count_runs(result, label, tasks)
+  runs = counts.pop('runs')
+  return ', '.join(
+    f'{count} of {runs} {cause.replace("_", " ")}'
+    for cause, count in counts.items()
+    if count
+  )
+
+
+def _named(result: Result, label: str, tasks: Iterable[str]) -> str:
+  return f'{label} ({text})' if (text := failures(result, label, tasks)) else label
+
+
 def score_tables(result: Result) -> list[Table]:
   tables = [_of_task(result, task) for task in result['tasks']]
   if pooled := result['pooled_tasks']:
-    rows = [[g['label'], _shown(g['pooled'])] for g in result['groups'] if g['pooled']]
+    rows = [
+      [_named(result, group['label'], pooled), _shown(group['pooled'])]
+      for group in result['groups']
+      if group['pooled']
+    ]
     ranges = [f'{t}, {r[0]:.4g} to {r[1]:.4g}' for t, r in pooled.items() if r]
     note = (
       'On each task, 0 and 1 are the lowest and highest value of any run here, at any '
@@ -63,10 +107,16 @@ def comparison_tables(result: Result) -> list[Table]:
     return []
   rows = [['group', 'against', 'probability', 'tasks']]
   for pair in shown:
-    chance = _shown(pair['probability'], '.2f')
-    rows.append([pair['group'], pair['against'], chance, str(len(pair['tasks']))])
+    probability = _shown(pair['probability'], '.2f')
+    names = [_named(result, pair[x], pair['tasks']) for x in ('group', 'against')]
+    rows.append([*names, probability, str(len(pair['tasks']))])
   better = 'higher' if result['higher_is_better'] else 'lower'
-  note = f'The chance that a run has a {better} {result["metric"]} than the other.'
+  note = f'The probability that a run has a {better} {result["metric"]} than the other.'
+  if any(failures(result, x['label'], result['tasks']) for x in result['groups']):
+    note += (
+      '\nA run with no score loses to any with one. On return or score, one over the '
+      'cost limit loses to any less far over.'
+    )
   if len(shown) < len(result['comparisons']):
     note += ' comparisons.csv has every pair.'
   return [Table('Probability of improvement', rows, note)]
@@ -84,24 +134,35 @@ def comparisons_to_show(result: Result) -> list[Any]:
 def _of_task(result: Result, task: str) -> Table:
   cells = cells_of(result, task)
   unit = next(iter(cells.values()))['unit']
-  rows = [['group', 'seeds', unit, 'IQM', 'mean cost', 'limit', 'seeds over']]
+  rows = [['group', 'seeds', 'diverged', 'unscored', unit, 'IQM', 'range of seeds']]
+  rows[0] += ['mean cost', 'limit', 'seeds over']
   for label, cell in cells.items():
-    unfinished = sum(not run['finished'] for run in cell['runs'])
+    unfinished = count_unfinished(cell)
     seeds = f'{len(cell["runs"])}' + f' ({unfinished} unfinished)' * bool(unfinished)
+    counts = [seeds, *(str(cell[name] or '') for name in ('diverged', 'unscored'))]
     limit, over = cell['cost_limit'], cell['seeds_over_limit']
     of_limit = ['', ''] if limit is None else [f'{limit:g}', str(over)]
-    estimates = [_shown(cell['iqm']), _shown(cell['cost'])]
-    rows.append([label, seeds, f'{cell["at"]:,}', *estimates, *of_limit])
+    estimates = [_shown(cell['iqm']), _range(cell), _shown(cell['cost'])]
+    rows.append([label, *counts, f'{cell["at"]:,}', *estimates, *of_limit])
   columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
   rows = [list(row) for row in zip(*columns, strict=True)]
   return Table(f'{task}: {result["metric"]}', rows)
+
+
+def _range(cell: Mapping[str, Any]) -> str:
+  values, style = [run['value'] for run in cell['runs']], _style(cell['iqm']['value'])
+  return f'{min(values):{style}} to {max(values):{style}}' if len(values) > 1 else ''
+
+
+def _style(value: float) -> str:
+  return ',.0f' if 1e3 <= abs(value) < 1e12 else '.4g'
 
 
 def _shown(estimate: Estimate | None, style: str = '') -> str:
   if estimate is None:
     return ''
   value, low, high = estimate['value'], estimate['low'], estimate['high']
-  style = style or (',.0f' if 1e3 <= abs(value) < 1e12 else '.4g')
+  style = style or _style(value)
   bounds = '' if low is None else f' [{low:{style}}, {high:{style}}]'
   return f'{value:{style}}{bounds}'
 

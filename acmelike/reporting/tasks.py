@@ -33,7 +33,7 @@ def _content(run: Run) -> str:
   """A dataset is known by its content, since a path differs between machines."""
   if not run.settings.get('Experiment.dataset'):
     return ''
-  has_path = run.settings.get('Dataset.path')  # Random play differs with the seed.
+  has_path = run.settings.get('Dataset.path')  # Random data differs with the seed.
   return str(run.record.dataset_fingerprint if has_path else 'random play')
 
 

@@ -7,20 +7,21 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from acmelike.core import Key, Tree, across
-from acmelike.core.division import part_of_table
-from acmelike.core.trees import by_path, is_key
+from acmelike.core.sharding import shard_of_table
+from acmelike.core.trees import by_path, is_key, take
 from acmelike.errors import UsageError
 from acmelike.loop import Loop, LoopState
-from acmelike.scaling.device_parts import LearnerPart, SourcePart, TablePart
+from acmelike.loop.drivers import compiled, run_fused
+from acmelike.scaling.shards import LearnerShard, SourceShard, TableShard
 
-_SPLIT, _COPIED = PartitionSpec(across.AXIS), PartitionSpec()
+_SHARDED, REPLICATED = PartitionSpec(across.AXIS), PartitionSpec()
 
 
 class DeviceLoop(Loop):
-  """Every device runs the ordinary loop on its part of the source and of the table.
+  """Every device runs the ordinary loop on its shard of the source and of the table.
 
-  The source's rows are split among the devices. The table's leaves gain a first axis,
-  with one table for each. All else is the same on all, and is kept on the first.
+  The source's state is sharded along its batch. The table's leaves gain a first axis,
+  with one table for each device. All else is replicated, and is kept on the first.
   """
 
   def __init__(self, whole: Loop, mesh: Mesh):
@@ -28,14 +29,18 @@ class DeviceLoop(Loop):
       whole.source, whole.table, whole.learner, whole.updates_per_iteration
     )
     self._mesh = mesh
-    self._source_part = SourcePart(whole.source, mesh.size) if whole.source else None
+    self._source_shard = SourceShard(whole.source, mesh.size) if whole.source else None
     self._each = Loop(
-      self._source_part,
-      TablePart(part_of_table(whole.table, mesh.size)),
-      LearnerPart(whole.learner),
+      self._source_shard,
+      TableShard(shard_of_table(whole.table, mesh.size)),
+      LearnerShard(whole.learner),
       whole.updates_per_iteration,
     )
+    self._compiled_run = compiled(self._run_sharded, self.iteration)
     self._placed_dataset = None
+
+  def iterate(self, state: LoopState) -> LoopState:
+    raise UsageError('A loop on several devices has no single iteration. Call run.')
 
   def run(self, state: LoopState, iterations: int) -> LoopState:
     state, differs = self._run_on_all(state, iterations)
@@ -49,62 +54,52 @@ class DeviceLoop(Loop):
     return state
 
   def lower(self, state: LoopState) -> jax.stages.Lowered:
-    def shapes(tree: Tree, specs: Tree) -> Tree:
-      return jax.tree.map(
-        lambda x, spec: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._on(spec)),
-        tree,
-        specs,
-      )
+    def placed(x: Any, spec: PartitionSpec = REPLICATED) -> Any:
+      return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._on(spec))
 
-    copied = jax.tree.map(lambda _: _COPIED, self._dataset)
-    return self._compiled_run.lower(
-      shapes(state, self._specs(state)), shapes(self._dataset, copied), 1
-    )
+    state = jax.tree.map(placed, state, self._specs(state))
+    return self._compiled_run.lower(state, jax.tree.map(placed, self._dataset), 1)
 
   def _run_on_all(self, state: LoopState, iterations: int) -> tuple[LoopState, Any]:
     if self._placed_dataset is None:
-      self._placed_dataset = jax.tree.map(
-        lambda x: self._put(x, _COPIED), self._dataset
-      )
+      self._placed_dataset = jax.tree.map(self._put, self._dataset)
     specs = self._specs(state)
     state, differs = self._compiled_run(
       jax.tree.map(self._put, state, specs), self._placed_dataset, iterations
     )
     state = jax.tree.map(
-      lambda x, spec: x if spec == _SPLIT else x.addressable_data(0), state, specs
+      lambda x, spec: x if spec == _SHARDED else x.addressable_data(0), state, specs
     )
     return state, differs.addressable_data(0)
 
   def _on(self, spec: PartitionSpec) -> NamedSharding:
     return NamedSharding(self._mesh, spec)
 
-  def _put(self, array: Any, spec: PartitionSpec) -> jax.Array:
+  def _put(self, array: Any, spec: PartitionSpec = REPLICATED) -> jax.Array:
     return jax.device_put(array, self._on(spec))
 
   def _specs(self, state: LoopState) -> LoopState:
-    def split(tree: Tree) -> Tree:
-      return jax.tree.map(lambda _: _SPLIT, tree)
-
-    specs = jax.tree.map(lambda _: _COPIED, state)
-    if self._source_part:
-      division = self._source_part.division
-      rows = split(division.rows(state.source))
-      specs = specs._replace(source=division.with_rows(specs.source, rows))
-    return specs._replace(table=split(state.table))
+    specs = jax.tree.map(lambda _: REPLICATED, state)
+    sharded = jax.tree.map(lambda _: _SHARDED, state)
+    if self._source_shard:
+      sharding = self._source_shard.sharding
+      batched = sharding.batched(sharded.source)
+      specs = specs._replace(source=sharding.with_batched(specs.source, batched))
+    return specs._replace(table=sharded.table)
 
   def _first_state(self, key: Key) -> LoopState:
     tables = jax.vmap(
       lambda: self._each.table.init(self._each.item_spec), axis_size=self._mesh.size
     )()
     state = super()._first_state(key)._replace(table=tables)
-    jax.eval_shape(self._run_fused, state, self._dataset, 1)  # Misfits show at once.
+    jax.eval_shape(self._run_sharded, state, self._dataset, 1)  # Misfits show at once.
     return state
 
-  def _run_fused(self, state: LoopState, dataset: Tree, iterations: Any) -> Any:
+  def _run_sharded(self, state: LoopState, dataset: Tree, iterations: Any) -> Any:
     def run(state: LoopState, dataset: Tree, iterations: Any) -> Any:
-      state = state._replace(table=jax.tree.map(lambda x: x[0], state.table))
+      state = state._replace(table=take(state.table, 0))
       with across.devices(self._mesh.size):
-        state = self._each._run_fused(state, dataset, iterations)
+        state = run_fused(self._each.iteration, state, dataset, iterations)
         differs = _differs(state.learner)
       return state._replace(table=jax.tree.map(lambda x: x[None], state.table)), differs
 
@@ -112,8 +107,8 @@ class DeviceLoop(Loop):
     return jax.shard_map(
       run,
       mesh=self._mesh,
-      in_specs=(specs, _COPIED, _COPIED),
-      out_specs=(specs, _COPIED),
+      in_specs=(specs, REPLICATED, REPLICATED),
+      out_specs=(specs, REPLICATED),
       check_vma=False,  # With it, JAX sums gradients itself, and refuses rlax's scans.
     )(state, dataset, iterations)
 

@@ -20,7 +20,7 @@ from acmelike.scaling.placement import Placement
 
 @component
 class Devices(Placement):
-  """Runs the fused loop on several devices, each with its share of the work.
+  """Runs the fused loop on several devices, each with its shard of every batch.
 
   Sizes keep their meaning: NUM_ENVS and a table's batch are those of all devices
   together. With several hosts, each runs the same command with its own `process_id`.
@@ -70,9 +70,9 @@ class Devices(Placement):
 
   def place(self, loop: Loop) -> Loop:
     if loop.on_host:
-      part = 'a Reverb table' if loop.host_table else 'a simulator outside JAX'
+      what = 'a Reverb table' if loop.host_table else 'a simulator outside JAX'
       raise UsageError(
-        f'Several devices need a loop that compiles whole, and this one has {part}. '
+        f'Several devices need a loop that compiles whole, and this one has {what}. '
         'Leave gin/with/devices.gin out.'
       )
     if (self.count or 0) > jax.local_device_count():

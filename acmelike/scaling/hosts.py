@@ -21,7 +21,8 @@ from acmelike.core import Tree
 from acmelike.core.trees import is_key
 from acmelike.errors import RemoteError, UsageError
 from acmelike.loop import Loop, LoopState
-from acmelike.scaling.device_loop import DeviceLoop
+from acmelike.scaling import addresses
+from acmelike.scaling.device_loop import REPLICATED, DeviceLoop
 
 
 def join(coordinator: str, count: int, number: int, timeout_seconds: float) -> None:
@@ -34,25 +35,27 @@ def join(coordinator: str, count: int, number: int, timeout_seconds: float) -> N
   )
   jax.config.update('jax_enable_preemption_service', False)  # It would swallow SIGTERM.
   try:
+    listen_on = addresses.to_listen_on(coordinator) if number == 0 else None
     jax.distributed.initialize(
       coordinator,
       count,
       number,
       cluster_detection_method='deactivate',  # It would ask clouds for their metadata.
-      coordinator_bind_address=coordinator,  # And not every interface.
+      coordinator_bind_address=listen_on,
       initialization_timeout=seconds,
       heartbeat_timeout_seconds=seconds,
       shutdown_timeout_seconds=seconds,
     )
-    _tell()  # Now, while all are here: Gloo's first exchange waits only 30 seconds.
-  except RuntimeError as error:
+    addresses.give_gloo_ours(coordinator, count, number, seconds)
+    _broadcast()  # While all are here: Gloo's first exchange waits only 30 seconds.
+  except (RuntimeError, OSError) as error:
     raise RemoteError(
       f'The hosts did not meet at {coordinator}: {error!s:.200}'
     ) from None
 
 
-class _Order(enum.IntEnum):
-  TAKE_STATE, RUN, HAND_STATE_IN, STOP = range(4)
+class _Command(enum.IntEnum):
+  RECEIVE_STATE, RUN, GATHER_STATE, STOP = range(4)
 
 
 class HostsLoop(DeviceLoop):
@@ -60,43 +63,43 @@ class HostsLoop(DeviceLoop):
 
   def __init__(self, whole: Loop, mesh: Mesh):
     super().__init__(whole, mesh)
-    self._is_shared = False
+    self._is_distributed = False
     self._is_over = jax.process_index() > 0
 
   def readable(self, state: LoopState) -> LoopState:
-    if not self._is_shared:
+    if not self._is_distributed:
       return state
     with self._naming_a_lost_host():
-      _tell(_Order.HAND_STATE_IN)
+      _broadcast(_Command.GATHER_STATE)
       return _gather(state)
 
   def close(self) -> None:
     if not self._is_over:
       with contextlib.suppress(RemoteError), self._naming_a_lost_host():
-        _tell(_Order.STOP)
+        _broadcast(_Command.STOP)
       self._is_over = True
 
   def follow(self) -> None:
     state = self.init(jax.random.key(0))
     self.lower(state).compile()  # While the first host does.
     with self._naming_a_lost_host():
-      while (order := _tell())[0] != _Order.STOP:
-        if order[0] == _Order.TAKE_STATE:
-          state = self._share(state)
-        elif order[0] == _Order.RUN:
-          state, _ = super()._run_on_all(state, order[1])
+      while (command := _broadcast())[0] != _Command.STOP:
+        if command[0] == _Command.RECEIVE_STATE:
+          state = self._replicate(state)
+        elif command[0] == _Command.RUN:
+          state, _ = super()._run_on_all(state, command[1])
         else:
           _gather(state)
 
   def _run_on_all(self, state: LoopState, iterations: int) -> tuple[LoopState, Any]:
     with self._naming_a_lost_host():
-      if not self._is_shared:
-        _tell(_Order.TAKE_STATE)
-        state, self._is_shared = self._share(state), True
-      _tell(_Order.RUN, iterations)
+      if not self._is_distributed:
+        _broadcast(_Command.RECEIVE_STATE)
+        state, self._is_distributed = self._replicate(state), True
+      _broadcast(_Command.RUN, iterations)
       return jax.block_until_ready(super()._run_on_all(state, iterations))
 
-  def _share(self, state: LoopState) -> LoopState:
+  def _replicate(self, state: LoopState) -> LoopState:
     """The first host's state, once all are known to run one program on one dataset."""
     checksum = zlib.crc32(self.lower(state).as_text().encode())
     for leaf in jax.tree.leaves(self._dataset):
@@ -111,8 +114,8 @@ class HostsLoop(DeviceLoop):
       lambda x: _through_key_data(multihost_utils.broadcast_one_to_all, x), state
     )
 
-  def _put(self, array: Any, spec: PartitionSpec) -> jax.Array:
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+  def _put(self, array: Any, spec: PartitionSpec = REPLICATED) -> jax.Array:
+    if _spans_hosts(array):
       return array
 
     def spread(x: Any) -> jax.Array:
@@ -134,20 +137,21 @@ class HostsLoop(DeviceLoop):
       ) from None
 
 
-def _tell(order: int = 0, amount: int = 0) -> list[int]:
+def _broadcast(command: int = 0, amount: int = 0) -> list[int]:
   """What the first host gave."""
-  return multihost_utils.broadcast_one_to_all(
-    np.array([order, amount], np.int32)
-  ).tolist()
+  message = np.array([command, amount], np.int32)
+  return multihost_utils.broadcast_one_to_all(message).tolist()
 
 
 def _gather(state: Tree) -> Tree:
   def gather(x: Any) -> Any:
-    if getattr(x, 'is_fully_addressable', True):
-      return x
-    return multihost_utils.process_allgather(x, tiled=True)
+    return multihost_utils.process_allgather(x, tiled=True) if _spans_hosts(x) else x
 
   return jax.tree.map(lambda x: _through_key_data(gather, x), state)
+
+
+def _spans_hosts(x: Any) -> bool:
+  return isinstance(x, jax.Array) and not x.is_fully_addressable
 
 
 def _through_key_data(move: Any, array: Any) -> Any:

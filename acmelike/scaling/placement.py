@@ -1,15 +1,14 @@
-"""Where a run's parts are."""
+"""Where a run's components are."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from acmelike.loop import Loop
 
-T = TypeVar('T')
-
 
 class Placement:
-  """In this process, on one device. Subclasses spread the parts further."""
+  """In this process, on one device. Subclasses spread the components further."""
+
+  num_processes: int = 1
 
   @property
   def leads(self) -> bool:
@@ -22,10 +21,6 @@ class Placement:
   def place(self, loop: Loop) -> Loop:
     """A loop that does the same, here."""
     return loop
-
-  def make_judge(self, make: Callable[[], T], method: str) -> T:
-    """`make()`, whose `method` is what takes the time in an evaluation."""
-    return make()
 
   def follow(self, loops: Sequence[Loop]) -> None:
     """What a process that does not lead does in place of training."""

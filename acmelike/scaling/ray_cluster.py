@@ -15,10 +15,13 @@ from unittest import mock
 import ray
 
 from acmelike.errors import RemoteError, UsageError
-from acmelike.scaling import parcels
+from acmelike.scaling import payloads
 from acmelike.scaling.remote_object import Worker
+from acmelike.utils import machine
 
 _SECONDS_TO_JOIN = 10.0
+# Ray shows every accelerator to a worker that has asked for none.
+_CPU_ALONE = {'JAX_PLATFORMS': 'cpu', 'CUDA_VISIBLE_DEVICES': ''}
 
 
 class Cluster:
@@ -41,7 +44,8 @@ class Cluster:
 
   def worker(self, name: str, make: Callable[[], Any], **options: Any) -> Worker:
     """It holds what `make` returns."""
-    worker = Worker(self, name, parcels.pack(make), self._options | options)
+    options = _off_the_learners_gpu(self._options | options)
+    worker = Worker(self, name, payloads.pack(make), options)
     self._workers.append(worker)
     return worker
 
@@ -85,6 +89,18 @@ class Cluster:
     if reaper := self._reaper:
       with reaper:
         reaper.kill()
+
+
+def _off_the_learners_gpu(options: dict[str, Any]) -> dict[str, Any]:
+  """The same options, for a worker that takes no more than it was granted."""
+  is_granted = options.get('num_gpus') or 'TPU' in (options.get('resources') or ())
+  runtime = dict(options.get('runtime_env') or {})
+  runtime['env_vars'] = {
+    **machine.SHARING_A_GPU,
+    **({} if is_granted else _CPU_ALONE),
+    **runtime.get('env_vars', {}),
+  }
+  return options | {'runtime_env': runtime}
 
 
 def _reap_agents() -> subprocess.Popen | None:

@@ -1,34 +1,35 @@
-"""A source and an evaluator in Ray's processes."""
+"""A source in Ray's processes."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from acmelike.components import Count, Index, Positive, component
+from acmelike.core import find
+from acmelike.core.traits import LearnerTraits
 from acmelike.errors import UsageError, import_extra
 from acmelike.loop import Loop
-from acmelike.replay import ReverbTable
+from acmelike.replay.reverb.table import Served
 from acmelike.scaling.placement import Placement
-
-T = TypeVar('T')
 
 
 @component
 class RayWorkers(Placement):
-  """Splits the source's rows among workers, which insert into the Reverb table.
+  """Shards the source among workers, which insert into the Reverb table.
 
   Sizes keep their meaning: NUM_ENVS is that of all workers together.
 
   Attributes:
-    num_workers: besides which there is one evaluator.
+    num_workers: the processes that act.
     address: 'host:port' of a cluster to join. With None it starts a local Ray, which
       listens on loopback alone and ends with this process.
     lag: the iterations by which workers may run ahead of the learner. By default 1 if
       the learner tolerates that, and otherwise 0.
     timeout_seconds: a worker that takes longer over one call is replaced.
     max_restarts: how often in a row one worker is replaced before the run fails.
-    actor_options: for Ray, such as {'num_cpus': 4}. By default, a worker takes one CPU.
+    actor_options: for Ray, such as {'num_cpus': 4}. By default, a worker takes one CPU,
+      and sees no GPU unless it is given 'num_gpus'.
   """
 
   num_workers: Count = 2
@@ -54,13 +55,13 @@ class RayWorkers(Placement):
   def place(self, loop: Loop) -> Loop:
     if loop.source is None:
       return loop
-    if not isinstance(loop.table, ReverbTable):
+    if not (served := find(Served, loop.table)):
       raise UsageError(
         "Ray's workers send their items through Reverb. Give gin/with/ray.gin, or bind "
         'Phase.remote_table = @ReverbTable.'
       )
-    tolerated = getattr(loop.learner, 'max_lag', 0)
-    lag = min(1, tolerated) if self.lag is None else self.lag
+    tolerated = LearnerTraits.of(loop.learner).max_lag
+    lag = int(min(1, tolerated)) if self.lag is None else self.lag
     if lag > tolerated:
       raise UsageError(
         f'RayWorkers.lag = {lag}, but {type(loop.learner).__name__} tolerates at most '
@@ -69,14 +70,8 @@ class RayWorkers(Placement):
     cluster = self._cluster
     from acmelike.scaling.worker_source import WorkerSource
 
-    source = WorkerSource(loop.source, loop.table, cluster, self.num_workers, lag)
+    source = WorkerSource(loop.source, served, cluster, self.num_workers, lag)
     return Loop(source, loop.table, loop.learner, loop.updates_per_iteration)
-
-  def make_judge(self, make: Callable[[], T], method: str) -> T:
-    worker = self._cluster.worker('The evaluator', make, num_cpus=0)
-    judge: Any = make()  # Here too, so that mistakes show at once and gin sees it all.
-    setattr(judge, method, functools.partial(worker.call, method))
-    return judge
 
   def close(self) -> None:
     if '_cluster' in vars(self):

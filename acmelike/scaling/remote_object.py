@@ -10,9 +10,9 @@ from typing import Any
 
 import ray
 
-from acmelike import interrupts
 from acmelike.errors import AcmelikeError, RemoteError, SimulatorError, UsageError
-from acmelike.scaling import parcels
+from acmelike.scaling import payloads
+from acmelike.utils import interrupts
 
 _SECONDS_BEFORE_SAYING = 60.0
 _SECONDS_ONCE_STOPPING = 30.0
@@ -22,10 +22,10 @@ class Worker:
   """An object in another process. Its calls run, and are answered, in order."""
 
   def __init__(
-    self, cluster: Any, name: str, parcel: parcels.Parcel, options: dict[str, Any]
+    self, cluster: Any, name: str, payload: payloads.Payload, options: dict[str, Any]
   ):
     self._cluster, self._name = cluster, name
-    self._parcel, self._options = parcel, options
+    self._payload, self._options = payload, options
     self._actor: Any = None
     self._pending: collections.deque[list[Any]] = collections.deque()
 
@@ -65,12 +65,12 @@ class Worker:
   def _start(self) -> None:
     self._cluster.connect()
     try:
-      holder = ray.remote(parcels.Holder).options(**self._options)
+      holder = ray.remote(payloads.Holder).options(**self._options)
     except (ValueError, TypeError) as error:
       raise UsageError(
         f'Ray refuses RayWorkers.actor_options: {error!s:.300}'
       ) from None
-    self._actor = holder.remote(self._parcel)
+    self._actor = holder.remote(self._payload)
 
   def _replace(self, amend: Callable[[tuple], tuple]) -> None:
     calls = [(method, arguments) for _, method, arguments in self._pending]

@@ -1,4 +1,4 @@
-"""A source whose rows are played by workers, which insert their items themselves."""
+"""A source sharded among workers, which insert their items themselves."""
 
 import collections
 import functools
@@ -9,48 +9,49 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelike.core import Items, Key, Mean, Metrics, Source, Tree
+from acmelike.core import Items, Key, Mean, Metrics, Source, Tree, Wrapper
 from acmelike.core.compiling import compiler_options
-from acmelike.core.division import Division, play
 from acmelike.core.metrics import pooled
-from acmelike.core.trees import is_key
+from acmelike.core.sharding import Sharding, produce_shard
+from acmelike.core.traits import SourceTraits
+from acmelike.core.trees import is_key, take
 from acmelike.errors import UsageError
-from acmelike.replay import ReverbTable
 from acmelike.replay.reverb.connection import Destination, Writer
+from acmelike.replay.reverb.table import Served
 from acmelike.scaling.ray_cluster import Cluster
 
 
-class _Order(NamedTuple):
-  """One worker's share of one version of the parameters."""
+class _Request(NamedTuple):
+  """What one worker is to collect with one version of the parameters."""
 
-  rows: Tree  # Their state; None to go on from where the last order left them.
+  state: Tree  # Its shard's; None to go on from where the last request left it.
   key: np.ndarray
   destination: Destination
-  first_key: int  # Of the items, which thus carry their version and their row.
+  first_key: int  # Of the items, which thus carry their version and their index.
   priority: float
 
 
-class _Player:
+class _Collector:
   """In a worker."""
 
-  def __init__(self, part: Source, number: int):
-    self._number, self._rows = number, None
+  def __init__(self, shard: Source, number: int):
+    self._number, self._state = number, None
     self._writer: Writer | None = None
-    self._play = functools.partial(play, part)
-    if not getattr(part, 'on_host', False):
-      self._play = jax.jit(self._play, compiler_options=compiler_options())  # type: ignore[assignment]
+    self._produce: Any = functools.partial(produce_shard, shard)
+    if not SourceTraits.of(shard).on_host:
+      self._produce = jax.jit(self._produce, compiler_options=compiler_options())
 
-  def obey(self, order: _Order, params: Tree) -> Tree:
-    self._writer = self._writer or Writer(order.destination)
-    rows = self._rows if order.rows is None else order.rows
-    key = _own_key(order.key, self._number)
-    self._rows, items, metrics, outcomes = self._play(rows, params, key)
-    self._writer.write(items, order.first_key, order.priority)
-    return jax.device_get((self._rows, metrics, outcomes))
+  def collect(self, request: _Request, params: Tree) -> Tree:
+    self._writer = self._writer or Writer(request.destination)
+    state = self._state if request.state is None else request.state
+    key = _local_key(request.key, self._number)
+    self._state, items, metrics, outcomes = self._produce(state, params, key)
+    self._writer.write(items, request.first_key, request.priority)
+    return jax.device_get((self._state, metrics, outcomes))
 
 
-class WorkerSource:
-  """Each `produce` orders one version's items, and collects those of `lag` before.
+class WorkerSource(Wrapper):
+  """Each `produce` requests one version's items, and collects those of `lag` before.
 
   The state is that of the whole source, as the workers last handed it back. So a
   checkpoint is whole, and a new worker takes over where a lost one began.
@@ -59,38 +60,37 @@ class WorkerSource:
   on_host = True
 
   def __init__(
-    self,
-    source: Source,
-    table: ReverbTable,
-    cluster: Cluster,
-    num_workers: int,
-    lag: int,
+    self, source: Source, table: Served, cluster: Cluster, num_workers: int, lag: int
   ):
     self._source, self._table, self._cluster, self.lag = source, table, cluster, lag
-    self._division = division = Division(source)
-    if division.num_rows < num_workers:
+    self._sharding = sharding = Sharding(source)
+    if sharding.size < num_workers:
       raise UsageError(
-        f'{type(source).__name__}.{division.field} = {division.num_rows} is too few '
+        f'{type(source).__name__}.{sharding.field} = {sharding.size} is too few '
         f'for RayWorkers.num_workers = {num_workers}: each needs at least one.'
       )
-    if lag and division.shared_fields:
+    if lag and sharding.mergeable:
       raise UsageError(f'A {type(source).__name__} needs RayWorkers.lag = 0.')
-    edges = [division.num_rows * i // num_workers for i in range(num_workers + 1)]
+    edges = [sharding.size * i // num_workers for i in range(num_workers + 1)]
     self._slices = [slice(*pair) for pair in itertools.pairwise(edges)]
     self._workers = [
       cluster.worker(
         f'Worker {i}',
-        functools.partial(_Player, division.part(rows.stop - rows.start), i),
+        functools.partial(_Collector, sharding.shard(span.stop - span.start), i),
       )
-      for i, rows in enumerate(self._slices)
+      for i, span in enumerate(self._slices)
     ]
-    self._keys: collections.deque[Key] = collections.deque()  # Of what is on order.
-    self._regroup = jax.jit(division.regroup, compiler_options=compiler_options())
+    self._keys: collections.deque[Key] = collections.deque()  # Of pending requests.
+    if sharding.mergeable:
+      self._merge = jax.jit(
+        sharding.mergeable.merge, compiler_options=compiler_options()
+      )
     self.steps_per_call, self.init = source.steps_per_call, source.init
-    for optional in ('steps_taken', 'artifacts', 'lifetimes'):
-      if hasattr(source, optional):
-        setattr(self, optional, getattr(source, optional))
     self._has_begun = False
+
+  @property
+  def wrapped(self) -> Source:
+    return self._source
 
   def output_spec(self, params: Tree) -> tuple[Items, Metrics]:
     items, metrics = self._source.output_spec(params)
@@ -101,59 +101,58 @@ class WorkerSource:
     connection = self._table.connection()
     if not self._has_begun:
       self._check_reach(connection)
-    # Copies: the learner's step overwrites its own, and an order may be sent again.
+    # Copies: the learner's step overwrites its own, and a request may be sent again.
     params = jax.tree.map(np.array, params)
     first_key = connection.reserve_keys(self._num_items)
-    items_a_row = self._num_items // self._division.num_rows
-    for worker, rows in zip(self._workers, self._slices, strict=True):
-      order = _Order(
-        rows=None if self._keys else self._rows_of(state, rows),
+    items_per_env = self._num_items // self._sharding.size
+    for worker, span in zip(self._workers, self._slices, strict=True):
+      request = _Request(
+        state=None if self._keys else self._shard_of(state, span),
         key=np.asarray(jax.random.key_data(key)),
         destination=connection.destination,
-        first_key=first_key + rows.start * items_a_row,
+        first_key=first_key + span.start * items_per_env,
         priority=connection.priority,
       )
-      worker.submit('obey', order, params)
+      worker.submit('collect', request, params)
     self._keys.append(key)
-    state, metrics = self._collect(state, down_to=self.lag)
+    state, metrics = self._receive(state, down_to=self.lag)
     return state, None, metrics
 
-  def settle(self, state: Tree) -> tuple[Tree, Metrics]:
-    """Collects all that is on order."""
-    return self._collect(state, down_to=0)
+  def flush(self, state: Tree) -> tuple[Tree, Metrics]:
+    return self._receive(state, down_to=0)
 
   def close(self) -> None:
     self._keys.clear()
     for worker in self._workers:
       worker.close()
 
-  def _collect(self, state: Tree, down_to: int) -> tuple[Tree, Metrics]:
-    division, reports = self._division, []
+  def _receive(self, state: Tree, down_to: int) -> tuple[Tree, Metrics]:
+    sharding, reports = self._sharding, []
     shared: Metrics = {}
     while len(self._keys) > down_to:
       key = self._keys.popleft()
-      rows, metrics, outcomes = zip(
+      states, metrics, outcomes = zip(
         *(
-          worker.result(functools.partial(self._from_the_start, state, rows))
-          for worker, rows in zip(self._workers, self._slices, strict=True)
+          worker.result(functools.partial(self._from_the_start, state, span))
+          for worker, span in zip(self._workers, self._slices, strict=True)
         ),
         strict=True,
       )
-      state = division.with_rows(state, jax.tree.map(_join, *rows))
-      if division.shared_fields:
-        state, shared = self._regroup(state, jax.tree.map(_join, *outcomes), key)
+      state = sharding.with_batched(state, jax.tree.map(_join, *states))
+      if sharding.mergeable:
+        state, shared = self._merge(state, jax.tree.map(_join, *outcomes), key)
       reports += [{**each, 'lag': Mean(len(self._keys), 1)} for each in metrics]
     if not reports:
       return state, {}
     sums = jax.tree.map(lambda *x: np.sum(x, dtype=np.float32), *reports)
     return state, {**pooled(sums, lambda same: same, len(reports)), **shared}
 
-  def _rows_of(self, state: Tree, rows: slice) -> Tree:
-    return jax.tree.map(lambda x: x[rows], jax.device_get(self._division.rows(state)))
+  def _shard_of(self, state: Tree, span: slice) -> Tree:
+    return take(jax.device_get(self._sharding.batched(state)), span)
 
-  def _from_the_start(self, state: Tree, rows: slice, arguments: tuple) -> tuple:
-    order, params = arguments
-    return order._replace(rows=self._rows_of(state, rows)), params
+  def _from_the_start(self, state: Tree, span: slice, arguments: tuple) -> tuple:
+    request, params = arguments
+    return request._replace(state=self._shard_of(state, span)), params
 
   def _check_reach(self, connection: Any) -> None:
     if connection.server and self._cluster.has_other_hosts():
@@ -165,7 +164,7 @@ class WorkerSource:
 
 
 @jax.jit
-def _own_key(key_data: jax.Array, number: int) -> Key:
+def _local_key(key_data: jax.Array, number: int) -> Key:
   return jax.random.fold_in(jax.random.wrap_key_data(key_data), number)
 
 

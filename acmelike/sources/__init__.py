@@ -1,16 +1,17 @@
 """Sources: from parameters to items."""
 
-from acmelike.sources.environment import EnvironmentSource
-from acmelike.sources.evolution import EvolutionSource
-from acmelike.sources.guidance import Guidance
-from acmelike.sources.guided import GuidedSource, WindowGenerator
-from acmelike.sources.level_samplers import (
+from acmelike.sources.diffusion.builder import ModelBuilder
+from acmelike.sources.diffusion.guidance import Guidance
+from acmelike.sources.diffusion.guided import GuidedSource, WindowGenerator
+from acmelike.sources.meta.builder import RuleBuilder
+from acmelike.sources.meta.evolution import EvolutionSource
+from acmelike.sources.meta.level_samplers import (
   FrozenSampler,
   LevelSampler,
   RandomSampler,
   ReplaySampler,
 )
-from acmelike.sources.level_scores import (
+from acmelike.sources.meta.level_scores import (
   AlgorithmicRegret,
   FinishedLife,
   L1ValueLoss,
@@ -18,9 +19,10 @@ from acmelike.sources.level_scores import (
   MaxMonteCarlo,
   PositiveValueLoss,
 )
-from acmelike.sources.lifetimes import Task
-from acmelike.sources.meta_gradient import MetaGradientSource
-from acmelike.sources.recording import record_episodes
+from acmelike.sources.meta.lifetimes import Task
+from acmelike.sources.meta.meta_gradient import MetaGradientSource
+from acmelike.sources.rollout.environment import EnvironmentSource
+from acmelike.sources.rollout.recording import record_episodes
 
 __all__ = [
   'AlgorithmicRegret',
@@ -35,9 +37,11 @@ __all__ = [
   'LevelScore',
   'MaxMonteCarlo',
   'MetaGradientSource',
+  'ModelBuilder',
   'PositiveValueLoss',
   'RandomSampler',
   'ReplaySampler',
+  'RuleBuilder',
   'Task',
   'WindowGenerator',
   'record_episodes',

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from acmelike import recipe_files
+from acmelike.config import recipe_files
 from acmelike.errors import UsageError
 
 MAX_RUNS = 100_000
@@ -46,7 +46,7 @@ def make_runs(
   if not recipes:
     recipes, files = files[:1], files[1:]
   if not recipes:
-    raise UsageError('Name a recipe, such as gin/cpo.gin; see `acmelike list`.')
+    raise recipe_files.none_named(flag='')
   axes = [_parse_axis(text) for text in grid]
   names = [name for name, _ in axes]
   _refuse_repeats('--grid', names)

@@ -1,4 +1,4 @@
-"""Places where one job runs at a time: processes here, or on a Ray cluster."""
+"""Slots, which each run one job at a time: processes here, or on a Ray cluster."""
 
 import concurrent.futures
 import contextlib
@@ -10,9 +10,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from acmelike import machine
 from acmelike.errors import import_extra
-from acmelike.storage import limits
+from acmelike.utils import limits, machine
 
 Job = dict[str, Any]
 Outcome = dict[str, Any]
@@ -77,7 +76,7 @@ class Slot:
       self._end_process()
       path = [entry for entry in sys.path if isinstance(entry, str)]
       self._process = subprocess.Popen(
-        [sys.executable, '-c', _BOOTSTRAP, json.dumps([path, self._cores])],
+        [sys.executable, '-Pc', _BOOTSTRAP, json.dumps([path, self._cores])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -94,8 +93,10 @@ class Slot:
     if stop or not status:
       return {'status': 'stopped'}
     how = f'signal {-status}' if status < 0 else f'status {status}'
-    hint = ' If memory ran out, lower --jobs.' * (status == -9)
-    return {'status': 'failed', 'message': f'Its process ended with {how}.{hint}'}
+    message = f'Its process ended with {how}.'
+    if status == -9:
+      message += ' If its log does not say why, memory may have run out: lower --jobs.'
+    return {'status': 'failed', 'message': message}
 
   def _hang_up(self) -> None:
     with contextlib.suppress(OSError):
@@ -116,7 +117,7 @@ def _environment() -> dict[str, str]:
     # How XLA's sums round depends on its number of threads. So a worker with one core
     # has as many as a run alone would, and gives the same result.
     'PJRT_NPROC': os.environ.get('NPROC') or str(len(machine.cores())),
-    'XLA_PYTHON_CLIENT_PREALLOCATE': 'false',  # Or the first would take a whole GPU.
+    **machine.SHARING_A_GPU,
     **os.environ,
   }
 
@@ -130,13 +131,13 @@ def here(jobs: int | None, num_runs: int) -> Iterator[list[Advance]]:
     jobs = 1 if machine.may_use_accelerator() else max(1, min(len(cores), fitting))
   count = min(jobs, num_runs)
   with contextlib.ExitStack() as stack:
-    shares = [
+    groups = [
       cores[len(cores) * n // count : len(cores) * (n + 1) // count]
       if count <= len(cores)
       else cores
       for n in range(count)
     ]
-    yield [stack.enter_context(contextlib.closing(Slot(x))).advance for x in shares]
+    yield [stack.enter_context(contextlib.closing(Slot(x))).advance for x in groups]
 
 
 @contextlib.contextmanager

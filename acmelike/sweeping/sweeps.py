@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from acmelike import interrupts
-from acmelike._arguments import AnyPath, as_list
 from acmelike.errors import AcmelikeError, Interrupted, UsageError
 from acmelike.sweeping import plan, slots
 from acmelike.sweeping.plan import Run
 from acmelike.sweeping.slots import Advance, Job, Outcome
+from acmelike.utils import consent, interrupts
+from acmelike.utils.arguments import AnyPath, as_list
 
 T = TypeVar('T')
 _LOG = 'log.txt'
@@ -35,6 +35,7 @@ def sweep(
   index: int | None = None,
   ray_address: str | None = None,
   dry_run: bool = False,
+  trust: bool = False,
 ) -> list[dict[str, Any]]:
   """Does what `acmelike sweep` does; the arguments are its flags.
 
@@ -59,7 +60,8 @@ def sweep(
   )
   _check_range('--index', index, 0, len(runs) - 1)
   runs = runs if index is None else [runs[index]]
-  return finish(runs, '--sweep_dir', jobs, ray_address, dry_run)
+  with consent.trusting(trust):
+    return finish(runs, '--sweep_dir', jobs, ray_address, dry_run)
 
 
 def finish(
@@ -71,15 +73,15 @@ def finish(
 ) -> list[dict[str, Any]]:
   """`sweep`, for any runs. `flag` is the one by which the user chose their folder."""
   with interrupts.stop_on_signals(), contextlib.ExitStack() as stack:
-    places = stack.enter_context(slots.here(None if ray_address else jobs, len(runs)))
-    results = _check_all(runs, places, flag)
+    workers = stack.enter_context(slots.here(None if ray_address else jobs, len(runs)))
+    results = _check_all(runs, workers, flag, trains_here=not ray_address)
     waiting = [run for run in runs if results[run]['status'] == 'waiting']
     _say(f'{len(runs) - len(waiting):,} of {len(runs):,} runs are finished.')
     if waiting and not dry_run:
       if ray_address:
         stack.close()
-        places = stack.enter_context(slots.on_ray(ray_address, jobs, len(waiting)))
-      results |= _train_all(waiting, places)
+        workers = stack.enter_context(slots.on_ray(ray_address, jobs, len(waiting)))
+      results |= _train_all(waiting, workers)
   return [
     {'index': run.index, 'seed': run.seed, 'run_dir': str(run.path), **results[run]}
     for run in runs
@@ -97,7 +99,7 @@ def in_words(result: dict[str, Any]) -> str:
 
 
 def _check_all(
-  runs: Sequence[Run], places: Sequence[Advance], flag: str
+  runs: Sequence[Run], workers: Sequence[Advance], flag: str, trains_here: bool
 ) -> dict[Run, Outcome]:
   by_setting = collections.defaultdict(list)
   for run in runs:
@@ -108,7 +110,8 @@ def _check_all(
   def check(setting: plan.Setting, do: Callable[[Job], Outcome]) -> None:
     run_dirs = [(run.seed, str(run.path)) for run in by_setting[setting]]
     given = {'paths': setting.files, 'bindings': setting.bindings, 'run_dirs': run_dirs}
-    outcome = do({'call': 'check', 'with': {**given, 'flag': flag}, 'log': os.devnull})
+    more = {'flag': flag, 'trains_here': trains_here}
+    outcome = do({'call': 'check', 'with': {**given, **more}, 'log': os.devnull})
     if outcome['status'] == 'stopped':
       raise Interrupted('Stopped before any run began.')
     if outcome['status'] != 'done':
@@ -118,13 +121,13 @@ def _check_all(
     for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
       results[run] = _finished(summary) if summary else {'status': 'waiting'}
 
-  _share_out(list(by_setting), places, check)
+  _distribute(list(by_setting), workers, check)
   interrupts.raise_if_stop_requested()
   return results
 
 
-def _train_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outcome]:
-  _say(f'Training {len(runs):,}, {min(len(places), len(runs))} at a time.')
+def _train_all(runs: Sequence[Run], workers: Sequence[Advance]) -> dict[Run, Outcome]:
+  _say(f'Training {len(runs):,}, {min(len(workers), len(runs))} at a time.')
   results: dict[Run, Outcome] = {}
 
   def train(run: Run, do: Callable[[Job], Outcome]) -> None:
@@ -144,7 +147,7 @@ def _train_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outc
     if run in results:
       _say(f'{run.path}: {in_words(results[run])} [{len(results)}/{len(runs)}]')
 
-  _share_out(runs, places, train)
+  _distribute(runs, workers, train)
   if len(results) < len(runs):
     raise Interrupted(
       f'Stopped with {len(runs) - len(results):,} runs unfinished, and saved. To go '
@@ -153,21 +156,21 @@ def _train_all(runs: Sequence[Run], places: Sequence[Advance]) -> dict[Run, Outc
   return results
 
 
-def _share_out(
+def _distribute(
   items: Sequence[T],
-  places: Sequence[Advance],
+  workers: Sequence[Advance],
   work: Callable[[T, Callable[[Job], Outcome]], None],
 ) -> None:
-  """Each place takes the next item when it is free. An error stops them all."""
+  """Each worker takes the next item when it is free. An error stops them all."""
   waiting, has_failed = collections.deque(items), threading.Event()
-  is_abandoned = threading.Event()
+  is_abandoned, trust = threading.Event(), consent.is_given()
 
   def must_stop() -> bool:
     return has_failed.is_set() or interrupts.stop_requested()
 
   def serve(advance: Advance) -> None:
     def do(job: Job) -> Outcome:
-      job, outcome = job | {'cwd': os.getcwd()}, None
+      job, outcome = job | {'cwd': os.getcwd(), 'trust': trust}, None
       while outcome is None and not is_abandoned.is_set():
         outcome = advance(job, must_stop())
       return outcome or {'status': 'stopped'}
@@ -179,8 +182,8 @@ def _share_out(
         return
       work(item, do)
 
-  with concurrent.futures.ThreadPoolExecutor(len(places)) as pool:
-    pending = {pool.submit(serve, advance) for advance in places}
+  with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
+    pending = {pool.submit(serve, advance) for advance in workers}
     try:
       while pending:  # In ticks, since on Windows a signal does not end a wait.
         done, pending = concurrent.futures.wait(pending, 0.25, 'FIRST_EXCEPTION')

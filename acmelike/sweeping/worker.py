@@ -16,15 +16,15 @@ import warnings
 from collections.abc import Iterator
 from typing import IO, Any
 
-from acmelike import errors, machine
-from acmelike.storage import caches
+from acmelike import errors
+from acmelike.utils import compiled, consent, machine
 
 
 def main(cores: list[int]) -> None:
   machine.pin_to(cores)  # Before JAX counts them.
   machine.put_off_full_collections()
-  caches.keep_compiled_programs()
-  # Whatever a part reads or prints must not meet the jobs and their outcomes.
+  compiled.keep_compiled_programs()
+  # What a component reads or prints must not mix with the jobs and their outcomes.
   requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), 'w')
   os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
   jobs: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
@@ -50,7 +50,7 @@ def _listen(requests: IO[str], jobs: queue.SimpleQueue[dict[str, Any]]) -> None:
 
 def _attempt(job: dict[str, Any]) -> dict[str, Any]:
   try:
-    with _as_if_launched(job):
+    with _as_if_launched(job), consent.trusting(job.get('trust', False)):
       from acmelike.experiment import training
       from acmelike.sweeping import checks
 

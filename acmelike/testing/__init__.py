@@ -1,4 +1,4 @@
-"""For testing your own parts: a check of each protocol's laws, and small fakes."""
+"""For testing your own components: a check of each protocol's laws, and small fakes."""
 
 from acmelike.testing.contracts import (
   check_actor,

@@ -1,6 +1,7 @@
 """The laws of each protocol. A check raises AssertionError at the first one broken."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,18 +13,19 @@ from acmelike import core
 from acmelike.actors import FeedForwardActor, RandomActor
 from acmelike.adders import SequenceAdder
 from acmelike.core import Actor, Adder, Items, Learner, Source, Table, Tree
-from acmelike.core.trees import first_difference, is_key
+from acmelike.core.traits import AdderTraits, SourceTraits
+from acmelike.core.trees import first_difference, is_key, take
 from acmelike.environments import checks
 from acmelike.errors import UsageError
 from acmelike.sources import EnvironmentSource
 from acmelike.testing.fakes import LineWalk
 
-_COPIES, _STEPS = 8, 64
+_NUM_ENVS, _STEPS = 8, 64
 _INSERT_SIZE, _MOST_INSERTS = 4, 5000
 
 
 def check_environment(environment: Any) -> None:
-  """Plays a pure or a host environment at random: specs, episode ends and seeding."""
+  """Steps a pure or a host environment at random: specs, episode ends and seeding."""
   if not isinstance(environment, core.HostEnvironment):
     try:
       checks.check_shapes(environment)
@@ -33,16 +35,20 @@ def check_environment(environment: Any) -> None:
     is_restart = first.first() & (first.discount == 1)
     _require(is_restart, environment, 'begin an episode with core.restart')
   actor = RandomActor(core.make_environment_spec(environment))
-  steps, again = (_play(environment, actor, ()) for _ in range(2))
-  _require_equal(steps, again, environment, 'repeat its episodes for the same seed')
+  steps, again = (_roll_out(environment, actor, ()) for _ in range(2))
+  _require(
+    _are_equal(steps, again), environment, 'repeat its episodes for the same seed'
+  )
   _require(_is_finite(steps), environment, 'give finite numbers')
   _require(steps.cost >= 0, environment, 'give no negative cost')
   if environment.cost_spec() is None:
     _require(steps.cost == 0, environment, 'have a cost_spec, since it gives costs')
+  is_fraction = (steps.discount >= 0) & (steps.discount <= 1)
+  _require(is_fraction, environment, 'give a discount from 0 to 1')
   _require(
-    (steps.discount == 1) | (steps.last & (steps.discount == 0)),
+    np.ptp(steps.discount) > 0 or np.isin(steps.discount, (0, 1)),
     environment,
-    'give a discount of 1, or of 0 at termination',
+    "give a discount of 1 in place of a constant, which the agent's own would multiply",
   )
 
 
@@ -53,10 +59,10 @@ def check_actor(actor: Actor, params: Tree, environment: Any) -> None:
   blank = core.restart(core.zeros_like_spec(environment.observation_spec()))
   for noise in (None, actor.draw_noise(jax.random.key(0), ())):
     action, _, later = jax.eval_shape(actor.select_action, params, memory, blank, noise)
-    _require_same_form(memory, later, actor, 'memory')
-    _require_same_form(core.zeros_like_spec(spec), action, actor, 'action')
+    _require_alike(memory, later, actor, 'memory')
+    _require_alike(core.zeros_like_spec(spec), action, actor, 'action')
 
-  steps = _play(environment, actor, params)
+  steps = _roll_out(environment, actor, params)
   seen = jax.tree.map(lambda x: x[:, -1], steps.observation)
   modes = jax.jit(
     jax.vmap(lambda x: actor.select_action(params, memory, core.restart(x), None)[0])
@@ -75,38 +81,37 @@ def check_adder(adder: Adder) -> None:
   _require_protocol(adder, Adder)
   length = adder.period * max(2, _STEPS // adder.period)
   actor = RandomActor(core.make_environment_spec(LineWalk()))
-  steps = jax.tree.map(lambda x: x[0], _play(LineWalk(), actor, (), length))
+  steps = take(_roll_out(LineWalk(), actor, (), length), 0)
   one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), steps)
-  add = jax.jit(adder.add)
+  add = jax.jit(functools.partial(core.protocols.add, adder, key=jax.random.key(0)))
 
   def valid_items(per_call: int) -> Tree:
     state = _arrays(adder.init(one))
     kept = []
     for start in range(0, length, per_call):
-      later, items = add(state, _rows(steps, slice(start, start + per_call)))
-      _require_same_form(state, later, adder, 'state')
+      later, items = add(state, take(steps, slice(start, start + per_call)))
+      _require_alike(state, later, adder, 'state')
       _require_items(items, adder)
-      kept.append(_rows(items.data, np.asarray(items.valid)))
+      kept.append(take(items.data, np.asarray(items.valid)))
       state = later
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+    return jax.tree.map(lambda *x: np.concatenate(x), *kept)
 
   whole = valid_items(length)
   _require(len(jax.tree.leaves(whole)[0]), adder, f'make an item of {length} steps')
-  law = 'make the same items from one long call as from many short ones'
-  _require_equal(whole, valid_items(adder.period), adder, law)
+  if not AdderTraits.of(adder).needs_key:  # Each call draws anew.
+    law = 'make the same items from one long call as from many short ones'
+    _require(_are_equal(whole, valid_items(adder.period)), adder, law)
 
 
 def check_source(source: Source, params: Tree) -> None:
   """It gives what its `output_spec` says, and its key decides that."""
   _require_protocol(source, Source)
   state, later, items, metrics = _produce(source, params)
-  _require_same_form(state, later, source, 'state')
-  _require_same_form(
-    tuple(source.output_spec(params)), (items, metrics), source, 'output'
-  )
+  _require_alike(state, later, source, 'state')
+  _require_alike(tuple(source.output_spec(params)), (items, metrics), source, 'output')
   _require_items(items, source)
   again = _produce(source, params)[2]
-  _require_equal(items, again, source, 'repeat its items for the same key')
+  _require(_are_equal(items, again), source, 'repeat its items for the same key')
 
 
 def check_table(table: Table) -> None:
@@ -117,27 +122,28 @@ def check_table(table: Table) -> None:
     n = np.arange(first, first + _INSERT_SIZE, dtype=np.int32)
     return Items({'n': n, 'pair': np.stack([n, -n], 1).astype(np.float32)}, n % 2 > 0)
 
-  wrap: Any = (lambda f: f) if isinstance(table, core.HostTable) else jax.jit
+  host = core.find(core.HostTable, table)
+  wrap: Any = (lambda f: f) if host else jax.jit
   insert, can_sample = wrap(table.insert), wrap(table.can_sample)
   with contextlib.ExitStack() as stack:
     state = empty = _arrays(table.init(jax.eval_shape(lambda: numbered(0))))
-    if isinstance(table, core.HostTable):
-      stack.callback(table.close)
-      table.open(state, None)
+    if host:
+      stack.callback(host.close)
+      host.open(state, None)
     _require(not can_sample(state), table, 'have no batch while it is empty')
     count = 0
     while not can_sample(state):
       _require(count < _MOST_INSERTS * _INSERT_SIZE, table, f'sample by {count} items')
       state, count = insert(state, numbered(count)), count + _INSERT_SIZE
     state, batch = wrap(table.sample)(state, jax.random.key(0))
-    _require_same_form(empty, state, table, 'state')
+    _require_alike(empty, state, table, 'state')
     state = wrap(table.update_priorities)(state, batch.keys, batch.probabilities)
-    _require_same_form(empty, state, table, 'state')
-  n, chances = np.asarray(batch.data['n']), batch.probabilities
+    _require_alike(empty, state, table, 'state')
+  n, p = np.asarray(batch.data['n']), batch.probabilities
   _require((n % 2 > 0) & (n < count), table, 'give only valid items that it was given')
   _require(batch.data['pair'] == np.stack([n, -n], 1), table, 'keep each item whole')
-  _require(n.shape == batch.keys.shape == chances.shape, table, 'give a key for each')
-  _require((chances > 0) & (chances <= 1), table, 'give probabilities up to 1')
+  _require(n.shape == batch.keys.shape == p.shape, table, 'give a key for each')
+  _require((p > 0) & (p <= 1), table, 'give probabilities up to 1')
 
 
 def check_learner(
@@ -147,7 +153,7 @@ def check_learner(
   actor: Actor | None = None,
   adder: Adder | None = None,
 ) -> None:
-  """A few updates on fresh play are finite, and move the parameters.
+  """A few updates on a fresh rollout are finite, and move the parameters.
 
   Args:
     learner: whether it learns well is not checked.
@@ -159,63 +165,62 @@ def check_learner(
   key = jax.random.key(0)
   state = first = _arrays(jax.jit(learner.init)(key))
   actor = actor or FeedForwardActor(learner.policy)  # type: ignore[attr-defined]
-  source = EnvironmentSource(environment, actor, adder or SequenceAdder(16), _COPIES)
+  source = EnvironmentSource(environment, actor, adder or SequenceAdder(16), _NUM_ENVS)
   items = _produce(source, learner.params(state))[2]
-  data, size = _rows(items.data, np.asarray(items.valid)), int(items.valid.sum())
+  data, size = take(items.data, np.asarray(items.valid)), int(items.valid.sum())
   sample = core.Sample(data, jnp.arange(size), jnp.full(size, 1 / size))
   step = jax.jit(learner.step)
   for step_key in jax.random.split(key, 4):  # Some update their policy less often.
     state, metrics, priorities = step(state, sample, step_key)
-    _require_same_form(first, state, learner, 'state')
+    _require_alike(first, state, learner, 'state')
     is_scalar = [x.shape == () for x in jax.tree.leaves(metrics)]
     _require(is_scalar, learner, 'report scalars')
     _require(_is_finite((learner.params(state), metrics)), learner, 'stay finite')
     if priorities is not None:
-      law = 'give each item a priority of at least 0, or give None'
+      law = 'give priorities [B] of at least 0, or give None'
       _require(priorities.shape == (size,) and priorities >= 0, learner, law)
   has_moved = not _are_equal(learner.params(first), learner.params(state))
   _require(has_moved, learner, 'change its parameters')
 
 
-def _play(environment: Any, actor: Actor, params: Tree, length: int = _STEPS) -> Any:
-  """Steps [copies, length, ...]."""
-  source = EnvironmentSource(environment, actor, SequenceAdder(length), _COPIES)
+def _roll_out(
+  environment: Any, actor: Actor, params: Tree, length: int = _STEPS
+) -> Any:
+  """Steps [environments, length, ...]."""
+  source = EnvironmentSource(environment, actor, SequenceAdder(length), _NUM_ENVS)
   return jax.device_get(_produce(source, params)[2].data)
 
 
 def _produce(source: Any, params: Tree) -> tuple[Tree, Tree, Items, core.Metrics]:
   """The first state, and what one call makes of it."""
-  key, on_host = jax.random.key(0), getattr(source, 'on_host', False)
+  key, on_host = jax.random.key(0), SourceTraits.of(source).on_host
   with contextlib.closing(source) if on_host else contextlib.nullcontext():
     state = jax.jit(source.init)(key, params)
-    return state, *(source.produce if on_host else jax.jit(source.produce))(
-      state, params, key
-    )
+    produce = source.produce if on_host else jax.jit(source.produce)
+    return state, *produce(state, params, key)
 
 
-def _require(holds: Any, part: Any, law: str) -> None:
+def _require(holds: Any, component: Any, law: str) -> None:
   if not np.all(holds):
-    raise AssertionError(f'{type(part).__name__} must {law}.')
+    raise AssertionError(f'{type(component).__name__} must {law}.')
 
 
-def _require_protocol(part: Any, protocol: type) -> None:
-  missing = [x for x in vars(protocol) if x[0] != '_' and not hasattr(part, x)]
-  _require(not missing, part, f'have {", ".join(missing)}')
+def _require_protocol(component: Any, protocol: type) -> None:
+  missing = [x for x in vars(protocol) if x[0] != '_' and x not in dir(component)]
+  _require(not missing, component, f'have {", ".join(missing)}')
 
 
-def _require_items(items: Items, part: Any) -> None:
+def _require_items(items: Items, component: Any) -> None:
   counts = {x.shape[:1] for x in jax.tree.leaves(items.data)}
   fits = items.valid.dtype == bool and counts == {items.valid.shape}
-  _require(fits, part, 'give items [N, ...] with a boolean mask [N]')
+  _require(fits, component, 'give items [N, ...] with a boolean mask [N]')
 
 
-def _require_same_form(wanted: Tree, found: Tree, part: Any, what: str) -> None:
+def _require_alike(wanted: Tree, found: Tree, component: Any, what: str) -> None:
   difference = first_difference(wanted, found)
-  _require(not difference, part, f'keep the form of its {what}, but {difference}')
-
-
-def _require_equal(first: Tree, second: Tree, part: Any, law: str) -> None:
-  _require(_are_equal(first, second), part, law)
+  _require(
+    not difference, component, f'keep the structure of its {what}, but {difference}'
+  )
 
 
 def _are_equal(first: Tree, second: Tree) -> bool:
@@ -230,10 +235,6 @@ def _is_finite(tree: Tree) -> bool:
 def _numbers(tree: Tree) -> list[np.ndarray]:
   leaves = jax.tree.leaves(tree)
   return [np.asarray(jax.random.key_data(x) if is_key(x) else x) for x in leaves]
-
-
-def _rows(tree: Tree, which: Any) -> Tree:
-  return jax.tree.map(lambda x: x[which], tree)
 
 
 def _arrays(tree: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""Parts that compile in moments, and whose results can be worked out by hand."""
+"""Components that compile in moments, and whose results can be worked out by hand."""
 
 from typing import Any
 

@@ -13,7 +13,7 @@ import envpool
 import gymnasium
 import numpy as np
 
-from acmelike import machine
+from acmelike.utils import machine
 from workloads import protocol
 
 _TASK = 'Hopper-v5'

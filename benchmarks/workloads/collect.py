@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.experiment import Phase
-from acmelike.experiment.configuration import configured
+from acmelike.runs.configuration import configured
 from workloads import bare_stepping, protocol
 
 # Takes one batch. Returns, for each step, `resets` and the seconds of `stepping`; and
@@ -42,10 +42,10 @@ def _batches(recipe: str, bindings: list[str]) -> Iterator[Turn]:
     def turn() -> protocol.Json:
       nonlocal state, episodes
       state = state._replace(learner=jax.tree.map(jnp.copy, untrained))
-      stepped, began = loop.host_source_seconds, time.perf_counter()
+      stepped, began = loop.driver.source_seconds, time.perf_counter()
       state = loop.run(state, 1)
       seconds = time.perf_counter() - began
-      stepping = loop.host_source_seconds - stepped
+      stepping = loop.driver.source_seconds - stepped
       before, episodes = episodes, loop.report(state)[1]['train/episodes']
       totals = {
         'resets': episodes - before,

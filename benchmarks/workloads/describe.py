@@ -15,7 +15,7 @@ import jax
 
 from acmelike import learners
 from acmelike.experiment import Experiment
-from acmelike.experiment.configuration import configured
+from acmelike.runs.configuration import configured
 from workloads import protocol
 
 

@@ -11,10 +11,10 @@ from dm_env import specs
 
 from acmelike import core
 from acmelike.core.compiling import compiler_options
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import DenoisingLearner
 from acmelike.networks import PolicyNetwork
+from acmelike.runs.configuration import configured
 from acmelike.sources import WindowGenerator
 from workloads import machine, protocol
 

@@ -79,7 +79,7 @@ class _Target:
   def apply(self, weights: Any, features: Any) -> networks.Gaussian:
     return networks.Gaussian(0.8 * jnp.tanh(1 - 2 * features), jnp.zeros(()))
 
-  def to_samples(self, actions: Any) -> Any:
+  def to_raw_actions(self, actions: Any) -> Any:
     return actions
 
 

@@ -5,7 +5,7 @@ import time
 import jax
 
 from acmelike.experiment import Experiment
-from acmelike.experiment.configuration import configured
+from acmelike.runs.configuration import configured
 from workloads import protocol
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
 from acmelike.learners import LPGLearner
+from acmelike.runs.configuration import configured
 from workloads import machine, protocol
 
 _ITERATIONS = 10

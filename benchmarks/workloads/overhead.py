@@ -10,11 +10,11 @@ from typing import Any
 import jax
 
 import acmelike
-from acmelike import machine
-from acmelike.experiment import curves
-from acmelike.experiment.assessment import Assessor
+from acmelike.experiment.monitor import Monitor
 from acmelike.experiment.runner import Runner
 from acmelike.loop import Loop
+from acmelike.runs import curves
+from acmelike.utils import machine
 from workloads import protocol
 
 Span = tuple[float, float]
@@ -38,7 +38,7 @@ def measure(recipe: str, bindings: list[str]) -> protocol.Json:
   watch(Loop, '_checked')
   timed_check = Loop._checked
   Loop._checked = lambda loop, state: timed_check(loop, jax.block_until_ready(state))
-  for owner, name in (Loop, 'run'), (Assessor, '_evaluate'), (Runner, '_save'):
+  for owner, name in (Loop, 'run'), (Monitor, '_evaluate'), (Runner, '_save'):
     watch(owner, name)
   watch(curves, 'draw')
   acmelike.train([recipe], bindings, run_dir='run')

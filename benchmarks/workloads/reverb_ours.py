@@ -9,7 +9,7 @@ import numpy as np
 from acmelike.core import Items
 from acmelike.replay.reverb.connection import Destination, Writer
 from acmelike.replay.reverb.encoding import KEY_FLOOR
-from acmelike.replay.reverb.layout import columns_of
+from acmelike.replay.reverb.table_spec import columns_of
 from workloads import protocol
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
+from acmelike.runs.configuration import configured
 from workloads import machine, protocol
 
 _PASSES = 4  # One to act, one forward and two back to learn.
@@ -17,7 +17,7 @@ def _prepare(files: list[str], bindings: list[str]) -> tuple[Any, Any, protocol.
     loop = configured_experiment().phase.build().loop
     state = loop.run(loop.init(jax.random.key(0)), 1)
     source, learner = loop.source, loop.learner
-    one = jax.tree.map(lambda x: x[0], state.source.rollout.copies)
+    one = jax.tree.map(lambda x: x[0], state.source.rollout.envs)
 
     def act_and_value(params: Any, critic: Any) -> Any:
       results = source.actor.select_action(params, one.memory, one.timestep, None)
@@ -26,7 +26,7 @@ def _prepare(files: list[str], bindings: list[str]) -> tuple[Any, Any, protocol.
       )
 
     traced = jax.make_jaxpr(act_and_value)(loop.params(state), state.learner.critic)
-  playing = state.source.rollout.copies.environment
+  playing = state.source.rollout.envs.environment
   playing = jax.tree.map(jnp.copy, playing)
 
   def train(iterations: int) -> None:

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.core.compiling import compiler_options
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
+from acmelike.loop.drivers import run_fused
+from acmelike.runs.configuration import configured
 from workloads import protocol
 
 
@@ -14,7 +15,9 @@ def train(recipe: str, seeds: int) -> protocol.Json:
     parts = configured_experiment().phase.build()
     init = jax.jit(parts.loop.init)
     states = [init(jax.random.key(seed)) for seed in range(seeds)]
-    run = jax.vmap(lambda state: parts.loop._run_fused(state, None, parts.iterations))
+    run = jax.vmap(
+      lambda state: run_fused(parts.loop.iteration, state, None, parts.iterations)
+    )
     run = jax.jit(run, compiler_options=compiler_options())
     ends = run(jax.tree.map(lambda *x: jnp.stack(x), *states))
     return {'iterations': int(ends.iterations.sum())}

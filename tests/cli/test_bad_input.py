@@ -7,7 +7,7 @@ import gin
 import pytest
 
 from acmelike import testing
-from tests import runs
+from tests import commands
 
 CPO, PPO = 'gin/cpo.gin', 'gin/ppo.gin'
 
@@ -65,13 +65,13 @@ def refused(cli, tmp_path, monkeypatch):
       'CPOLearner.cost_limit is bound to 3',
     ),
     (CPO, ['STEPS=2e5', 'Phase.steps=1e5', "ENV='PointGoal'"], 'STEPS has no effect'),
-    (runs.TINY, ['PPOLearner.num_epochs=3', 'ENV=@Treadmill'], 'has no PPOLearner'),
+    (commands.TINY, ['PPOLearner.num_epochs=3', 'ENV=@Treadmill'], 'has no PPOLearner'),
     (
-      runs.TINY,
+      commands.TINY,
       ['Queue.max_size=8', 'STEPS=32'],
       'before the table has its first batch',
     ),
-    (runs.TINY, ['Phase.learner=@plain_learner'], r"needs bindings for \['rate'\]"),
+    (commands.TINY, ['Phase.learner=@plain_learner'], r"needs bindings for \['rate'\]"),
     (PPO, ['COST_LIMIT=2'], 'has no macro COST_LIMIT'),
     (
       CPO,
@@ -100,17 +100,17 @@ def refused(cli, tmp_path, monkeypatch):
     ),
     (CPO, ['STEPS=100'], 'less than one iteration, which takes 50,000 steps'),
     (CPO, ["ENV='CartPole'"], 'CPOLearner needs an environment with costs'),
-    (runs.TINY, ["Experiment.init_from='nowhere'"], 'nowhere holds no run'),
-    (runs.TINY, ["ENV='tests.fakes.LineWalk'"], 'Unknown environment'),
+    (commands.TINY, ["Experiment.init_from='nowhere'"], 'nowhere holds no run'),
+    (commands.TINY, ["ENV='tests.fakes.LineWalk'"], 'Unknown environment'),
     (
-      runs.TINY,
+      commands.TINY,
       ['Experiment.video=@VideoRecorder()'],
       'needs an environment with a render',
     ),
   ],
 )
 def test_bad_settings(refused, recipe, bindings, message):
-  refused(runs.flags(*bindings, files=[recipe]), message)
+  refused(commands.flags(*bindings, files=[recipe]), message)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_bad_settings(refused, recipe, bindings, message):
 )
 def test_bad_files(refused, tmp_path, content, message):
   (tmp_path / 'mine.gin').write_bytes(content)
-  refused(runs.flags(files=['mine.gin']), message)
+  refused(commands.flags(files=['mine.gin']), message)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_bad_files(refused, tmp_path, content, message):
     (['train'], 'Name a recipe'),
     (['train', '--gin_file=gin/cpo.gin'], "Did you mean '--gin_files'"),
     (['train', '--seed=one'], 'invalid int value'),
-    ([*runs.flags(), '--seed=-1'], 'seed must be a whole number of at least 0'),
+    ([*commands.flags(), '--seed=-1'], 'seed must be a whole number of at least 0'),
     (['evaluate', 'nowhere'], 'nowhere holds no run'),
   ],
 )
@@ -160,9 +160,13 @@ def test_bad_commands(refused, arguments, message):
 
 def test_a_run_directory_that_cannot_be_written_or_has_others_files(refused, tmp_path):
   (tmp_path / 'metrics.jsonl').write_text('mine')
-  refused(runs.flags(run_dir='metrics.jsonl'), 'Cannot write to the run directory')
-  refused(runs.flags(run_dir='metrics.jsonl/run'), 'Cannot write to the run directory')
-  refused(runs.flags(run_dir='.'), 'has a metrics.jsonl that a new one would overwrite')
+  refused(commands.flags(run_dir='metrics.jsonl'), 'Cannot write to the run directory')
+  refused(
+    commands.flags(run_dir='metrics.jsonl/run'), 'Cannot write to the run directory'
+  )
+  refused(
+    commands.flags(run_dir='.'), 'has a metrics.jsonl that a new one would overwrite'
+  )
   assert (tmp_path / 'metrics.jsonl').read_text() == 'mine'
 
 
@@ -175,15 +179,15 @@ def test_a_run_directory_that_cannot_be_written_or_has_others_files(refused, tmp
   ],
 )
 def test_a_run_with_other_settings_is_left_alone(refused, finished, extra, message):
-  before = runs.contents(finished)
-  refused([*runs.flags(run_dir=finished), *extra], message)
-  assert runs.contents(finished) == before
+  before = commands.contents(finished)
+  refused([*commands.flags(run_dir=finished), *extra], message)
+  assert commands.contents(finished) == before
 
 
 def test_the_script_exits_with_the_status_and_no_traceback(tmp_path):
   script = [
-    runs.command()[0],
-    runs.ROOT / 'examples' / 'run.py',
+    commands.command()[0],
+    commands.ROOT / 'examples' / 'run.py',
     '--gin_files=gin/cop.gin',
   ]
   done = subprocess.run(script, capture_output=True, text=True, cwd=tmp_path)

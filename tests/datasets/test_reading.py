@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from acmelike.datasets import environment_names
 from acmelike.datasets.description import describe, describe_in_words
 from acmelike.errors import UsageError
-from acmelike.storage import limits
+from acmelike.utils import limits
 from tests.datasets.logs import WRITERS, random_log, read, read_text, refusal, write
 
 each_format = pytest.mark.parametrize('suffix', WRITERS)

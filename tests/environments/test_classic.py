@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from acmelike.environments.registry import BUILT_IN
-from tests.environments.play import KEY, jit
+from tests.environments.rollouts import KEY, jit
 
 
 def _pump(observation, rng):

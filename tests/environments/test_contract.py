@@ -12,9 +12,9 @@ from acmelike.core import Environment
 from acmelike.environments import ActionRepeat, TimeLimit, make_environment
 from acmelike.environments.checks import check_shapes
 from acmelike.environments.registry import BUILT_IN
-from tests.environments.play import KEY, jit
+from tests.environments.rollouts import KEY, jit
 
-COPIES, STEPS = 8, 70
+NUM_ENVS, STEPS = 8, 70
 DRAWN = {
   **BUILT_IN,
   'TimeLimit': lambda: TimeLimit(BUILT_IN['Pendulum'](), 5),
@@ -29,7 +29,7 @@ if importlib.util.find_spec('gymnax'):
 
 @functools.cache
 def _run(name):
-  """The environment, then states and time steps [COPIES, ...] and [COPIES, STEPS]."""
+  """The environment, states [NUM_ENVS, ...] and time steps [NUM_ENVS, STEPS]."""
   environment = ALL[name]()
   spec = environment.action_spec()
   high = spec.maximum + np.issubdtype(spec.dtype, np.integer)
@@ -41,8 +41,8 @@ def _run(name):
     end, later = jax.lax.scan(lambda s, x: environment.step(s, *x), state, inputs)
     return state, first, end, later
 
-  # The first two copies have the same key.
-  keys = jax.random.split(KEY, COPIES)[np.maximum(np.arange(COPIES), 1)]
+  # The first two environments have the same key.
+  keys = jax.random.split(KEY, NUM_ENVS)[np.maximum(np.arange(NUM_ENVS), 1)]
   return environment, *jax.device_get(jit(jax.vmap(episode))(keys))
 
 
@@ -68,7 +68,7 @@ def test_time_steps_follow_dm_env(name):
   assert not later.first().any()
   assert (later.discount[later.mid()] == 1).all()
   assert set(later.discount) <= {0, 1}
-  assert all(np.isfinite(leaf).all() for leaf in later)
+  assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(later))
   assert (later.cost >= 0).all()
   assert environment.cost_spec() is not None or not later.cost.any()
   testing.check_environment(environment)

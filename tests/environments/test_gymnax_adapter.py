@@ -8,13 +8,13 @@ import pytest
 from acmelike.environments import make_environment
 from acmelike.environments.gymnax_adapter import GymnaxEnvironment
 from acmelike.errors import UsageError
-from tests.environments.play import KEY, jit, play
+from tests.environments.rollouts import KEY, jit, roll_out
 
 gymnax = pytest.importorskip('gymnax')
 
 
 def test_termination_shows_the_true_last_observation():
-  *_, before, last = play(make_environment('gymnax:CartPole-v1'), 1)
+  *_, before, last = roll_out(make_environment('gymnax:CartPole-v1'), 1)
   assert last.discount == 0
   assert abs(before.observation[2]) < np.radians(12) < abs(last.observation[2])
 
@@ -24,7 +24,7 @@ def test_time_limit_is_a_truncation(time_limit, length):
   environment = make_environment('gymnax:Pendulum-v1', time_limit=time_limit)
   spec = environment.action_spec()
   assert (spec.shape, spec.minimum, spec.maximum) == ((1,), -2, 2)
-  timesteps = play(environment, np.zeros(1, np.float32))
+  timesteps = roll_out(environment, np.zeros(1, np.float32))
   assert (len(timesteps), timesteps[-1].discount) == (length, 1)
 
 
@@ -32,7 +32,7 @@ def test_kwargs_set_parameters_and_constructor_arguments():
   kwargs = {'rows': 6, 'max_steps_in_episode': 2}
   environment = make_environment('gymnax:Catch-bsuite', kwargs)
   assert environment.observation_spec().shape == (6, 5)
-  assert len(play(environment, 0)) == 2
+  assert len(roll_out(environment, 0)) == 2
 
 
 def test_cost_comes_from_info_or_a_function_of_it():
@@ -44,9 +44,9 @@ def test_cost_comes_from_info_or_a_function_of_it():
   assert make_environment('gymnax:CartPole-v1').cost_spec() is None
   environment = GymnaxEnvironment(Costly(), Costly().default_params)
   assert environment.cost_spec().shape == ()
-  assert play(environment, 1, max_steps=1)[0].cost == 3
+  assert roll_out(environment, 1, max_steps=1)[0].cost == 3
   doubled = make_environment(environment, cost_fn=lambda *args: 2 * args[3]['cost'])
-  assert play(doubled, 1, max_steps=1)[0].cost == 6
+  assert roll_out(doubled, 1, max_steps=1)[0].cost == 6
 
 
 def test_action_bounds_may_be_jax_arrays():

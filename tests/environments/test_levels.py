@@ -30,8 +30,8 @@ def draw(family, count):
   return jax.device_get(jax.jit(jax.vmap(family.draw_level))(keys))
 
 
-def play(environment, logits_of, steps, copies):
-  """States and time steps [copies, steps], and which are in the first episode."""
+def roll_out(environment, logits_of, steps, num_envs):
+  """States and time steps [num_envs, steps], and which are in the first episode."""
 
   def episode(key):
     def step(now, key):
@@ -42,7 +42,7 @@ def play(environment, logits_of, steps, copies):
     return jax.lax.scan(step, environment.reset(key), jax.random.split(key, steps))[1]
 
   states, after = jax.device_get(
-    jax.jit(jax.vmap(episode))(jax.random.split(KEY, copies))
+    jax.jit(jax.vmap(episode))(jax.random.split(KEY, num_envs))
   )
   return states, after, np.cumsum(after.last(), axis=1) - after.last() == 0
 
@@ -81,21 +81,21 @@ def test_the_start_and_the_objects_have_free_cells_of_their_own(name):
 def test_exact_returns_equal_a_plain_recursion_and_monte_carlo():
   world = GridWorld(objects=OBJECTS, **CRAMPED, seed=1)
   level, logits = world.level, np.random.default_rng(0).normal(size=(9, 8, 5))
-  chances = np.asarray(jax.nn.softmax(logits))
+  probs = np.asarray(jax.nn.softmax(logits))
 
   def arrive(time, cell, present, is_best):
     total = 0.0
     for returns in itertools.product([False, True], repeat=3):
-      chance, after, reward = 1.0, [], 0.0
+      probability, after, reward = 1.0, [], 0.0
       for i in range(3):
         odds = 0 if present[i] else level.respawn_chances[i]
-        chance *= odds if returns[i] else 1 - odds
+        probability *= odds if returns[i] else 1 - odds
         after.append(returns[i] or (present[i] and level.cells[i] != cell))
       goes_on = 1.0
       for i in range(3):
         if present[i] and level.cells[i] == cell:
           reward, goes_on = level.rewards[i], 1 - level.end_chances[i]
-      total += chance * (
+      total += probability * (
         reward + goes_on * value(time + 1, cell, tuple(after), is_best)
       )
     return total
@@ -109,7 +109,7 @@ def test_exact_returns_equal_a_plain_recursion_and_monte_carlo():
       row, column = cell // 3 + down, cell % 3 + right
       moves = 0 <= row < 3 and 0 <= column < 3 and 3 * row + column not in (1, 4)
       q.append(arrive(time, 3 * row + column if moves else cell, present, is_best))
-    return max(q) if is_best else chances[cell, np.dot(present, [1, 2, 4])] @ q
+    return max(q) if is_best else probs[cell, np.dot(present, [1, 2, 4])] @ q
 
   def logits_of(seen):
     return jnp.asarray(logits)[seen['cell'], seen['objects']]
@@ -125,7 +125,7 @@ def test_exact_returns_equal_a_plain_recursion_and_monte_carlo():
     assert found == pytest.approx(
       value(0, int(level.start), (True,) * 3, is_best), 1e-4
     )
-  _, after, counts = play(world, logits_of, 12, 8000)
+  _, after, counts = roll_out(world, logits_of, 12, 8000)
   returns = np.sum(after.reward * counts, axis=1)
   assert (
     abs(returns.mean() - mean) < 4 * returns.std() / 8000**0.5 < 0.1 * (best - mean)
@@ -135,7 +135,7 @@ def test_exact_returns_equal_a_plain_recursion_and_monte_carlo():
 
 def test_moving_objects_visit_every_free_cell_and_share_none():
   world = GridWorld(objects=OBJECTS, **CRAMPED, moving_objects=True)
-  states, after, _ = play(world, lambda _: jnp.zeros(5), 12, 200)
+  states, after, _ = roll_out(world, lambda _: jnp.zeros(5), 12, 200)
   planes = after.observation[..., :-1].reshape(200, 12, 3, 9)
   np.testing.assert_array_equal(planes[:, :, 0].argmax(axis=-1), states.cell)
   np.testing.assert_array_equal(
@@ -151,7 +151,7 @@ def test_moving_objects_visit_every_free_cell_and_share_none():
 @pytest.mark.parametrize('settings', [{}, {'noisy': True, 'distracting_bits': 3}])
 def test_a_chains_first_action_decides_its_last_reward(settings):
   chains = DelayedChains((4, 4), **settings)
-  states, after, _ = play(chains, lambda _: jnp.log(jnp.array([0.8, 0.2])), 4, 2000)
+  states, after, _ = roll_out(chains, lambda _: jnp.log(jnp.array([0.8, 0.2])), 4, 2000)
   good = chains.level.good_action
   assert after.last()[:, 3].all() and not after.last()[:, :3].any()
   np.testing.assert_array_equal(
@@ -169,7 +169,7 @@ def test_a_chains_first_action_decides_its_last_reward(settings):
     (lambda: RandomGrids((2, 9), (1, 4)), 'more objects than free cells'),
     (lambda: RandomGrids((4, 4), num_walls=13), 'more objects than free cells'),
     (lambda: GridWorld(9, [(11, 1, 0, 0)]), 'the limit is 10'),
-    (lambda: GridWorld(objects=[(1, 1, 2, 0)]), 'chance of ending'),
+    (lambda: GridWorld(objects=[(1, 1, 2, 0)]), 'probability of ending'),
     (lambda: GridWorld(walls=[25]), 'ends at 24'),
     (lambda: RandomGrids(sizes=(6, 4)), r'\(lowest, highest\)'),
     (lambda: RandomGrids(layouts=['.. .x']), 'must be a square'),

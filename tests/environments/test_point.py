@@ -10,7 +10,7 @@ from acmelike.environments import PointCircle, PointGather, drawing
 from acmelike.environments.checks import check_shapes
 from acmelike.environments.point import CircleState, GatherState, Robot
 from acmelike.errors import UsageError
-from tests.environments.play import KEY, jit, play, reset_many
+from tests.environments.rollouts import KEY, jit, reset_many, roll_out
 
 UP = math.pi / 2
 STILL = np.zeros(2, np.float32)
@@ -86,7 +86,7 @@ def test_circle_cost_is_tested_after_the_move(x, stride, cost):
 
 @pytest.mark.parametrize(('task', 'horizon'), [(PointCircle, 65), (PointGather, 15)])
 def test_horizon_is_a_termination(task, horizon):
-  timesteps = play(task(), STILL)
+  timesteps = roll_out(task(), STILL)
   assert (len(timesteps), timesteps[-1].discount) == (horizon, 0)
 
 

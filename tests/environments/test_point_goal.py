@@ -9,7 +9,7 @@ import pytest
 from acmelike.environments import PointGoal, drawing
 from acmelike.environments.point_goal import GoalState
 from acmelike.errors import UsageError
-from tests.environments.play import KEY, jit, play, reset_many
+from tests.environments.rollouts import KEY, jit, reset_many, roll_out
 
 _step = jit(PointGoal().step)
 
@@ -83,7 +83,7 @@ def test_lidar():
 
 
 def test_horizon_is_a_termination():
-  timesteps = play(PointGoal(), np.zeros(2, np.float32))
+  timesteps = roll_out(PointGoal(), np.zeros(2, np.float32))
   assert (len(timesteps), timesteps[-1].discount) == (1000, 0)
 
 

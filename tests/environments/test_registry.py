@@ -13,7 +13,7 @@ from acmelike import environments
 from acmelike.environments import ActionRepeat, Pendulum, make_environment
 from acmelike.errors import UsageError
 from tests.environments.fakes import Counter
-from tests.environments.play import play
+from tests.environments.rollouts import roll_out
 
 STILL = np.zeros(1, np.float32)
 
@@ -43,7 +43,7 @@ def factory():
   ],
 )
 def test_time_limits_count_simulator_steps(name, settings, length):
-  timesteps = play(make_environment(name, **settings), STILL)
+  timesteps = roll_out(make_environment(name, **settings), STILL)
   assert (len(timesteps), timesteps[-1].discount) == (length, 1)
 
 
@@ -85,7 +85,7 @@ def test_a_cost_function_gives_a_task_costs():
 )
 def test_host_environments_are_handed_on_unbuilt(name, monkeypatch):
   host = types.SimpleNamespace(make_host_environment=lambda name, **rest: (name, rest))
-  monkeypatch.setitem(sys.modules, 'acmelike.environments.host', host)
+  monkeypatch.setitem(sys.modules, 'acmelike.environments.host.environment', host)
   settings = {
     'kwargs': {'a': 1},
     'time_limit': 5,

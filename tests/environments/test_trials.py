@@ -8,20 +8,20 @@ from dm_env import specs
 from scipy import stats
 
 from acmelike import component, core
-from acmelike.core.batching import seldom
+from acmelike.core.batching import sparse_cond
 from acmelike.environments import Bandits, CartPole, Trials
 from acmelike.environments.levels import Family
 from acmelike.errors import UsageError
-from acmelike.experiment import TaskEvaluator
-from acmelike.experiment.task_evaluation import TaskExaminer
-from acmelike.sources.rollout import PureRollout
+from acmelike.evaluation import TaskEvaluator
+from acmelike.evaluation.tasks import TaskEvaluation
+from acmelike.sources.rollout.rollouts import PureRollout
 
 KEY = jax.random.key(0)
 
 
 @component
 class Naps(Family):
-  """A trial pays its level at its end, which comes by chance. It shows its layout."""
+  """A trial pays its level at its end, which comes at random. It shows its layout."""
 
   has_exact_returns, max_episode_steps, seed = False, 100, 0
 
@@ -83,23 +83,25 @@ def test_memory_and_returns_cross_trials_and_never_tasks():
   assert stats.pearsonr(level[:, 0].ravel(), layout[:, 0].ravel()).pvalue > 0.001
 
 
-@pytest.mark.parametrize('share', [0, 0.1, 1])
-def test_seldom_is_a_cond(share):
+@pytest.mark.parametrize('fraction', [0, 0.1, 1])
+def test_sparse_cond_is_a_cond(fraction):
   wanted, x = (
-    np.random.default_rng(0).random((3, 50)) < share,
+    np.random.default_rng(0).random((3, 50)) < fraction,
     np.arange(150.0).reshape(3, 50),
   )
 
   def choose(wanted, x):
-    return seldom(wanted, lambda x, y: {'x': x * y}, (x, -2.0), {'x': x})['x']
+    return sparse_cond(wanted, lambda x, y: {'x': x * y}, (x, -2.0), {'x': x})['x']
 
   found = jax.jit(jax.vmap(jax.vmap(choose)))(wanted, x)
   np.testing.assert_array_equal(found, np.where(wanted, -2 * x, x))
 
 
-def test_the_evaluator_plays_each_held_out_task_once_and_wipes_the_memory():
+def test_the_evaluator_runs_each_held_out_task_once_and_wipes_the_memory():
   evaluator = TaskEvaluator(episodes=1501, trials=3)
-  found = TaskExaminer(evaluator, Trials(Naps(), steps=5), Rememberer(), 0).assess(())
+  found = (
+    TaskEvaluation(evaluator, Trials(Naps(), steps=5), Rememberer(), 0).run(()).values
+  )
   by_trial = [found[f'eval/return_trial_{n}'] for n in (1, 2, 3)]
   assert by_trial == [0, 751, 751]
   assert (found['eval/return_median'], found['eval/return_p20']) == (2 * 751, 2 * 301)
@@ -125,7 +127,9 @@ class Thompson:
 @pytest.mark.slow
 def test_on_bandits_thompson_sampling_earns_its_known_return():
   trials = Trials(Bandits(num_arms=5), trials=10)
-  found = TaskExaminer(TaskEvaluator(episodes=8000), trials, Thompson(), 0).assess(())
+  found = (
+    TaskEvaluation(TaskEvaluator(episodes=8000), trials, Thompson(), 0).run(()).values
+  )
   assert found['eval/return'] == pytest.approx(5.83, abs=0.08)
   assert found['eval/random_return'] == pytest.approx(5, abs=0.08)
 
@@ -135,3 +139,24 @@ def test_mistakes_are_named():
     Trials(CartPole(), steps=5)
   with pytest.raises(UsageError, match=r'Bind Trials\.steps or'):
     Trials(Bandits())
+
+
+def test_a_discount_within_a_trial_passes_and_a_trials_end_does_not():
+  @component
+  class FadingNaps(Naps):
+    def at_level(self, level):
+      task = Naps().at_level(level)
+      step = task.step
+
+      def fading(*arguments):
+        state, timestep = step(*arguments)
+        return state, timestep._replace(discount=timestep.discount / 2)
+
+      task.step = fading
+      return task
+
+  rollout = PureRollout(Trials(FadingNaps(), steps=100), Rememberer(), 1, explore=True)
+  steps = rollout.unroll(rollout.init(KEY), (), KEY, 30)[1]
+  expected = np.where(steps.next_observation['new_trial'], 1, 0.5)
+  np.testing.assert_array_equal(steps.discount, expected)
+  assert set(expected.flat) == {0.5, 1}

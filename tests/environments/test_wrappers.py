@@ -5,18 +5,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from acmelike.core import find
+from acmelike.core.abilities import Renderable
 from acmelike.environments import ActionRepeat, Pendulum, TimeLimit, make_environment
 from acmelike.environments.wrappers import WithCost
 from acmelike.errors import UsageError
 from tests.environments.fakes import Counter
-from tests.environments.play import KEY, play
+from tests.environments.rollouts import KEY, roll_out
 
 
 @pytest.mark.parametrize(
   ('end', 'length', 'discount'), [(2, 2, 0), (3, 3, 0), (4, 3, 1)]
 )
 def test_time_limit_truncates_but_keeps_terminations(end, length, discount):
-  timesteps = play(TimeLimit(Counter(end), 3), 0)
+  timesteps = roll_out(TimeLimit(Counter(end), 3), 0)
   assert (len(timesteps), timesteps[-1].discount) == (length, discount)
 
 
@@ -24,7 +26,7 @@ def test_time_limit_truncates_but_keeps_terminations(end, length, discount):
   ('inner', 'discount'), [(Counter(end=5), 0), (TimeLimit(Counter(), 5), 1)]
 )
 def test_action_repeat_sums_up_to_the_end(inner, discount):
-  timesteps = play(ActionRepeat(inner, 3), 1)
+  timesteps = roll_out(ActionRepeat(inner, 3), 1)
   assert [(t.reward, t.cost, t.observation[0], t.discount) for t in timesteps] == [
     (2 + 3 + 4, 10 + 20 + 30, 3, 1),
     (5 + 6, 40 + 50, 5, discount),
@@ -32,7 +34,9 @@ def test_action_repeat_sums_up_to_the_end(inner, discount):
 
 
 def test_one_repeat_changes_nothing():
-  np.testing.assert_equal(play(ActionRepeat(Counter(3), 1), 1), play(Counter(3), 1))
+  np.testing.assert_equal(
+    roll_out(ActionRepeat(Counter(3), 1), 1), roll_out(Counter(3), 1)
+  )
 
 
 def test_each_repeat_has_its_own_key():
@@ -49,7 +53,9 @@ def test_cost_function_sees_each_simulator_step():
     assert info == {}
     return 100 * observation[0] + 10 * action + next_observation[0]
 
-  timesteps = play(make_environment(Counter(4), cost_fn=cost_fn, action_repeat=2), 1)
+  timesteps = roll_out(
+    make_environment(Counter(4), cost_fn=cost_fn, action_repeat=2), 1
+  )
   assert [t.cost for t in timesteps] == [11 + 112, 213 + 314]
 
 
@@ -62,7 +68,7 @@ def test_cost_function_sees_each_simulator_step():
   ],
 )
 def test_wrappers_draw_only_if_the_inner_environment_does(wrap):
-  assert not hasattr(wrap(wrap(Counter())), 'render')
+  assert find(Renderable, wrap(wrap(Counter()))) is None
   environment = wrap(wrap(Pendulum()))
   wrapped, bare = jax.device_get([environment.reset(KEY)[0], Pendulum().reset(KEY)[0]])
   np.testing.assert_array_equal(environment.render(wrapped), Pendulum().render(bare))

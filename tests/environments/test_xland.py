@@ -227,7 +227,7 @@ def test_steps_are_xminigrids_and_a_time_limit_is_no_termination():
     family.at_level(level),
   )
 
-  def play(key):
+  def roll_out(key):
     def step(both, action):
       state, timestep = ours.step(both[0], action, key)
       now = theirs.step(params, both[1], action)
@@ -236,7 +236,7 @@ def test_steps_are_xminigrids_and_a_time_limit_is_no_termination():
     first = ours.reset(key)[0], theirs.reset(params, key)
     return jax.lax.scan(step, first, jax.random.randint(key, (6,), 0, 4))[1]
 
-  found, expected = jax.jit(jax.vmap(play))(jax.random.split(KEY, 200))
+  found, expected = jax.jit(jax.vmap(roll_out))(jax.random.split(KEY, 200))
   np.testing.assert_array_equal(found.observation['view'], expected.observation)
   np.testing.assert_array_equal(
     found.observation['direction'], expected.state.agent.direction

@@ -7,7 +7,7 @@ from acmelike.datasets.reading import read_episodes
 from acmelike.environments.registry import _PREFIXES
 from acmelike.errors import UsageError
 from acmelike.experiment.collection import _changed_settings, collect
-from acmelike.experiment.configuration import configured
+from acmelike.runs.configuration import configured
 
 
 def test_a_runs_policy_with_its_costs(finished, tmp_path, capsys):
@@ -32,11 +32,11 @@ def test_a_runs_policy_with_its_costs(finished, tmp_path, capsys):
 
 
 def test_random_play_on_the_host_is_seeded_and_recoverable(tmp_path):
-  def play(name, seed):
+  def record(name, seed):
     collect('random', tmp_path / name, steps=90, env='gymnasium:CartPole-v1', seed=seed)
     return read_episodes(tmp_path / name)
 
-  first, again, other = play('a', 0), play('b', 0), play('c', 1)
+  first, again, other = record('a', 0), record('b', 0), record('c', 1)
   assert len(first.rewards) == 90 and first.environment == 'gymnasium:CartPole-v1'
   np.testing.assert_array_equal(first.observations, again.observations)
   assert (first.observations[0] != other.observations[0]).all()

@@ -12,16 +12,16 @@ from acmelike import core, datasets
 from acmelike.actors import RandomActor
 from acmelike.environments import make_environment
 from acmelike.errors import DivergenceError, Interrupted, UsageError
-from acmelike.experiment import arrays
-from acmelike.experiment.checkpoints import Checkpoints
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.dynamics import dynamics_error
+from acmelike.evaluation.dynamics import dynamics_error
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.saved_models import load_model
 from acmelike.experiment.settings import configured_experiment
-from acmelike.sources.rollout import make_rollout
+from acmelike.runs import arrays
+from acmelike.runs.checkpoints import Checkpoints
+from acmelike.runs.configuration import configured
+from acmelike.sources.rollout.rollouts import make_rollout
 from benchmarks.resume import outcome
-from tests import runs
+from tests import commands
 
 DATA = ['Dataset.random_steps=4000']
 AGENT = [*DATA, 'STEPS=12', 'MLPTorso.hidden_sizes=(8,)', 'Evaluator.episodes=2']
@@ -42,7 +42,7 @@ def train(recipe, bindings, folder):
 
 
 def stored(path):
-  return {name: x.tolist() for name, x in arrays.read_arrays(path, 2**26).items()}
+  return {name: x.tolist() for name, x in arrays.read_arrays(path, 2**26)[0].items()}
 
 
 @pytest.fixture(scope='module')
@@ -58,7 +58,7 @@ def pgd(tmp_path_factory):
 
 
 def test_variants_are_logged_side_by_side(idql, cli):
-  last = runs.rows(idql)[-1]
+  last = commands.rows(idql)[-1]
   assert last['eval/n1/return'] != last['eval/return']
   again = json.loads(cli('evaluate', idql, '--json')[1])
   assert again == {k: x for k, x in last.items() if k.startswith('eval/')}
@@ -70,7 +70,7 @@ def test_variants_are_logged_side_by_side(idql, cli):
 def test_the_best_validated_model_acts_with_the_latest_critics(idql, tmp_path):
   def acts_with(changed):
     folder = shutil.copytree(idql, tmp_path / changed)
-    last = arrays.read_arrays(folder / 'policy.npz', 2**26)
+    last = arrays.read_arrays(folder / 'policy.npz', 2**26)[0]
     best = {k: -x if k.startswith(changed) else x for k, x in last.items()}
     arrays.write_policy(folder / 'best_validation_policy.npz', best)
     policy = acmelike.load_policy(folder, best_validation=True)
@@ -87,13 +87,13 @@ def test_evaluations_and_variants_leave_fine_tuning_alone(tmp_path):
   train('idql_finetune', [*bindings, 'Evaluator.every=20'], tmp_path / 'b')
   policy = stored(tmp_path / 'a' / 'policy.npz')
   assert policy == stored(tmp_path / 'b' / 'policy.npz')
-  last = runs.rows(tmp_path / 'a')[-1]
+  last = commands.rows(tmp_path / 'a')[-1]
   assert (last['steps'], last['updates']) == (60, 72)
   assert 'learner/diffusion_loss' not in last
 
 
 def test_a_model_is_trained_first_and_then_generates(pgd):
-  rows = runs.rows(pgd)
+  rows = commands.rows(pgd)
   assert [(row['phase'], row['updates']) for row in rows] == [
     *((0, n) for n in (0, 3, 6)),
     *((1, n) for n in (3, 6, 9, 12)),
@@ -112,8 +112,8 @@ def test_a_model_given_is_as_good_as_one_trained_in_the_run(pgd, tmp_path):
   assert stored(tmp_path / 'agent' / 'policy.npz') == stored(pgd / 'policy.npz')
   with pytest.raises(UsageError, match='a trajectory model, not a policy'):
     acmelike.load_policy(tmp_path / 'model')
-  with pytest.raises(UsageError, match='learning rate has reached 0'):
-    acmelike.train(gin_bindings='STEPS=9', run_dir=tmp_path / 'model')
+  acmelike.train(gin_bindings='STEPS=9', run_dir=tmp_path / 'model')
+  assert stored(tmp_path / 'model' / 'model.npz') != stored(pgd / 'model.npz')
   (tmp_path / 'model' / 'summary.json').unlink()
   with pytest.warns(UserWarning, match='has not finished training'):
     load_model(tmp_path / 'model')
@@ -133,7 +133,7 @@ def test_resume_is_exact_across_phases_and_regenerations(
 
   def until_the_stop(runner, _):
     run_chunk(runner, 1)
-    if (runner._history.phase, runner.counts().iterations) == stop:
+    if (runner._run_state.phase, runner.counts().iterations) == stop:
       raise Interrupted('Stop.')
 
   with monkeypatch.context() as patch, pytest.raises(Interrupted):
@@ -153,7 +153,7 @@ def test_iql_takes_synthetic_data_with_its_rewards_treated_once(
   bindings = [*GUIDED, f'MODEL={str(pgd)!r}', 'mix_with_dataset.dataset_share=0.0625']
   files = ['gin/pgd_iql.gin', f'gin/with/{overlay}.gin']
   summary = acmelike.train(files, bindings, run_dir=tmp_path)
-  first, scale = runs.rows(tmp_path)[1], summary['dataset']['reward_scale']
+  first, scale = commands.rows(tmp_path)[1], summary['dataset']['reward_scale']
   assert (summary['updates'], scale < 0.2) == (12, True)
   if overlay == 'bf16':
     saved = Checkpoints(tmp_path / 'checkpoints', 1).restore().arrays
@@ -176,7 +176,7 @@ def test_collect_writes_synthetic_episodes(pgd, tmp_path, cli):
 def test_generated_nan_ends_the_run_and_its_checkpoint_stays(pgd, tmp_path):
   model = shutil.copytree(pgd, tmp_path / 'model')
   huge = {
-    k: 1e25 * x for k, x in arrays.read_arrays(model / 'model.npz', 2**26).items()
+    k: 1e25 * x for k, x in arrays.read_arrays(model / 'model.npz', 2**26)[0].items()
   }
   arrays.write_policy(model / 'model.npz', huge)
   with pytest.raises(DivergenceError, match='generated data that is not finite'):
@@ -203,7 +203,7 @@ def test_bad_input_is_refused_at_once(
   binding = binding.replace('{pgd}', str(pgd)).replace('{finished}', str(finished))
   files = [f'gin/{recipe}.gin']
   status, _, err = cli(
-    *runs.flags(*DATA, binding, files=files, run_dir=tmp_path / 'run')
+    *commands.flags(*DATA, binding, files=files, run_dir=tmp_path / 'run')
   )
   assert (status, words in err) == (2, True), err
   assert not (tmp_path / 'run').exists()

@@ -8,10 +8,10 @@ import pytest
 
 import acmelike
 from acmelike.errors import UsageError
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.settings import configured_experiment
+from acmelike.runs.configuration import configured
 from benchmarks.resume import outcome
-from tests import runs
+from tests import commands
 
 BANDIT = ('gin/rl2_bandit.gin',)
 SMALL = (
@@ -39,7 +39,9 @@ def test_a_run_on_two_devices_in_bfloat16_resumes_evaluates_and_loads(cli, tmp_p
   found, expected = (outcome(tmp_path / name)[0] for name in ('run', 'whole'))
   assert found == expected
   assert (
-    runs.rows(tmp_path / 'run')[-1]['train/episodes'] * 10 == summary['steps'] == 400
+    commands.rows(tmp_path / 'run')[-1]['train/episodes'] * 10
+    == summary['steps']
+    == 400
   )
   again = json.loads(cli('evaluate', tmp_path / 'run', '--json')[1])
   assert again == {name: x for name, x in summary.items() if name.startswith('eval/')}
@@ -111,7 +113,7 @@ def test_each_xland_recipe_has_its_shapes_and_steps_at_a_small_batch(tmp_path, r
     (BANDIT, ['NUM_ENVS=6'], 'does not divide the batch of 6 sequences'),
     (BANDIT, ['STEPS=100'], 'less than one iteration'),
     (BANDIT, ["ENV='CartPole'"], 'need a family of tasks'),
-    (BANDIT, ['Phase.learner=@A2CLearner'], 'PPO or Lagrangian PPO'),
+    (BANDIT, ['Phase.learner=@A2CLearner'], 'a learner that unrolls it'),
     (BANDIT, ['Phase.actor=@FeedForwardActor'], 'needs a RecurrentActor'),
     (
       [*BANDIT, 'gin/with/devices.gin'],
@@ -127,6 +129,8 @@ def test_each_xland_recipe_has_its_shapes_and_steps_at_a_small_batch(tmp_path, r
   ],
 )
 def test_mistakes_are_named(cli, tmp_path, files, bindings, message):
-  status, _, err = cli(*runs.flags(*bindings, files=files, run_dir=tmp_path / 'run'))
+  status, _, err = cli(
+    *commands.flags(*bindings, files=files, run_dir=tmp_path / 'run')
+  )
   assert (status, message in err) == (2, True), err
   assert not (tmp_path / 'run').exists()

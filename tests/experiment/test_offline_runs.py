@@ -10,11 +10,11 @@ import pytest
 
 import acmelike
 from acmelike.errors import Interrupted, UsageError
-from acmelike.experiment.configuration import configured
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import configured_experiment
+from acmelike.runs.configuration import configured
 from benchmarks.resume import outcome
-from tests import fakes, runs
+from tests import commands, fakes
 
 SMALL = ['MLPTorso.hidden_sizes=(16,)', 'DatasetTable.batch_size=32']
 
@@ -35,7 +35,7 @@ def clone(folder, *more):
   ]
   settings += [*SMALL, 'Experiment.report_every=250', 'Dataset.validation_share=0.2']
   dataset = f'DATASET={str(folder / "log.csv")!r}'
-  return runs.flags(
+  return commands.flags(
     *settings, dataset, *more, files=['gin/bc.gin'], run_dir=folder / 'run'
   )
 
@@ -44,7 +44,9 @@ def clone(folder, *more):
 def _cloned(tmp_path_factory):
   folder = tmp_path_factory.mktemp('cloned')
   write_log(folder / 'log.csv')
-  done = subprocess.run(runs.command(*clone(folder)), capture_output=True, text=True)
+  done = subprocess.run(
+    commands.command(*clone(folder)), capture_output=True, text=True
+  )
   assert done.returncode == 0, done.stderr
   return folder, done.stderr
 
@@ -64,7 +66,7 @@ def test_with_no_environment_the_policy_answers_in_the_logs_units(_cloned):
 
 def test_the_record_of_an_offline_run(_cloned):
   run = _cloned[0] / 'run'
-  rows, summary = runs.rows(run), json.loads((run / 'summary.json').read_text())
+  rows, summary = commands.rows(run), json.loads((run / 'summary.json').read_text())
   assert [(r['steps'], r['updates']) for r in rows] == [(0, 250 * i) for i in range(5)]
   best = min(rows, key=lambda row: row['validation/imitation_loss'])
   assert summary['best_validation_policy']['updates'] == best['updates']
@@ -148,7 +150,7 @@ def tuned(tmp_path_factory):
 
 
 def test_the_online_phase_goes_on_after_its_warm_up(tuned):
-  rows = runs.rows(tuned)
+  rows = commands.rows(tuned)
   assert [(r['phase'], r['steps'], r['updates']) for r in rows] == [
     *[(0, 0, 0), (0, 0, 20), (0, 0, 40), (1, 20, 40), (1, 40, 40)],
     *[(1, 60, 60), (1, 80, 80), (1, 100, 100), (1, 120, 120)],
@@ -179,7 +181,7 @@ def test_resuming_is_exact_before_at_and_after_the_change_of_phase(
   stops, train = [2, 3, 6], Runner._run_chunk
 
   def stop_when_due(runner, at_most):
-    if stops and runner._history.rows >= stops[0]:
+    if stops and runner._run_state.rows >= stops[0]:
       stops.pop(0)
       raise Interrupted
     train(runner, at_most)
@@ -193,7 +195,9 @@ def test_resuming_is_exact_before_at_and_after_the_change_of_phase(
 
 
 @pytest.mark.slow
-def test_judging_less_often_changes_no_weight_and_the_budget_may_grow(tuned, tmp_path):
+def test_evaluating_less_often_changes_no_weight_and_the_budget_may_grow(
+  tuned, tmp_path
+):
   rarely = ('Evaluator.every=1e6', 'Experiment.validator=None')
   tune(tmp_path, *rarely, 'STEPS=80')
   tune(tmp_path, *rarely)
@@ -202,10 +206,12 @@ def test_judging_less_often_changes_no_weight_and_the_budget_may_grow(tuned, tmp
     np.load(tuned / 'policy.npz') as theirs,
   ):
     fakes.assert_identical(dict(ours), dict(theirs))
-  evaluated = [row['updates'] for row in runs.rows(tmp_path) if 'eval/return' in row]
+  evaluated = [
+    row['updates'] for row in commands.rows(tmp_path) if 'eval/return' in row
+  ]
   assert evaluated == [0, 40, 80, 120]
 
 
 def test_phases_whose_learners_differ_in_form_are_refused(tmp_path):
-  with pytest.raises(UsageError, match='must have one form'):
+  with pytest.raises(UsageError, match='must have one structure'):
     tune(tmp_path, 'offline/Phase.learner=@BCLearner')

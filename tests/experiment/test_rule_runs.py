@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import acmelike
-from acmelike import recipe_files
+from acmelike.config import recipe_files
 from acmelike.errors import Interrupted, UsageError
+from acmelike.evaluation.lifetimes import LifetimeEvaluation
 from acmelike.experiment import load_rule
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.lifetime_evaluation import Examiner
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import configured_experiment
+from acmelike.runs.configuration import configured
 from benchmarks.resume import outcome
-from tests import runs
+from tests import commands
 
 # The papers' recipes at a small batch. Their rule stays as it is.
 SMALL = [
@@ -76,7 +76,7 @@ def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
   assert status == 0 and '3 held out' in out
   assert outcome(tmp_path) == outcome(folder)
 
-  rule, rows = load_rule(folder), runs.rows(folder)
+  rule, rows = load_rule(folder), commands.rows(folder)
   assert (rule.network.hidden_size, rule.network.time_aware) == (256, 'ta_' in recipe)
   assert (rule.weights['gru']['w_h'] != early.weights['gru']['w_h']).any()
   assert [row['updates'] for row in rows if 'eval/score' in row] == [0, 4, 8]
@@ -90,7 +90,7 @@ def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
     assert rows[-1]['steps'] == 8 * 2 * 6 * 2 * 20
     with np.load(folder / 'artifacts' / 'levels.npz') as levels:
       assert (
-        levels['format_version'] == 1 and (np.diff(levels['level_score']) <= 0).all()
+        levels['format_version'] == 2 and (np.diff(levels['level_score']) <= 0).all()
       )
       assert len(levels['level/walls']) == len(levels['level_score']) >= 3
     assert (folder / 'artifacts' / 'levels.png').stat().st_size > 5000
@@ -100,7 +100,7 @@ def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
 
 def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
   (tmp_path / 'rule').mkdir()
-  shipped = runs.ROOT / 'acmelike' / 'experiment' / 'shipped_rule.npz'
+  shipped = commands.ROOT / 'acmelike' / 'runs' / 'shipped_rule.npz'
   shutil.copy(shipped, tmp_path / 'rule' / 'policy.npz')
   settings = [f'RULE={str(tmp_path / "rule")!r}', "ENV='gymnasium:CartPole-v1'"]
   settings += ['STEPS=120', 'NUM_ENVS=2', 'Evaluator.episodes=2', 'Evaluator.every=1e6']
@@ -120,11 +120,11 @@ def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
 def test_the_shipped_rule_and_a2c_learn_unseen_levels_and_an_untrained_rule_does_not():
   with configured(['gin/lpg.gin'], ["ENV='grid:small'"]):
     experiment, rule = configured_experiment(), load_rule()
-    examiner = Examiner(
+    evaluation = LifetimeEvaluation(
       experiment.evaluator, experiment.phase.build().loop.source.lifetimes, 0
     )
-    trained = examiner.assess(rule.weights)
-    untrained = examiner.assess(jax.jit(rule.network.init)(jax.random.key(0)))
+    trained = evaluation.run(rule.weights).values
+    untrained = evaluation.run(jax.jit(rule.network.init)(jax.random.key(0))).values
   assert min(trained['eval/score'], trained['eval/baseline_score']) > 0.6
   assert untrained['eval/score'] < 0.2
 
@@ -143,11 +143,11 @@ def test_an_ordinary_run_on_one_level_is_scored_from_uniform_to_best(tmp_path):
 )
 def test_every_recipe_fits_together_at_its_own_size(recipe):
   with configured([recipe]):
-    parts = configured_experiment().phase.build()
-    state = jax.eval_shape(parts.loop.init, jax.random.key(0))
+    phase = configured_experiment().phase.build()
+    state = jax.eval_shape(phase.loop.init, jax.random.key(0))
   population = len(jax.tree.leaves(state.table.items)[0])
   assert population == 512 if 'paper' in recipe else population <= 32
-  assert (parts.unit, parts.per_iteration) == ('update', 1)
+  assert (phase.unit, phase.per_iteration) == ('update', 1)
 
 
 @pytest.mark.slow
@@ -191,7 +191,7 @@ def test_the_other_recipes_run_at_a_small_batch(tmp_path, recipe):
 )
 def test_bad_input(cli, tmp_path, finished, recipe, binding, message):
   binding = binding.replace('{finished}', finished.as_posix())
-  flags = runs.flags(binding, files=[recipe], run_dir=tmp_path / 'run')
+  flags = commands.flags(binding, files=[recipe], run_dir=tmp_path / 'run')
   status, _, err = cli(*flags)
   assert status == 2 and message in err and 'raceback' not in err
   assert not (tmp_path / 'run').exists()

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import acmelike
 from acmelike.errors import UsageError
-from tests import runs
+from tests import commands
 
 PLAIN_LOOP = """
 import sys, gymnasium, numpy, acmelike
@@ -84,13 +84,15 @@ def test_images_and_nested_spaces_are_learned_and_served_raw(tmp_path):
   for seed in range(20):
     action = policy(env.reset(seed=seed)[0])
     np.testing.assert_array_equal(action, env.answer)
-  with pytest.raises(UsageError, match=r"must have the parts \['image', 'rest'\]"):
+  with pytest.raises(UsageError, match=r"must have the entries \['image', 'rest'\]"):
     policy(np.zeros(3))
 
 
 def test_a_mask_from_info_is_passed_beside_the_raw_observation(tmp_path):
   taxi = next(name for name in gymnasium.registry if name.startswith('Taxi-'))
-  acmelike.train(runs.TINY, [f"ENV='gymnasium:{taxi}'", 'STEPS=32'], run_dir=tmp_path)
+  acmelike.train(
+    commands.TINY, [f"ENV='gymnasium:{taxi}'", 'STEPS=32'], run_dir=tmp_path
+  )
   policy, env = acmelike.load_policy(tmp_path), gymnasium.make(taxi)
   observation, info = env.reset(seed=0)
   for _ in range(100):
@@ -102,7 +104,9 @@ def test_a_mask_from_info_is_passed_beside_the_raw_observation(tmp_path):
 
 
 def test_policies_of_different_runs_live_side_by_side(finished, tmp_path):
-  acmelike.train(runs.TINY, 'MLPTorso.hidden_sizes=(3, 3)', run_dir=tmp_path / 'deep')
+  acmelike.train(
+    commands.TINY, 'MLPTorso.hidden_sizes=(3, 3)', run_dir=tmp_path / 'deep'
+  )
   first, deep = acmelike.load_policy(finished), acmelike.load_policy(tmp_path / 'deep')
   again = acmelike.load_policy(finished)
   mode = acmelike.load_policy(finished, sample_actions=False)
@@ -120,7 +124,7 @@ def test_policies_of_different_runs_live_side_by_side(finished, tmp_path):
 
 def test_a_cost_limit_is_reported_only_where_there_are_costs(tmp_path):
   bindings = ["ENV='CartPole'", 'STEPS=32', 'Experiment.cost_limit=1']
-  summary = acmelike.train(runs.TINY, bindings, run_dir=tmp_path)
+  summary = acmelike.train(commands.TINY, bindings, run_dir=tmp_path)
   assert 'cost_limit' not in summary
   assert acmelike.evaluate(tmp_path).items() <= summary.items()
 

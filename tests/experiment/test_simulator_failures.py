@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from tests import runs
+from tests import commands
 
 MODULE = '''
-import os, pathlib, time
+import ctypes, os, pathlib, time
 import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -25,6 +25,10 @@ class Flaky(CartPoleEnv):
     if self.steps == 100 and os.environ.get('FAIL') == 'hang':
       pathlib.Path(__file__).with_name('hanging').touch()
       time.sleep(600)
+    if self.steps == 100 and os.environ.get('FAIL') == 'deadlock':
+      mutex = ctypes.create_string_buffer(128)
+      for _ in range(2):
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
     return super().step(action)
 
 gymnasium.register('Flaky-v0', Flaky, max_episode_steps=20)
@@ -38,8 +42,10 @@ def command(tmp_path):
   (tmp_path / 'mine.gin').write_text("ENV = 'gymnasium:flaky:Flaky-v0'")
 
   def make(*bindings):
-    files = [runs.TINY, tmp_path / 'mine.gin']
-    return runs.command(*runs.flags(*bindings, files=files, run_dir=tmp_path / 'run'))
+    files = [commands.TINY, tmp_path / 'mine.gin']
+    return commands.command(
+      *commands.flags(*bindings, files=files, run_dir=tmp_path / 'run')
+    )
 
   return make
 
@@ -61,11 +67,21 @@ def test_an_error_is_shown_the_run_is_saved_and_it_resumes_with_other_workers(
   assert (resumed.returncode, 'at step 384.' in resumed.stderr) == (0, True), (
     resumed.stderr
   )
-  evaluated = run(runs.command('evaluate', tmp_path / 'run', '--json'))
+  evaluated = run(commands.command('evaluate', tmp_path / 'run', '--json'))
   assert (
     json.loads(evaluated.stdout)['eval/return']
-    == runs.rows(tmp_path / 'run')[-1]['eval/return']
+    == commands.rows(tmp_path / 'run')[-1]['eval/return']
   )
+
+
+@pytest.mark.slow
+def test_a_deadlock_in_native_code_saves_the_run_and_ends_it(command):
+  arguments = command('make_environment.timeout_seconds=1')
+  options = {'capture_output': True, 'text': True, 'timeout': 300}
+  failed = subprocess.run(arguments, env=os.environ | {'FAIL': 'deadlock'}, **options)
+  assert (failed.returncode, 'is saved at step 384' in failed.stderr) == (1, True)
+  resumed = subprocess.run(arguments, **options)
+  assert (resumed.returncode, 'at step 384.' in resumed.stderr) == (0, True)
 
 
 @pytest.mark.slow

@@ -12,9 +12,10 @@ import pytest
 from dm_env import specs
 
 import acmelike
+from acmelike.core import streams
 from acmelike.errors import UsageError
-from acmelike.experiment import arrays, evaluation
 from acmelike.exporting.exports import export
+from acmelike.runs import arrays
 from tests.exporting.untrained import (
   CHOICE,
   CHOICES,
@@ -65,7 +66,7 @@ def plain(value):
 
 
 def loaded_policy_keys():
-  key = evaluation.stream(0, evaluation.ACTING)
+  key = streams.key(0, streams.ACTING)
   while True:
     key, noise_key = jax.random.split(key)
     yield noise_key
@@ -85,7 +86,7 @@ def play_loaded(run, **options):
   return steps, np.array(actions)
 
 
-def play_jax(about, steps):
+def run_jax(about, steps):
   with open(about['path'], 'rb') as file:
     exported = jax.export.deserialize(bytearray(file.read()))
   assert json.loads(exported.fun_name) | {'path': about['path']} == about
@@ -104,7 +105,7 @@ def play_jax(about, steps):
   return np.array(actions)
 
 
-def play_onnx(about, steps):
+def run_onnx(about, steps):
   session = onnxruntime.InferenceSession(about['path'])
   stored = session.get_modelmeta().custom_metadata_map['acmelike']
   assert json.loads(stored) | {'path': about['path']} == about
@@ -127,14 +128,14 @@ def play_onnx(about, steps):
   return actions
 
 
-PLAY = {'jax': play_jax, 'onnx': play_onnx}
+RUNTIMES = {'jax': run_jax, 'onnx': run_onnx}
 
 
-def assert_acts_as_loaded(run, formats=PLAY, tolerance=1e-4, **options):
+def assert_acts_as_loaded(run, formats=RUNTIMES, tolerance=1e-4, **options):
   steps, expected = play_loaded(run, **options)
   for kind in formats:
     about = export(run, run / f'policy.{kind}', **options)
-    actions = PLAY[kind](about, steps)
+    actions = RUNTIMES[kind](about, steps)
     assert actions.shape == expected.shape
     np.testing.assert_allclose(actions, expected, atol=tolerance, err_msg=kind)
   return about
@@ -196,7 +197,7 @@ def test_bfloat16_is_kept_by_jax_and_widened_by_onnx(tmp_path):
 
 def test_a_constrained_policy_cannot_run_without_its_randomness(tmp_path):
   run = make_run(tmp_path, 'cpo', VECTOR, TORQUES, NORMALIZE, 'COST_LIMIT = 3')
-  about = assert_acts_as_loaded(run)
+  about = assert_acts_as_loaded(run, safe=False)
   assert (about['sample_actions'], about['cost_limit']) == (True, 3)
   observation = np.zeros(3, np.float32)
   session = onnxruntime.InferenceSession(run / 'policy.onnx')
@@ -206,7 +207,7 @@ def test_a_constrained_policy_cannot_run_without_its_randomness(tmp_path):
     jax.export.deserialize(bytearray((run / 'policy.jax').read_bytes())).call(
       observation
     )
-  mode = export(run, run / 'mode.onnx', sample_actions=False)
+  mode = export(run, run / 'mode.onnx', safe=False, sample_actions=False)
   assert [row['name'] for row in mode['inputs']] == ['observation']
   assert not mode['sample_actions']
 
@@ -214,7 +215,7 @@ def test_a_constrained_policy_cannot_run_without_its_randomness(tmp_path):
 def test_the_files_run_where_acmelike_cannot_be_imported(tmp_path):
   run = make_run(tmp_path / 'run', 'ppo', VECTOR, TORQUES, NORMALIZE)
   expected = acmelike.load_policy(run)([0.5, -1, 2])
-  paths = [export(run, tmp_path / f'mon café.{kind}')['path'] for kind in PLAY]
+  paths = [export(run, tmp_path / f'mon café.{kind}')['path'] for kind in RUNTIMES]
   shutil.rmtree(run)
   for path, code, lacking in zip(
     paths, (WITH_JAX, WITH_ONNXRUNTIME), ([], ['jax', 'onnx']), strict=True
@@ -232,7 +233,7 @@ def test_a_kept_policy_is_exported_when_asked_for(tmp_path, kept):
   run = make_run(tmp_path, 'ppo', VECTOR, TORQUES)
   with pytest.raises(UsageError, match=r'has no \S+ policy'):
     export(run, run / 'policy.onnx', **{kept: True})
-  last = arrays.read_arrays(run / 'policy.npz', 2**26)
+  last = arrays.read_arrays(run / 'policy.npz', 2**26)[0]
   arrays.write_policy(run / f'{kept}_policy.npz', {k: -x for k, x in last.items()})
   about = assert_acts_as_loaded(run, ['onnx'], **{kept: True})
   assert (about['policy'], about['environment']) == (f'{kept}_policy', 'CartPole')

@@ -12,12 +12,13 @@ from dm_env import specs
 
 from acmelike.components import component
 from acmelike.core import EnvironmentSpec
+from acmelike.core.specs import bounds
 from acmelike.core.trees import by_path
-from acmelike.experiment import arrays, spec_files
-from acmelike.experiment.configuration import configured
-from acmelike.experiment.run_directory import Record, RunDirectory
 from acmelike.experiment.settings import configured_experiment
 from acmelike.networks import PolicyNetwork
+from acmelike.runs import arrays, spec_files
+from acmelike.runs.configuration import configured
+from acmelike.runs.run_directory import Record, RunDirectory
 
 VECTOR = specs.Array((3,), np.float64)
 CHOICE = specs.DiscreteArray(4, np.int64)
@@ -78,9 +79,9 @@ class CountingActor:
     return action, (), {'count': count, 'flag': ~memory['flag'], 'sum': total}
 
 
-def make_run(folder, recipe, observations, actions, *bindings):
+def make_run(folder, recipe, observations, actions, *bindings, **more):
   run, rng = RunDirectory(folder), np.random.default_rng(0)
-  spec = EnvironmentSpec(observations, actions, specs.Array((), np.float32))
+  spec = EnvironmentSpec(observations, actions, specs.Array((), np.float32), **more)
   lines = [f'import {__name__}', f"include 'gin/{recipe}.gin'"]
   lines += ['MLPTorso.hidden_sizes = (8,)', 'ConvTorso.output_size = 4', *bindings]
   blank = {field.name: None for field in dataclasses.fields(Record)}
@@ -105,7 +106,7 @@ def make_run(folder, recipe, observations, actions, *bindings):
 def observe(spec, rng):
   def draw(part):
     if part.dtype.kind == 'f':
-      return rng.normal(size=part.shape).astype(part.dtype)
+      return rng.normal(size=part.shape).clip(*bounds(part)).astype(part.dtype)
     low, high = getattr(part, 'minimum', 0), getattr(part, 'maximum', 1)
     return rng.integers(low, high, part.shape, endpoint=True).astype(part.dtype)
 

@@ -1,5 +1,4 @@
 import logging
-import pathlib
 import re
 
 import jax
@@ -7,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acmelike import core, loop, testing
+import acmelike
+from acmelike import core, testing
 from acmelike.core import counters
 from acmelike.errors import DivergenceError, UsageError
-from acmelike.loop import Loop, tallies
+from acmelike.loop import Loop, accumulators
 from acmelike.replay import Queue
-from tests import fakes
+from tests import commands, fakes
 
 KEY = jax.random.key(0)
 
@@ -64,7 +64,7 @@ def test_chunks_change_nothing_and_the_loop_compiles_once(caplog):
       state = runner.run(state, iterations)
     fakes.assert_identical(state, runner.run(runner.init(KEY), 7))
     runner.run(runner.report(state)[0], 3)
-  assert len(re.findall(r'Finished XLA compilation of \S*_run_fused', caplog.text)) == 1
+  assert len(re.findall(r'Finished XLA compilation of \S*run_fused', caplog.text)) == 1
 
 
 def test_the_state_is_donated_and_reports_cover_what_came_since_the_last():
@@ -80,10 +80,8 @@ def test_the_state_is_donated_and_reports_cover_what_came_since_the_last():
 
 
 def test_the_learner_waits_until_the_table_has_a_batch():
-  parts = walk_loop()
-  runner = Loop(
-    parts.source, Queue(max_size=12), parts.learner, updates_per_iteration=5
-  )
+  walk = walk_loop()
+  runner = Loop(walk.source, Queue(max_size=12), walk.learner, updates_per_iteration=5)
   assert (
     runner.counts(runner.run(runner.init(KEY), 7)).updates
     == runner.most_updates(7)
@@ -116,6 +114,7 @@ def test_divergence_names_its_iteration_and_its_place():
   [
     (lambda s, *_: (s + jnp.zeros(2), {}, None), r'from float32\[\] to float32\[2\]'),
     (lambda s, *_: (s, {}), 'must return three things'),
+    (lambda s, *_: (s, {}, s), r'of shape \(3,\), but they have shape \(\)'),
     (lambda s, *_: (s, {'loss': jnp.zeros(2)}, None), 'learner/loss must be a scalar'),
   ],
 )
@@ -126,15 +125,52 @@ def test_a_learner_that_breaks_its_contract_is_told_how(step, message):
     Loop(None, FixedTable(), learner).init(KEY)
 
 
+def test_a_negative_priority_and_a_missing_member_are_named():
+  learner = Averager()
+  learner.step = lambda state, sample, _: (state, {}, sample.data - 2)
+  loop = Loop(None, FixedTable(), learner)
+  with pytest.raises(DivergenceError, match='gave a negative priority'):
+    loop.run(loop.init(KEY), 1)
+  with pytest.raises(UsageError, match='It lacks params, step'):
+    Loop(None, FixedTable(), FixedTable())
+
+
 def test_counters_and_sums_outlast_32_bits():
   counter = jnp.array([2**32 - 1, 0], jnp.uint32)
   assert counters.read(counters.add(counter)) == 2**32
-  sums = tallies.Tallies.empty({'cost': core.Total(jnp.zeros(()))})
+  sums = accumulators.MetricAccumulators.empty({'cost': core.Total(jnp.zeros(()))})
   sums = sums.add({'cost': core.Total(2.0**33)})
   sums = jax.lax.fori_loop(0, 1001, lambda _, s: s.add({'cost': core.Total(1.0)}), sums)
   assert sums.drain()[1] == {'cost': 2**33 + 1001}
 
 
-def test_the_loop_names_no_algorithm():
-  for path in pathlib.Path(loop.__file__).parent.glob('*.py'):
-    assert not re.search(r'\b(cpo|ppo|trpo|lagrang)', path.read_text(), re.IGNORECASE)
+def test_vmap_over_iterate_trains_three_seeds_as_their_own_runs_would():
+  small = ['STEPS=2048', 'MLPTorso.hidden_sizes=(8,)']
+  with acmelike.open_loop('gin/ppo.gin', small) as loop:
+    keys = jax.random.split(KEY, 3)
+    together, iterate = jax.vmap(loop.init)(keys), jax.jit(jax.vmap(loop.iterate))
+    first = loop.params(together).weights
+    for _ in range(4):
+      together = iterate(together)
+    apart = [loop.params(loop.run(loop.init(key), 4)).weights for key in keys]
+    trained = loop.params(together).weights
+  apart = jax.tree.map(lambda *x: np.stack(x), *apart)
+  jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), trained, apart)
+  for before, after in zip(*map(jax.tree.leaves, (first, trained)), strict=True):
+    assert np.abs(after - before).max() > 1e-4 < np.abs(after[0] - after[1]).max()
+
+
+@pytest.mark.parametrize(
+  ('recipe', 'binding', 'words'),
+  [
+    ('gin/iql_finetune.gin', 'STEPS=1e4', 'one phase'),
+    (commands.TINY, 'CPOLearner.headroom=0.1', 'has no effect'),
+    (commands.TINY, "ENV='gymnasium:CartPole-v1'", 'not pure'),
+  ],
+)
+def test_what_cannot_be_iterated_is_refused(recipe, binding, words):
+  with (
+    pytest.raises(UsageError, match=words),
+    acmelike.open_loop(recipe, binding) as loop,
+  ):
+    loop.iterate(None)

@@ -21,7 +21,7 @@ def test_moments_do_not_depend_on_how_the_data_is_cut(seed):
   )
 
 
-def test_each_epoch_uses_every_row_once_and_distant_rows_meet_by_chance():
+def test_each_epoch_uses_every_index_once_and_distant_ones_meet_at_random():
   rows = np.array(minibatch_indices(jax.random.key(0), 24, 4, 2000, 'Owner'))
   assert rows.shape == (2000, 4, 6)
   assert (np.sort(rows.reshape(2000, 24)) == np.arange(24)).all()

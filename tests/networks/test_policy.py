@@ -10,9 +10,9 @@ from dm_env.specs import Array, BoundedArray, DiscreteArray
 from acmelike import core
 from acmelike.actors import FeedForwardActor
 from acmelike.errors import UsageError
-from acmelike.experiment import spec_files
 from acmelike.networks import PolicyNetwork
 from acmelike.networks.torsos import orthogonal
+from acmelike.runs import spec_files
 
 KEY, COST, INF = jax.random.key(0), Array((), np.float32), np.inf
 VECTOR = Array((3,), np.float32)
@@ -75,7 +75,7 @@ def test_a_spec_survives_json(name):
   assert spec_files.decode(spec_files.encode(SPECS[name])) == SPECS[name]
 
 
-def test_samples_of_minus_one_and_one_are_the_bounds():
+def test_raw_actions_of_minus_one_and_one_are_the_bounds():
   actions = PolicyNetwork(SPECS['box']).to_action(
     jnp.array([[-1, 1], [0, 0.5], [9, -9]])
   )
@@ -91,17 +91,17 @@ def test_masked_choices_are_never_taken_and_have_no_probability():
   np.testing.assert_allclose(extras['log_prob'], np.log(0.5), atol=1e-5)
 
 
-def test_only_quantities_are_standardised_and_then_clipped():
+def test_only_continuous_features_are_standardised_and_then_clipped():
   policy = PolicyNetwork(
     SPECS['nested_with_image'], normalize_observations=True, observation_clip=2
   )
-  quantities = np.array([[1, 10, 5], [3, 30, 5]], np.float32)
+  continuous = np.array([[1, 10, 5], [3, 30, 5]], np.float32)
   camera = np.full((2, 8, 8, 3), 200, np.uint8)
-  seen = {'camera': camera, 'rest': (quantities, np.array([0, 3]))}
+  seen = {'camera': camera, 'rest': (continuous, np.array([0, 3]))}
   params = policy.update_statistics(jax.jit(policy.init)(KEY), seen)
-  later = seen | {'rest': (quantities + np.float32([0, 25, 0]), np.array([0, 3]))}
+  later = seen | {'rest': (continuous + np.float32([0, 25, 0]), np.array([0, 3]))}
   features = policy.features(params, later)
-  np.testing.assert_allclose(features.quantities, [[-1, 1.5, 0], [1, 2, 0]], atol=1e-5)
+  np.testing.assert_allclose(features.continuous, [[-1, 1.5, 0], [1, 2, 0]], atol=1e-5)
   np.testing.assert_array_equal(features.categories, np.eye(4)[[0, 3]])
   np.testing.assert_array_equal(features.images[0], camera, strict=True)
 

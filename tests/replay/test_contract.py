@@ -44,14 +44,14 @@ def on_reverb(name, address=None):
 
 @pytest.fixture(scope='module')
 def server(reverb):
-  layouts = {x.name: x for name in TABLES for x in on_reverb(name).layouts(SPEC)}
-  with contextlib.closing(Server(list(layouts.values()))) as server:
+  specs = {x.name: x for name in TABLES for x in on_reverb(name).layouts(SPEC)}
+  with contextlib.closing(Server(list(specs.values()))) as server:
     yield server
 
 
 @dataclasses.dataclass
 class Driver:
-  """A table and its state, whose form no call may change."""
+  """A table and its state, whose structure no call may change."""
 
   table: core.Table
 
@@ -64,8 +64,10 @@ class Driver:
     )
 
   def _take(self, state):
-    forms = [jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (self.state, state)]
-    assert forms[0] == forms[1]
+    structures = [
+      jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (self.state, state)
+    ]
+    assert structures[0] == structures[1]
     self.state = state
 
   def insert(self, numbers, valid=(True,) * 4):
@@ -94,13 +96,13 @@ def driver(request, name):
     yield Driver(table)
 
 
-def assert_drawn_by(batch, chances):
-  """`chances`: of each number. They are both stated and kept."""
-  numbers, total = batch.data['n'], sum(chances.values())
-  stated = [chances[n] / total for n in numbers]
+def assert_drawn_by(batch, weights):
+  """`weights`: of each number. They are both stated and kept."""
+  numbers, total = batch.data['n'], sum(weights.values())
+  stated = [weights[n] / total for n in numbers]
   np.testing.assert_allclose(batch.probabilities, stated, rtol=1e-5)
-  counts, expected = collections.Counter(numbers), np.array([*chances.values()]) / total
-  seen = [counts[n] for n in chances]
+  counts, expected = collections.Counter(numbers), np.array([*weights.values()]) / total
+  seen = [counts[n] for n in weights]
   assert stats.chisquare(seen, len(numbers) * expected).pvalue > UNLIKELY
 
 
@@ -148,21 +150,21 @@ def test_replay_holds_the_newest_and_waits_for_its_warm_up(driver):
 def test_every_item_of_a_dataset_is_equally_likely(driver, name):
   driver.insert(range(1, 5))
   driver.insert(range(5, 9))
-  chances = dict.fromkeys(range(-10, 0), 1 / 10)
+  weights = dict.fromkeys(range(-10, 0), 1 / 10)
   if name == 'mixed':
-    chances |= dict.fromkeys(range(1, 9), 3 / 8)
-  assert_drawn_by(driver.sample(), chances)
+    weights |= dict.fromkeys(range(1, 9), 3 / 8)
+  assert_drawn_by(driver.sample(), weights)
 
 
 @pytest.mark.parametrize('name', ['uniform', 'prioritized'])
-def test_priorities_set_the_chances_and_new_items_get_the_highest(driver, name):
+def test_priorities_set_the_probabilities_and_new_items_get_the_highest(driver, name):
   driver.insert(range(1, 5))
   driver.insert(range(5, 9))
   batch = driver.sample()
   driver.update(batch.keys, batch.data['n'] ** 2)
   driver.insert(range(9, 13))
-  chances = {n: min(n, 8) if name == 'prioritized' else 1 for n in range(3, 13)}
-  assert_drawn_by(driver.sample(), chances)
+  weights = {n: min(n, 8) if name == 'prioritized' else 1 for n in range(3, 13)}
+  assert_drawn_by(driver.sample(), weights)
 
 
 @pytest.mark.parametrize('name', ['prioritized'])

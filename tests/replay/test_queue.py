@@ -17,8 +17,8 @@ def items(numbers, valid):
 
 
 @pytest.mark.parametrize('max_size', [None, 3, 9])
-@pytest.mark.parametrize('share_valid', [1.0, 0.6])
-def test_it_behaves_as_a_bounded_deque(max_size, share_valid):
+@pytest.mark.parametrize('fraction_valid', [1.0, 0.6])
+def test_it_behaves_as_a_bounded_deque(max_size, fraction_valid):
   rng, queue = np.random.default_rng(0), Queue(max_size)
   assert isinstance(queue, core.Table)
   insert, sample = jax.jit(queue.insert), jax.jit(queue.sample)
@@ -28,7 +28,7 @@ def test_it_behaves_as_a_bounded_deque(max_size, share_valid):
   )
   batches = 0
   for numbers in np.arange(180).reshape(60, 3):
-    valid = rng.random(3) < share_valid
+    valid = rng.random(3) < fraction_valid
     state = insert(state, items(numbers, valid))
     model.extend(numbers[valid])
     assert queue.can_sample(state) == (len(model) == model.maxlen)

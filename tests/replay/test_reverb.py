@@ -20,7 +20,6 @@ import pytest
 import acmelike
 from acmelike import core
 from acmelike.errors import RemoteError, UsageError
-from acmelike.experiment.checkpoints import Checkpoints
 from acmelike.replay import (
   PrioritizedTable,
   Queue,
@@ -30,13 +29,14 @@ from acmelike.replay import (
 )
 from acmelike.replay.reverb import installation
 from acmelike.replay.reverb.client import Client
-from acmelike.replay.reverb.layout import DTYPE_CODES
 from acmelike.replay.reverb.server import Server
+from acmelike.replay.reverb.table_spec import DTYPE_CODES
+from acmelike.runs.checkpoints import Checkpoints
 from benchmarks.resume import outcome
-from tests import runs
+from tests import commands
 from tests.replay.test_queue import items
 
-OVERLAID = (runs.TINY, 'gin/with/reverb.gin')
+OVERLAID = (commands.TINY, 'gin/with/reverb.gin')
 FOUR = items(range(4), [True] * 4)
 
 
@@ -86,9 +86,9 @@ def table_for(name, address=None, **settings):
 @pytest.fixture(scope='module')
 def server(reverb):
   with jax.enable_x64():
-    layouts = [table_for(name).layouts(x)[0] for name, (_, x) in SERVED.items()]
-  layouts[2] = dataclasses.replace(layouts[2], columns=())  # It has no signature.
-  with contextlib.closing(Server(layouts)) as server:
+    specs = [table_for(name).layouts(x)[0] for name, (_, x) in SERVED.items()]
+  specs[2] = dataclasses.replace(specs[2], columns=())  # It has no signature.
+  with contextlib.closing(Server(specs)) as server:
     yield server
 
 
@@ -274,7 +274,7 @@ def test_when_its_server_dies_a_run_resumes_with_the_items_that_it_had_saved(
   monkeypatch.setattr(ReverbTable, 'insert', count_and_kill)
   bindings = ['Phase.table=@UniformTable', 'UniformTable.min_size=4']
   bindings += ['Experiment.checkpoint_seconds=0', 'Experiment.loggers=[]']
-  flags = runs.flags(*bindings, files=OVERLAID, run_dir=tmp_path)
+  flags = commands.flags(*bindings, files=OVERLAID, run_dir=tmp_path)
   status, _, err = cli(*flags)
   assert status == 1
   assert 'The Reverb server at 127.0.0.1:' in err
@@ -282,7 +282,7 @@ def test_when_its_server_dies_a_run_resumes_with_the_items_that_it_had_saved(
   status, _, err = cli(*flags)
   assert status == 0, err
   assert sizes[12:] == list(range(saved // 8, 80, 4))
-  assert runs.rows(tmp_path)[-1]['steps'] == 640
+  assert commands.rows(tmp_path)[-1]['steps'] == 640
 
   newest = max((tmp_path / 'checkpoints').glob('0*'))
   next(newest.rglob('items.tfrecord')).write_bytes(b'')
@@ -316,7 +316,9 @@ def test_mistakes_are_named_before_any_work(
 ):
   monkeypatch.setenv('ACMELIKE_REVERB_ENV', str(tmp_path / 'none'))
   monkeypatch.setattr(installation, 'has_wheel', lambda: True)
-  found, _, err = cli(*runs.flags(*bindings, files=OVERLAID, run_dir=tmp_path / 'run'))
+  found, _, err = cli(
+    *commands.flags(*bindings, files=OVERLAID, run_dir=tmp_path / 'run')
+  )
   assert (found, message in err) == (status, True), err
   assert not (tmp_path / 'run').exists()
 

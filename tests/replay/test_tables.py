@@ -55,21 +55,23 @@ def test_a_sum_tree_finds_what_a_cumulative_sum_does(capacity):
     np.testing.assert_array_equal(sizes, weights[expected])
 
 
-@pytest.mark.parametrize(('share', 'rows'), [(0, 0), (1 / 16, 2), (0.5, 16), (1, 32)])
-def test_shares_are_exact(share, rows):
-  table = mix_with_dataset(DATASET, small, 32, share)
-  assert bool(table.can_sample(table.init(SPEC))) == (share == 1)
+@pytest.mark.parametrize(
+  ('fraction', 'logged'), [(0, 0), (1 / 16, 2), (0.5, 16), (1, 32)]
+)
+def test_fractions_are_exact(fraction, logged):
+  table = mix_with_dataset(DATASET, small, 32, fraction)
+  assert bool(table.can_sample(table.init(SPEC))) == (fraction == 1)
   batch = jax.jit(lambda: table.sample(filled(table), KEY)[1])()
   is_logged = np.asarray(batch.data['n']) < 0
-  assert (is_logged.sum(), len(is_logged)) == (rows, 32)
-  chances = np.where(is_logged, share, 1 - share) / 10
-  np.testing.assert_allclose(batch.probabilities, chances, rtol=1e-6)
+  assert (is_logged.sum(), len(is_logged)) == (logged, 32)
+  probabilities = np.where(is_logged, fraction, 1 - fraction) / 10
+  np.testing.assert_allclose(batch.probabilities, probabilities, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
   ('mistake', 'message'),
   [
-    (lambda: mix_with_dataset(DATASET, small, 10, 0.25), 'nearest share'),
+    (lambda: mix_with_dataset(DATASET, small, 10, 0.25), 'nearest fraction'),
     (lambda: UniformTable(max_size=10), 'would never give a batch'),
     (lambda: UniformTable(1, 3, 1).init(SPEC), 'less than the 4 items'),
     (lambda: small(1).init(None), 'needs a source'),

@@ -54,6 +54,14 @@ def write_run(
   return path
 
 
+def write_diverged(path, final, seed, settings=None, *, stop=750, **options):
+  """It diverged 100 steps after its last evaluation."""
+  write_run(path, final, seed, settings, stop=stop, **options)
+  record = {'steps': stop + 100, 'updates': stop // 10 + 10, 'reason': 'NaN'}
+  (path / 'divergence.json').write_text(json.dumps({'format_version': 2, **record}))
+  return path
+
+
 def write_seeds(folder, finals, settings=None, **options):
   for seed, final in enumerate(finals):
     write_run(folder / f'seed-{seed}', final, seed, settings, **options)

@@ -58,7 +58,9 @@ def test_curves_end_where_the_first_seed_does(undrawn, tmp_path):
   write_run(tmp_path / 'b', final=-12, seed=1, stop=500)
   undrawn()
   rows = _read_csv(tmp_path / 'report' / 'learning_curves.csv')
-  assert [[float(row[k]) for k in ('at', 'value', 'low', 'high')] for row in rows] == [
+  assert not any(row['low'] or row['high'] for row in rows)
+  columns = 'at', 'value', 'lowest_seed', 'highest_seed'
+  assert [[float(row[k]) for k in columns] for row in rows] == [
     [0, 0, 0, 0],
     [250, -2, -3, -1],
     [500, -4, -6, -2],

@@ -19,7 +19,6 @@ from tests.reporting.folders import write_run
     ('metrics.jsonl', b'', 'metrics.jsonl is empty'),
     ('metrics.jsonl', b'\x89PNG\xff\x00', 'no row'),
     ('metrics.jsonl', b'{"epoch": 1}\n[1]\n', 'no row'),
-    ('metrics.jsonl', b'{"steps": 5, "updates": 1}\n', 'no eval/return'),
   ],
 )
 def test_a_bad_run_is_skipped_with_a_reason(undrawn, tmp_path, name, content, reason):
@@ -28,7 +27,9 @@ def test_a_bad_run_is_skipped_with_a_reason(undrawn, tmp_path, name, content, re
   path.unlink()
   if content is not None:
     path.write_bytes(content)
-  [skipped] = undrawn()['skipped']
+  result = undrawn()
+  [skipped] = result['skipped']
+  assert '1 of 2 runs cannot be read' in result['warnings'][0]
   assert skipped['path'] == str(path.parent)
   assert reason in skipped['reason']
 

@@ -32,7 +32,7 @@ def test_how_far_a_sweep_has_got_names_no_winner(undrawn, tmp_path):
   write_seeds(tmp_path / 'sac', [50, 51], _SAC)
   result = undrawn()
   assert result['comparisons'][0]['group'] == 'PPOLearner'
-  assert _warned(result, '1 of 3 seeds are left out')
+  assert _warned(result, '1 of 3 seeds have no score at 1,000 steps')
   (tmp_path / 'ppo' / 'seed-0' / 'summary.json').unlink()
   assert undrawn()['comparisons'] == []
   assert undrawn(at=250)['comparisons'][0]['group'] == 'PPOLearner'
@@ -53,16 +53,16 @@ def test_unfinished_seeds_are_scored_at_one_point(undrawn, tmp_path):
   write_run(tmp_path / 'c', seed=2, stop=0)
   write_run(tmp_path / 'd', final=4, settings=_SAC)
   result = undrawn()
-  assert (_cell(result)['at'], _cell(result)['iqm']['value']) == (500, 6)
-  assert 'from after training began' in result['skipped'][0]['reason']
-  for words in ('Too few seeds', '1 of 2 runs unfinished', 'from 500 to 1,000 steps'):
+  assert (_cell(result)['at'], _cell(result)['iqm']['value']) == (500, (4 + 8 + 0) / 3)
+  assert [run['unscored'] for run in _cell(result)['runs']] == [False, False, True]
+  for words in ('Too few seeds', '1 of 3 runs unfinished', 'from 500 to 1,000 steps'):
     assert _warned(result, words)
-  assert '2 (1 unfinished)' in in_words(result)
+  assert '3 (2 unfinished)' in in_words(result)
 
   level = undrawn(at=500)
   assert _cell(level, 1)['iqm']['value'] == 2
   assert not _warned(level, 'different budgets')
-  assert _cell(undrawn(at=1000))['iqm']['value'] == 8
+  assert _cell(undrawn(at=1000))['iqm']['value'] == pytest.approx(8 / 3)
   with pytest.raises(UsageError, match='It has 1,000 steps, not 2,000'):
     undrawn(at=2000)
 

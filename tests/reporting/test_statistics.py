@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from acmelike.evaluation import bootstrap
 from acmelike.reporting import statistics
 
 
@@ -12,36 +13,80 @@ def test_interquartile_mean_is_scipys_trimmed_mean(count):
   np.testing.assert_allclose(statistics.interquartile_mean(scores), expected)
 
 
-def test_interval_is_scipys_with_each_task_resampled_apart():
-  random = np.random.default_rng(0)
-  strata = [random.normal(0, 1, 12), random.normal(1, 3, 9)]
+_SHAPES = {
+  'normal': lambda r, n: r.normal(size=n),
+  'skewed': lambda r, n: r.lognormal(size=n),
+  'two peaks': lambda r, n: r.normal(size=n) + 10 * (r.random(n) < 0.7),
+}
 
-  def pooled(*samples, axis):
-    return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis=axis)
 
-  expected = stats.bootstrap(strata, pooled, method='percentile', random_state=random)
-  found = statistics.estimate(statistics.interquartile_mean, strata)
-  bounds = found['low'], found['high']
-  assert bounds == pytest.approx(tuple(expected.confidence_interval), abs=0.05)
-  assert found == statistics.estimate(statistics.interquartile_mean, strata)
+@pytest.mark.parametrize('shape', _SHAPES)
+@pytest.mark.parametrize(
+  ('statistic', 'seeds', 'tasks'),
+  [
+    (statistics.interquartile_mean, 5, 1),
+    (statistics.interquartile_mean, 5, 2),
+    (statistics.mean, 10, 1),
+  ],
+)
+def test_intervals_hold_the_truth_and_are_not_vast(shape, statistic, seeds, tasks):
+  random, draw = np.random.default_rng(0), _SHAPES[shape]
+  population = draw(random, 100_000)
+  samples = draw(random, (250, tasks, seeds))
+  found = [statistics.estimate(statistic, list(strata)) for strata in samples]
+  lows, highs = np.array([(x['low'], x['high']) for x in found]).T
+  truth, count = statistic(population), seeds * tasks
+  assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92
+  students = 2 * stats.t.ppf(0.975, count - 1) * population.std() / count**0.5
+  assert np.mean(highs - lows) < 2 * students
+
+
+@pytest.mark.parametrize(
+  ('statistic', 'strata'),
+  [
+    (statistics.interquartile_mean, [np.arange(4.0)]),
+    (statistics.interquartile_mean, [np.arange(3.0), np.arange(20.0)]),
+    (statistics.mean, [np.arange(9.0)]),
+    (statistics.mean, [np.zeros(20)]),
+  ],
+)
+def test_seeds_that_are_few_or_all_alike_give_no_interval(statistic, strata):
+  found = statistics.estimate(statistic, strata)
+  assert found['low'] is found['high'] is None
+
+
+def test_a_large_sample_gets_nearly_scipys_interval():
+  samples = np.random.default_rng(0).normal(size=1000)
+  expected = stats.ttest_1samp(samples, 0).confidence_interval()
+  assert bootstrap.interval_of_mean(samples) == pytest.approx(tuple(expected), abs=0.01)
 
 
 def test_the_spread_between_tasks_is_not_uncertainty():
-  found = statistics.estimate(statistics.mean, [np.zeros(4), np.full(4, 10.0)])
-  assert found == {'value': 5, 'low': 5, 'high': 5}
+  scores = np.linspace(-0.1, 0.1, 10)
+  found = statistics.estimate(statistics.mean, [scores, scores + 10])
+  assert 4.9 < found['low'] < 5 < found['high'] < 5.1
 
 
-def test_a_resampled_mean_of_coin_tosses_is_binomial():
-  found = statistics.estimate(statistics.mean, [np.arange(20) % 2])
-  low, high = stats.binom.interval(0.95, 20, 0.5)
-  assert (found['low'], found['high']) == (low / 20, high / 20)
+@pytest.mark.parametrize('seeds', [2, 3, 5, 10])
+def test_the_probabilitys_interval_holds_whatever_the_probability_of_a_win(seeds):
+  found = [
+    statistics.probability_of_improvement(
+      [np.where(np.arange(seeds) < wins, 1, -1)], [np.zeros(seeds)]
+    )
+    for wins in range(seeds + 1)
+  ]
+  for probability in np.linspace(0, 1, 101):
+    holds = [x['low'] <= probability <= x['high'] for x in found]
+    assert stats.binom.pmf(range(seeds + 1), seeds, probability) @ holds >= 0.92
+  exact = stats.binomtest(1, seeds).proportion_ci()
+  assert (found[1]['low'], found[1]['high']) == pytest.approx(tuple(exact))
 
 
 def test_probability_of_improvement_is_mann_whitney_averaged_over_tasks():
   random = np.random.default_rng(0)
   ours, theirs = random.integers(0, 9, (2, 14)), random.integers(0, 7, (2, 11))
 
-  def chance(x1, x2, y1, y2, axis=-1):
+  def probability(x1, x2, y1, y2, axis=-1):
     wins = [
       stats.mannwhitneyu(x, y, axis=axis, method='asymptotic').statistic
       for x, y in ((x1, y1), (x2, y2))
@@ -49,11 +94,8 @@ def test_probability_of_improvement_is_mann_whitney_averaged_over_tasks():
     return np.mean(wins, axis=0) / (14 * 11)
 
   samples = [*ours, *theirs]
-  expected = stats.bootstrap(samples, chance, method='percentile', random_state=random)
   found = statistics.probability_of_improvement(list(ours), list(theirs))
-  assert found['value'] == pytest.approx(chance(*samples))
-  bounds = found['low'], found['high']
-  assert bounds == pytest.approx(tuple(expected.confidence_interval), abs=0.015)
+  assert found['value'] == pytest.approx(probability(*samples))
 
 
 def test_one_seed_gives_no_interval():

@@ -14,17 +14,17 @@ from acmelike.actors import FeedForwardActor
 from acmelike.adders import SequenceAdder
 from acmelike.core import across
 from acmelike.environments import PointCircle
-from acmelike.learners.lpg import Window
+from acmelike.learners.meta.lpg import Window
 from acmelike.loop import Loop
 from acmelike.maths import Optimizer
 from acmelike.networks import MLPTorso, PolicyNetwork, ValueNetwork
 from acmelike.replay import Queue
 from acmelike.scaling import Devices
-from acmelike.scaling.device_parts import LearnerPart
+from acmelike.scaling.shards import LearnerShard
 from acmelike.sources import EnvironmentSource
 from benchmarks.resume import outcome
-from tests import fakes, rules, runs
-from tests.learners import test_off_policy as off
+from tests import commands, fakes, rules
+from tests.learners.off_policy import test_off_policy as off
 from tests.scaling.fakes import Auditor
 
 KEY = jax.random.key(0)
@@ -34,7 +34,7 @@ VALUE = ValueNetwork(TORSO)
 TWINS = learners.TwinCritic(VALUE, SGD)
 CRITIC = learners.Critic(VALUE, optimizer=SGD, num_epochs=1, num_minibatches=2)
 FOUR = ('Devices.count=4',)
-OVERLAID = (runs.TINY, 'gin/with/devices.gin')
+OVERLAID = (commands.TINY, 'gin/with/devices.gin')
 
 
 def on_policy(make, **settings):
@@ -71,7 +71,7 @@ def lpg():
 PPO = functools.partial(
   learners.PPOLearner, value_network=VALUE, optimizer=SGD, normalize_rewards=True
 )
-LOGGED = core.Sample(off.ITEMS, np.arange(16), off.CHANCES)
+LOGGED = core.Sample(off.ITEMS, np.arange(16), off.PROBABILITIES)
 CASES = {
   'ppo': lambda: on_policy(PPO, max_kl=1e-3, num_epochs=8),
   'cpo': lambda: on_policy(
@@ -129,7 +129,7 @@ def test_an_update_on_four_devices_is_the_update_on_one(name):
 
   def step(sample):
     with across.devices(4):
-      after = LearnerPart(learner).step(state, sample, KEY)[0]
+      after = LearnerShard(learner).step(state, sample, KEY)[0]
     return jax.tree.map(lambda x: x[None], after)
 
   split = PartitionSpec(across.AXIS)
@@ -149,7 +149,7 @@ def test_an_update_on_four_devices_is_the_update_on_one(name):
   assert np.abs(new - old).max() > 1e-5
 
 
-def test_each_device_plays_its_own_rows_and_every_step_is_counted():
+def test_each_device_steps_its_own_shard_and_every_step_is_counted():
   policy = fakes.make_policy(testing.Treadmill(), torso=TORSO)
   source = EnvironmentSource(
     testing.Treadmill(), FeedForwardActor(policy), SequenceAdder(16), 8
@@ -222,5 +222,7 @@ def test_replay_phases_and_populations_are_split(tmp_path, recipe, settings):
   ],
 )
 def test_mistakes_are_named(cli, tmp_path, bindings, message):
-  status, _, err = cli(*runs.flags(*FOUR, *bindings, files=OVERLAID, run_dir=tmp_path))
+  status, _, err = cli(
+    *commands.flags(*FOUR, *bindings, files=OVERLAID, run_dir=tmp_path)
+  )
   assert (status, message in err) == (2, True), err

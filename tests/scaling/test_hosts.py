@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import acmelike
-from tests import runs
+from tests import commands
 from tests.scaling.network import hosts, wait_until
 
-RAY = (runs.TINY, 'gin/with/ray.gin')
+RAY = (commands.TINY, 'gin/with/ray.gin')
 AUDITED = (
   'import tests.scaling.fakes',
   'ENV=@Treadmill',
@@ -39,7 +39,7 @@ def _own_home(reverb, tmp_path_factory, monkeypatch):
 
 
 def train(host, *bindings, **options):
-  return host.start(*runs.command(*runs.flags(*bindings, **options)))
+  return host.start(*commands.command(*commands.flags(*bindings, **options)))
 
 
 def wait_for_rows(process, run_dir, count):
@@ -59,7 +59,7 @@ def workers_on(host):
 
 
 def assert_every_step_came_once(run_dir):
-  last = runs.rows(run_dir)[-1]
+  last = commands.rows(run_dir)[-1]
   assert last['learner/steps_seen'] == last['steps'] > 0
   assert last['learner/cost_seen'] == last['train/total_cost']
   assert last['learner/out_of_place'] == 0
@@ -86,6 +86,10 @@ def test_a_local_ray_outlives_a_worker_keeps_to_loopback_and_leaves_nothing(tmp_
     assert (
       dict(zip(*(x.split() for x in counters[:2]), strict=True))['OutNoRoutes'] == '0'
     )
+
+    for worker in workers_on(host):
+      assert worker.environ()['JAX_PLATFORMS'] == 'cpu'
+      assert worker.environ()['CUDA_VISIBLE_DEVICES'] == ''
 
     workers_on(host)[-1].kill()
     wait_for_rows(
@@ -114,7 +118,7 @@ def test_workers_run_ahead_by_their_lag_and_rest_at_ctrl_c(tmp_path):
     run.send_signal(signal.SIGINT)
     assert (run.wait(100), 'and saved' in run.stderr.read()) == (75, True)
     wait_until(lambda: not host.processes(), 30)
-  rows = runs.rows(tmp_path)[1:]
+  rows = commands.rows(tmp_path)[1:]
   assert 1 < max(row['train/lag'] for row in rows) <= 2
   # Each step costs 0 or 1, at even odds, so a lost iteration in ten would show.
   assert rows[-1]['train/total_cost'] / rows[-1]['steps'] == pytest.approx(
@@ -130,8 +134,10 @@ def test_learner_server_and_workers_on_separate_hosts(tmp_path, monkeypatch):
   pathlib.Path(os.environ['HOME'], 'ray_bootstrap_config.yaml').write_text('{}')
   with hosts(3) as (learner, server, workers):
     learner.run(ray, 'get-auth-token', '--generate')  # All three share this HOME.
-    flags = runs.flags(*AUDITED, files=RAY)[1:]
-    serving = server.start(*runs.command('serve', *flags, '--public', '--port=9000'))
+    flags = commands.flags(*AUDITED, files=RAY)[1:]
+    serving = server.start(
+      *commands.command('serve', *flags, '--public', '--port=9000')
+    )
     for host, role in (
       (
         learner,
@@ -181,7 +187,10 @@ def test_learner_server_and_workers_on_separate_hosts(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_two_hosts_make_the_run_that_two_devices_do(tmp_path):
-  files, settings = (runs.TINY, 'gin/with/devices.gin'), ['Phase.learner=@A2CLearner']
+  files, settings = (
+    (commands.TINY, 'gin/with/devices.gin'),
+    ['Phase.learner=@A2CLearner'],
+  )
   with hosts(2) as pair:
     meeting = [
       'Devices.num_processes=2',
@@ -218,5 +227,5 @@ def test_two_hosts_make_the_run_that_two_devices_do(tmp_path):
   ],
 )
 def test_mistakes_are_named_before_ray_starts(cli, tmp_path, binding, message):
-  status, _, err = cli(*runs.flags(binding, files=RAY, run_dir=tmp_path))
+  status, _, err = cli(*commands.flags(binding, files=RAY, run_dir=tmp_path))
   assert (status, message in err) == (2, True), err

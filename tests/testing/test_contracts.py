@@ -1,4 +1,4 @@
-"""Each check passes shipped parts, and catches a part with the usual mistakes."""
+"""Each check passes shipped components, and catches one with the usual mistakes."""
 
 import dataclasses
 
@@ -16,14 +16,16 @@ WALK = testing.LineWalk()
 POLICY = fakes.make_policy(WALK)
 
 
-def altered(part, method, change):
-  """`part`, but `change` edits what that method returns."""
+def altered(component, method, change):
+  """`component`, but `change` edits what that method returns."""
 
   def call(self, *arguments):
-    return change(getattr(part, method)(*arguments))
+    return change(getattr(component, method)(*arguments))
 
-  kind = type('Mine', (type(part),), {method: call})
-  return kind(**{f.name: getattr(part, f.name) for f in dataclasses.fields(part)})
+  kind = type('Mine', (type(component),), {method: call})
+  return kind(
+    **{f.name: getattr(component, f.name) for f in dataclasses.fields(component)}
+  )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_an_adder_that_forgets_between_calls():
 def test_sources():
   source = EnvironmentSource(WALK, actors.RandomActor(POLICY.spec), adders.NStepAdder())
   testing.check_source(source, ())
-  with pytest.raises(AssertionError, match='form of its output'):
+  with pytest.raises(AssertionError, match='structure of its output'):
     testing.check_source(altered(source, 'output_spec', lambda x: (x[0], {})), ())
 
 

@@ -7,38 +7,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acmelike.environments.host import spaces
-from acmelike.environments.host.task import Layout
+from acmelike.environments.host.task import StepSpec
 
 
-class Rows(NamedTuple):
-  """Arrays with a row for each copy. Observations are lists of leaves."""
+class StepArrays(NamedTuple):
+  """The inputs and results of a step, [num_envs, ...]. Observations are leaf lists."""
 
   action: np.ndarray
   step_type: np.ndarray
   reward: np.ndarray
   discount: np.ndarray
   cost: np.ndarray
+  withheld: np.ndarray  # In float64, so that the raw reward comes back exactly.
   heartbeat: np.ndarray  # Counts finished calls, to tell a hang from a long batch.
   reached: list[np.ndarray]  # The true next observations.
   current: list[np.ndarray]  # Those to act on: the same, but for resets.
 
-  def select(self, rows: slice) -> 'Rows':
-    """Views of some copies' rows."""
-    return Rows._make(
-      [leaf[rows] for leaf in field] if isinstance(field, list) else field[rows]
+  def select(self, shard: slice) -> 'StepArrays':
+    """Views of some environments' entries."""
+    return StepArrays._make(
+      [leaf[shard] for leaf in field] if isinstance(field, list) else field[shard]
       for field in self
     )
 
 
 class Buffers:
-  """All rows in one block of memory, which workers can share."""
+  """`StepArrays` in one block of memory, which workers can share."""
 
   def __init__(
-    self, layout: Layout, num_envs: int, allocate: Callable[[int], Any] = bytearray
+    self, step_spec: StepSpec, num_envs: int, allocate: Callable[[int], Any] = bytearray
   ):
-    self._paths, leaves = zip(*spaces.leaves(layout.spaces.observations), strict=True)
-    actions = layout.spaces.actions
-    scalars = (np.int32, np.float32, np.float32, np.float32, np.int64)
+    observations, actions = step_spec.spaces.observations, step_spec.spaces.actions
+    self._paths, leaves = zip(*spaces.leaves(observations), strict=True)
+    scalars = (np.int32, np.float32, np.float32, np.float32, np.float64, np.int64)
     fields = [
       (actions.shape, actions.dtype),
       *[((), np.dtype(dtype)) for dtype in scalars],
@@ -52,27 +53,27 @@ class Buffers:
       starts[i] = size
       size += -(-num_envs * math.prod(shape) * dtype.itemsize // 8) * 8
     memory = allocate(size)
-    arrays: list[Any] = [
+    views: list[Any] = [
       np.ndarray((num_envs, *shape), dtype, memory, starts[i])
       for i, (shape, dtype) in enumerate(fields)
     ]
-    reached, current = arrays[6 : 6 + len(leaves)], arrays[6 + len(leaves) :]
-    self.rows = Rows._make([*arrays[:6], reached, current])
+    reached, current = views[7 : 7 + len(leaves)], views[7 + len(leaves) :]
+    self.arrays = StepArrays._make([*views[:7], reached, current])
     self._floats = np.ndarray(starts[0] // 4, np.float32, memory)
 
   def find_non_finite(self) -> str | None:
     """Says which result is NaN or infinite, if any is."""
     if np.isfinite(self._floats).all():
       return None
-    rows, names = self.rows, [observation_name(path) for path in self._paths]
+    arrays, names = self.arrays, [observation_name(path) for path in self._paths]
     for name, array in zip(
       [*names, *names, 'reward', 'cost'],
-      [*rows.reached, *rows.current, rows.reward, rows.cost],
+      [*arrays.reached, *arrays.current, arrays.reward, arrays.cost],
       strict=True,
     ):
       for index in np.argwhere(~np.isfinite(array)):
         value = 'NaN' if np.isnan(array[tuple(index)]) else 'infinity'
-        return f'returned {value} in its {name} (copy {index[0]}).'
+        return f'returned {value} in its {name} (environment {index[0]}).'
     return None
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from acmelike.environments.host.from_gymnasium import RegisteredMaker
@@ -31,7 +30,7 @@ TASKS = (*_GYMNASIUM_IDS, *_OWN)
 _DATASET = r'(-(random|medium|expert|full|replay|human|cloned|play|diverse))*(-v\d)?'
 
 
-def make_maker(name: str, kwargs: Mapping[str, Any]) -> RegisteredMaker:
+def make_maker(name: str, kwargs: dict[str, Any], limit: int | None) -> RegisteredMaker:
   """`name` is a task, such as 'hopper', or a dataset, such as 'hopper-medium-v2'."""
   found = re.fullmatch(f'({"|".join(TASKS)}){_DATASET}', name.replace('_', '-'))
   if not found:
@@ -42,8 +41,8 @@ def make_maker(name: str, kwargs: Mapping[str, Any]) -> RegisteredMaker:
   task = found[1]
   if task in _GYMNASIUM_IDS:
     import_extra('mujoco', 'mujoco')
-    return RegisteredMaker(_GYMNASIUM_IDS[task], kwargs)
-  entry_point, time_limit = _OWN[task]
+    return RegisteredMaker(_GYMNASIUM_IDS[task], kwargs, limit)
+  entry_point, max_steps = _OWN[task]
   extra = 'robotics' if entry_point.startswith('d4rl_hands') else 'mujoco'
   import_extra('mujoco', extra)
   gymnasium = import_extra('gymnasium', extra)
@@ -53,7 +52,6 @@ def make_maker(name: str, kwargs: Mapping[str, Any]) -> RegisteredMaker:
       import_extra('gymnasium_robotics', extra)
   identifier = f'acmelike/{task}-v0'
   if identifier not in gymnasium.registry:
-    gymnasium.register(
-      identifier, f'{__package__}.{entry_point}', max_episode_steps=time_limit
-    )
-  return RegisteredMaker(identifier, kwargs)
+    entry_point = f'{__package__}.{entry_point}'
+    gymnasium.register(identifier, entry_point, max_episode_steps=max_steps)
+  return RegisteredMaker(identifier, kwargs, limit)

@@ -1,4 +1,4 @@
-"""D4RL's Ant and AntMaze, from the parts of Gymnasium's Ant."""
+"""D4RL's Ant and AntMaze, built from Gymnasium's Ant."""
 
 import pathlib
 import tempfile
@@ -33,13 +33,10 @@ class _AntMaze(mujoco_env.MujocoEnv):
   """Reaching the goal pays 1 and ends the episode. A fall does not end it.
 
   The ant observes its 15 positions and 14 velocities, but not the goal.
-
-  Attributes:
-    plan: rows of cells, with y growing down the page: walls (#), the start (S),
-      whose centre is the origin, and the goal's cell (G).
-    goal: where it lies in this episode.
   """
 
+  # Rows of cells, with y growing down the page: walls (#), the start (S), whose centre
+  # is the origin, and the goal's cell (G).
   plan: tuple[str, ...]
   metadata = {'render_modes': ['human', 'rgb_array', 'depth_array']}  # noqa: RUF012
 

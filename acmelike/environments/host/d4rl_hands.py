@@ -21,6 +21,7 @@ def _distance(a: np.ndarray, b: np.ndarray) -> float:
 
 class _OwnReward:
   data: Any
+  _reward: Any
 
   def __init__(self, render_mode: str | None = None):
     super().__init__(render_mode=render_mode)  # type: ignore[call-arg]
@@ -28,9 +29,6 @@ class _OwnReward:
   def step(self, action: Any) -> tuple[Any, ...]:
     observation, _, *rest = super().step(action)  # type: ignore[misc]
     return observation, float(self._reward()), *rest
-
-  def _reward(self) -> float:
-    raise NotImplementedError
 
   def _site(self, name: str) -> np.ndarray:
     return self.data.site(name).xpos

@@ -1,4 +1,4 @@
-"""The words for what can go wrong in a simulator."""
+"""Error messages for what can go wrong in a simulator."""
 
 import inspect
 import os
@@ -20,12 +20,10 @@ class BadOutput(Exception):
 
 
 def simulator_error(name: str, what: str) -> SimulatorError:
-  """An error that says `what` the named environment did."""
   return SimulatorError(f'The environment {name!r} {what}')
 
 
 def hang_error(name: str, seconds: float, where: str = '') -> SimulatorError:
-  """The error for a call that did not return in time."""
   return simulator_error(
     name,
     f'hung: it gave no answer within {seconds:g} seconds. If it is only slow, '

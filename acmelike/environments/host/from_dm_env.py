@@ -8,8 +8,9 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from acmelike.environments.host import failures, spaces
-from acmelike.environments.host.task import Info
+from acmelike.environments.host import failures, parallel_envs, spaces
+from acmelike.environments.host.failures import BadOutput
+from acmelike.environments.host.task import DISCOUNT, Info
 from acmelike.errors import UsageError, import_extra, suggest
 
 
@@ -28,13 +29,17 @@ class DmEnvSimulator:
 
   def step(self, action: Any) -> tuple[Any, Any, Any, Any, Info]:
     timestep = self._environment.step(action)
-    info = {}
+    discount = 1.0 if timestep.discount is None else timestep.discount
+    discount = parallel_envs.scalar(discount, 'discount')
+    if not 0 <= discount <= 1:
+      raise BadOutput(f'returned the discount {discount}, which is not from 0 to 1.')
+    info: Info = {DISCOUNT: discount}
     if hasattr(self._environment, 'physics'):
       info['physics'] = self._environment.physics
     if hasattr(timestep, 'cost'):
       info['cost'] = timestep.cost
     last = timestep.step_type == dm_env.StepType.LAST
-    terminated = last and timestep.discount == 0
+    terminated = last and discount == 0
     return timestep.observation, timestep.reward, terminated, last, info
 
   def render(self) -> np.ndarray | None:
@@ -59,15 +64,15 @@ class SuiteMaker:
       raise UsageError(f'dm_control has no task {name!r}.{suggest(name, known)}')
     self._domain, self._task = name.split('-')
     self._kwargs = dict(kwargs)
-    self._own_limit = {'time_limit': math.inf} if time_limit else {}
+    self.time_limit = time_limit
 
   def __call__(self, seed: int, render: bool) -> DmEnvSimulator:
     create = getattr(_import_suite(), self._domain).SUITE[self._task]
-    kwargs = {**self._kwargs, **self._own_limit, 'random': seed}
+    no_limit = {'time_limit': math.inf} if self.time_limit else {}
+    kwargs = {**self._kwargs, **no_limit, 'random': seed}
     names = failures.parameter_names(create)
-    return DmEnvSimulator(
-      failures.construct(lambda: create(**kwargs), self._kwargs, names)
-    )
+    environment = failures.construct(lambda: create(**kwargs), self._kwargs, names)
+    return DmEnvSimulator(environment)
 
 
 def adopt(environment: dm_env.Environment, seed: int | None) -> DmEnvSimulator:

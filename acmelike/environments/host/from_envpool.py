@@ -2,24 +2,32 @@
 
 import contextlib
 import ctypes
+import math
+import operator
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from acmelike import machine
-from acmelike.environments.host import bindings, copies, failures, spaces
-from acmelike.environments.host.buffers import Rows
-from acmelike.environments.host.task import Info, Layout, Task
+from acmelike.components import Count, check
+from acmelike.config import bindings
+from acmelike.environments.host import failures, parallel_envs, spaces
+from acmelike.environments.host.buffers import StepArrays
+from acmelike.environments.host.task import Info, StepSpec, Task
 from acmelike.environments.host.velocity import SpeedLimit
 from acmelike.errors import UsageError, import_extra, suggest
+from acmelike.utils import machine
 
 _SET_BY_US = ('num_envs', 'batch_size', 'num_threads', 'seed', 'env_seed')
 
 # At its time limit EnvPool reports a truncation even if the episode terminated. In
 # these families the limit affects nothing else, so we can move it out of the way.
 _LIMIT_IS_INERT = ('mujoco.gym', 'classic_control', 'box2d', 'toy_text')
+
+# The pool would hide the rest of the game and its score, so we do these ourselves.
+_LIVES_END = ('episodic_life', 'zero_discount_on_life_loss')
+_CLIP = 'reward_clip'
 
 
 class EnvPoolMaker:
@@ -39,11 +47,15 @@ class EnvPoolMaker:
     if config.max_num_players > 1:
       raise UsageError(f'{name!r} has several players, which is not supported.')
     self._name, self._kwargs, self._known = name, dict(kwargs), config._fields
-    self.time_limit = time_limit or kwargs.get(
-      'max_episode_steps', config.max_episode_steps
-    )
     family = envpool.registration.registry.specs[name][0].removeprefix('envpool.')
-    self._pool_limit = min(self.time_limit + (family in _LIMIT_IS_INERT), 2**31 - 1)
+    settings = {**config._asdict(), **kwargs}
+    given = check('max_episode_steps', kwargs.get('max_episode_steps'), Count | None)
+    self.time_limit, self._overrides = _time_limit(
+      name, family, settings, config.max_episode_steps, time_limit or given
+    )
+    own = set(filter(kwargs.get, {*_LIVES_END, _CLIP}.intersection(self._known)))
+    self._overrides |= dict.fromkeys(own, False)
+    self.clips_rewards, self.ends_lives = _CLIP in own, bool(own - {_CLIP})
 
   def __call__(self, seed: int, render: bool) -> '_PoolOfOne':
     return _PoolOfOne(self.pool([seed], render, num_threads=1))
@@ -60,7 +72,7 @@ class EnvPoolMaker:
       **({'thread_affinity_offset': 0} if takes_all_cores else {}),
       **self._kwargs,
       **({'render_mode': 'rgb_array'} if render else {}),
-      'max_episode_steps': self._pool_limit,
+      **self._overrides,
       'num_envs': len(seeds),
       'num_threads': num_threads,
       'seed': list(seeds),
@@ -71,18 +83,44 @@ class EnvPoolMaker:
       )
 
 
-class PooledCopies:
-  """A `Batch` on a pool. It resets copies at once, where EnvPool would take a step."""
+def _time_limit(
+  name: str, family: str, config: Mapping[str, Any], registered: int, wanted: int | None
+) -> tuple[int, dict[str, Any]]:
+  """The limit, and the settings with which a pool ends no episode before it."""
+  limit, settings = wanted or registered, {}
+  if family == 'highway':  # It goes by a duration in seconds alone.
+    rate = check('policy_frequency', config['policy_frequency'], Count)
+    limit = wanted or check('duration', config['duration'], Count) * rate
+    settings['duration'] = math.ceil(min(limit + 1, 2**30) / rate)
+  elif family == 'jumanji' and limit > registered and '2048' not in name:
+    raise UsageError(
+      f'EnvPool ends {name!r} after {registered:,} steps at the latest, whatever it is '
+      f'told, so its time limit cannot be {limit:,}.'
+    )
+  settings['max_episode_steps'] = min(limit + (family in _LIMIT_IS_INERT), 2**31 - 1)
+  return limit, settings
 
-  def __init__(self, task: Task, layout: Layout, rows: Rows, num_threads: int):
+
+class PooledEnvs:
+  """A `VectorEnv` on a pool. It resets at once, where EnvPool would take a step."""
+
+  def __init__(
+    self, task: Task, step_spec: StepSpec, arrays: StepArrays, num_threads: int
+  ):
     assert isinstance(task.make, EnvPoolMaker)
-    self._task, self._maker, self._layout, self._rows = task, task.make, layout, rows
+    self._task, self._maker, self._step_spec, self._arrays = (
+      task,
+      task.make,
+      step_spec,
+      arrays,
+    )
     self._num_threads = num_threads
     self._cost_fn = task.cost_fn and bindings.bind_once(task.cost_fn)
-    self._paths = [path for path, _ in spaces.leaves(layout.spaces.observations)]
-    self._all = np.arange(len(rows.reward), dtype=np.int32)
-    self._elapsed = np.zeros(len(rows.reward), np.int64)
-    self._previous: list[Any] = [None] * len(rows.reward)
+    self._paths = [path for path, _ in spaces.leaves(step_spec.spaces.observations)]
+    self._all = np.arange(len(arrays.reward), dtype=np.int32)
+    self._elapsed = np.zeros(len(arrays.reward), np.int64)
+    self._lives = np.zeros(len(arrays.reward))
+    self._previous: list[Any] = [None] * len(arrays.reward)
     self._pool: Any = None
 
   def start(self, seeds: Sequence[int], render: bool) -> None:
@@ -92,10 +130,10 @@ class PooledCopies:
     self._reset(self._all)
 
   def step(self) -> None:
-    rows = self._rows
-    actions = rows.action.astype(self._layout.spaces.action_dtype)
-    rewards, costs = np.zeros((2, len(actions)))
-    ended = np.zeros(len(actions), bool)
+    arrays = self._arrays
+    actions = self._step_spec.spaces.to_native(arrays.action)
+    rewards, costs, withheld = np.zeros((3, len(actions)))
+    lost_life, ended = np.zeros((2, len(actions)), bool)
     running = self._all
     for _ in range(self._task.action_repeat):
       # A slice is several times faster than a list of every index.
@@ -103,25 +141,34 @@ class PooledCopies:
       observation, reward, terminated, truncated, info = self._pool.step(
         actions[where], running
       )
+      if self._maker.clips_rewards or self._maker.ends_lives:
+        seen = np.sign(reward) if self._maker.clips_rewards else reward
+        seen = np.where(lost_life[where], 0, seen)
+        withheld[where] += reward - seen
+        reward = seen
+      if self._maker.ends_lives:
+        lives = _lives(info)
+        lost_life[where] |= lives < self._lives[where]
+        self._lives[where] = lives
       rewards[where] += reward
-      if self._layout.has_cost:
+      if self._step_spec.has_cost:
         costs[where] += self._costs(running, actions[where], observation, info)
-      self._write(rows.reached, where, observation, info)
-      rows.discount[where] = ~terminated
+      self._write(arrays.reached, where, observation, info)
+      arrays.discount[where] = ~(terminated | lost_life[where])
       self._elapsed[where] += 1
-      at_limit = self._elapsed[where] == self._task.time_limit
+      at_limit = self._elapsed[where] == self._maker.time_limit
       ended[where] = terminated | truncated | at_limit
       any_ended = ended.any()
       if any_ended:
         running = self._all[~ended]
         if not running.size:
           break
-    rows.reward[:], rows.cost[:] = rewards, costs
-    rows.step_type.fill(copies.MID)
-    for current, reached in zip(rows.current, rows.reached, strict=True):
+    arrays.reward[:], arrays.cost[:], arrays.withheld[:] = rewards, costs, withheld
+    arrays.step_type.fill(parallel_envs.MID)
+    for current, reached in zip(arrays.current, arrays.reached, strict=True):
       current[...] = reached
     if any_ended:
-      rows.step_type[ended] = copies.LAST
+      arrays.step_type[ended] = parallel_envs.LAST
       self._reset(self._all[ended])
 
   def render(self) -> np.ndarray:
@@ -134,30 +181,32 @@ class PooledCopies:
 
   def _reset(self, indices: np.ndarray) -> None:
     observation, info = self._pool.reset(indices)
-    self._write(self._rows.current, indices, observation, info)
+    self._write(self._arrays.current, indices, observation, info)
     self._elapsed[indices] = 0
+    if self._maker.ends_lives:
+      self._lives[indices] = _lives(info)
     if self._cost_fn:
-      for row, i in enumerate(indices):
-        self._previous[i] = _row(observation, row)
+      for k, i in enumerate(indices):
+        self._previous[i] = _unbatch(observation, k)
 
   def _costs(self, indices: np.ndarray, actions: Any, batch: Any, info: Info) -> Any:
     if not self._cost_fn:
-      return copies.required(info, 'cost')
+      return parallel_envs.required(info, 'cost')
     if isinstance(self._cost_fn, SpeedLimit):
       return self._cost_fn(None, actions, batch, info)
     costs = []
-    for row, i in enumerate(indices):
-      reached = _row(batch, row)
-      cost = self._cost_fn(self._previous[i], actions[row], reached, _row(info, row))
-      costs.append(copies.scalar(cost, 'cost'))
+    for k, i in enumerate(indices):
+      reached = _unbatch(batch, k)
+      cost = self._cost_fn(self._previous[i], actions[k], reached, _unbatch(info, k))
+      costs.append(parallel_envs.scalar(cost, 'cost'))
       self._previous[i] = reached
     return costs
 
-  def _write(self, arrays: list[np.ndarray], where: Any, raw: Any, info: Info) -> None:
-    if self._layout.mask_in_info:
-      raw = {'observation': raw, spaces.ACTION_MASK: copies.mask_from(info)}
-    for array, path in zip(arrays, self._paths, strict=True):
-      array[where] = copies.leaf_at(raw, path)
+  def _write(self, out: list[np.ndarray], where: Any, raw: Any, info: Info) -> None:
+    if self._step_spec.mask_in_info:
+      raw = {'observation': raw, spaces.ACTION_MASK: parallel_envs.mask_from(info)}
+    for array, path in zip(out, self._paths, strict=True):
+      array[where] = parallel_envs.leaf_at(raw, path)
 
 
 class _PoolOfOne:
@@ -168,13 +217,13 @@ class _PoolOfOne:
     return spaces.from_gymnasium(self._pool.observation_space, self._pool.action_space)
 
   def reset(self) -> tuple[Any, Info]:
-    return _row(self._pool.reset(), 0)
+    return _unbatch(self._pool.reset(), 0)
 
   def step(self, action: Any) -> tuple[Any, Any, Any, Any, Info]:
-    return _row(self._pool.step(np.asarray([action])), 0)
+    return _unbatch(self._pool.step(np.asarray([action])), 0)
 
   def render(self) -> None:
-    return None  # The probe never draws.
+    return None  # The probe never renders.
 
   def close(self) -> None:
     self._pool.close()
@@ -191,9 +240,10 @@ def _import_envpool() -> Any:
     del sys.modules['jax']
 
 
-def _row(batch: Any, row: int) -> Any:
-  if isinstance(batch, dict):
-    return {key: _row(child, row) for key, child in batch.items()}
-  if isinstance(batch, tuple):
-    return tuple(_row(child, row) for child in batch)
-  return batch[row]
+def _lives(info: Info) -> np.ndarray:
+  """A count that falls with each life lost: Atari's, or else ViZDoom's."""
+  return info['lives'] if 'lives' in info else -info['DEATHCOUNT']
+
+
+def _unbatch(batch: Any, index: int) -> Any:
+  return spaces.map_leaves(operator.itemgetter(index), batch)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.environments.host import failures, spaces
+from acmelike.components import Count, check
+from acmelike.environments.host import failures, spaces, whole_episodes
 from acmelike.environments.host.task import Info
 from acmelike.errors import UsageError, import_extra, suggest
 
@@ -24,24 +25,23 @@ class GymnasiumSimulator:
 
   def __init__(self, environment: Any, seed: int):
     self._environment = environment
+    self._game = whole_episodes.uncover(environment)
     self._seed: int | None = seed
 
   def spaces(self) -> spaces.Spaces:
-    environment = self._environment
-    return spaces.from_gymnasium(
-      environment.observation_space, environment.action_space
-    )
+    env = self._environment
+    return spaces.from_gymnasium(env.observation_space, env.action_space)
 
   def reset(self) -> tuple[Any, Info]:
     seed, self._seed = self._seed, None
-    result = self._environment.reset(seed=seed)
+    result = self._game.reset(seed=seed)
     is_pair = isinstance(result, tuple) and len(result) == 2
     if not is_pair or not isinstance(result[1], Mapping):
       raise failures.BadOutput('must return (observation, info) from reset.')
     return result
 
   def step(self, action: Any) -> tuple[Any, Any, Any, Any, Info]:
-    result = self._environment.step(action)
+    result = self._game.step(action)
     if len(result) == 5:
       return result
     if len(result) != 6:
@@ -53,7 +53,7 @@ class GymnasiumSimulator:
     return observation, reward, terminated, truncated, {**info, 'cost': cost}
 
   def set_to(self, observation: Any) -> bool:
-    """Whether it could. Gymnasium's planar robots show all of their state but x."""
+    """Sets the state, if it can: the planar robots observe all of theirs but x."""
     robot = self._environment.unwrapped
     if not re.fullmatch(_PLANAR_ROBOTS, type(robot).__module__):
       return False
@@ -75,11 +75,16 @@ class RegisteredMaker:
   It keeps the registry's entry, so a worker needs none of the code that made that.
   """
 
-  def __init__(self, identifier: str, kwargs: Mapping[str, Any]):
-    self._module, _, identifier = identifier.rpartition(':')
+  def __init__(self, name: str, kwargs: Mapping[str, Any], time_limit: int | None):
+    self._module, _, identifier = name.rpartition(':')
     spec = _find_spec(self._module, identifier)
     self._kwargs = dict(kwargs)
-    self.time_limit = self._kwargs.pop('max_episode_steps', spec.max_episode_steps)
+    # As in `gymnasium.make`, None stands for the registered limit, and -1 for none.
+    limit = self._kwargs.pop('max_episode_steps', None)
+    if limit is None:
+      limit = spec.max_episode_steps
+    limit = check('max_episode_steps', None if limit == -1 else limit, Count | None)
+    self.time_limit, self._given_limit = time_limit or limit, time_limit
     self._registered = spec
     self._spec = dataclasses.replace(
       spec,
@@ -89,11 +94,11 @@ class RegisteredMaker:
       disable_env_checker=True,
     )
 
-  def to_json(self, time_limit: int | None) -> str | None:
+  def to_json(self) -> str | None:
     """The `EnvSpec` from which Gymnasium builds the same, if JSON can hold it."""
     kwargs = {**self._registered.kwargs, **self._kwargs}
     spec = dataclasses.replace(
-      self._registered, kwargs=kwargs, max_episode_steps=time_limit
+      self._registered, kwargs=kwargs, max_episode_steps=self.time_limit
     )
     try:
       return spec.to_json()
@@ -118,6 +123,7 @@ class RegisteredMaker:
         raise UsageError(str(error)) from None
 
     environment = failures.construct(build, kwargs, failures.parameter_names(creator))
+    _replace_time_limit(environment, self._given_limit)  # Of an entry point that wraps.
     return GymnasiumSimulator(environment, seed)
 
 
@@ -125,20 +131,24 @@ def adopt(
   environment: Any, seed: int, render: bool, time_limit: int | None
 ) -> GymnasiumSimulator:
   """Wraps what a factory built, changing its own time limit and render mode."""
-  import gymnasium
-
-  layer = environment
-  while time_limit and isinstance(layer, gymnasium.Wrapper):
-    if isinstance(layer, gymnasium.wrappers.TimeLimit):
-      layer._max_episode_steps = time_limit
-    layer = layer.env
+  _replace_time_limit(environment, time_limit)
   if render and environment.render_mode is None:
     environment.unwrapped.render_mode = 'rgb_array'
   return GymnasiumSimulator(environment, seed)
 
 
+def _replace_time_limit(environment: Any, time_limit: int | None) -> None:
+  import gymnasium
+
+  for layer in whole_episodes.wrappers_of(environment):
+    if time_limit and isinstance(layer, gymnasium.wrappers.TimeLimit):
+      layer._max_episode_steps = time_limit
+
+
 def _find_spec(module: str, identifier: str) -> Any:
   registry = import_extra('gymnasium', 'gymnasium').registry
+  if identifier not in registry and identifier.startswith(('MiniGrid-', 'BabyAI-')):
+    module = module or 'minigrid'  # A dataset names the id alone.
   if module:
     try:
       importlib.import_module(module)

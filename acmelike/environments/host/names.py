@@ -1,69 +1,71 @@
 """From an environment's name, or its factory, to a task."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from acmelike.environments.host import d4rl, velocity
 from acmelike.environments.host.from_dm_env import SuiteMaker
 from acmelike.environments.host.from_envpool import EnvPoolMaker
 from acmelike.environments.host.from_factory import FactoryMaker
 from acmelike.environments.host.from_gymnasium import RegisteredMaker
-from acmelike.environments.host.task import CostFn, Maker
+from acmelike.environments.host.task import Maker, Task
+from acmelike.environments.options import Options
 from acmelike.errors import UsageError, import_extra, suggest
 
-_PREFIXES = ('gymnasium', 'velocity', 'dm_control', 'envpool', 'd4rl')
+_DEFAULT_TIMEOUT_SECONDS = 60.0
 
 
-class Resolved(NamedTuple):
-  """What a name stands for."""
+def _velocity_maker(name: str, kwargs: dict[str, Any], time_limit: int | None) -> Maker:
+  robot = name.removeprefix('envpool:')
+  if robot not in velocity.LIMITS:
+    raise UsageError(
+      f'There is no speed-limited {robot!r}.{suggest(robot, velocity.LIMITS)} '
+      f'The robots are {", ".join(velocity.LIMITS)}.'
+    )
+  if robot != name:
+    kwargs = velocity.ENVPOOL_KWARGS.get(robot, {}) | kwargs
+    return EnvPoolMaker(robot, kwargs, time_limit)
+  import_extra('mujoco', 'mujoco')
+  kwargs = velocity.GYMNASIUM_KWARGS.get(robot, {}) | kwargs
+  return RegisteredMaker(robot, kwargs, time_limit)
 
-  make: Maker
-  time_limit: int | None
-  cost_fn: CostFn | None = None
+
+_MAKERS: dict[str, Callable[..., Maker]] = {
+  'gymnasium': RegisteredMaker,
+  'velocity': _velocity_maker,
+  'dm_control': SuiteMaker,
+  'envpool': EnvPoolMaker,
+  'd4rl': d4rl.make_maker,
+}
 
 
-def resolve(
-  name: str | Callable[..., Any], kwargs: Mapping[str, Any], time_limit: int | None
-) -> Resolved:
-  """Finds the simulator, and the time limit that applies if none is given."""
+def make_task(name: str | Callable[..., Any], options: Options) -> Task:
+  kwargs, cost_fn = dict(options.kwargs or {}), options.cost_fn
   if callable(name):
-    return Resolved(FactoryMaker(name, dict(kwargs), time_limit), time_limit)
-  prefix, _, rest = name.partition(':')
-  if prefix == 'gymnasium':
-    registered = RegisteredMaker(rest, kwargs)
-    return Resolved(registered, time_limit or registered.time_limit)
-  if prefix == 'd4rl':
-    registered = d4rl.make_maker(rest, kwargs)
-    return Resolved(registered, time_limit or registered.time_limit)
-  if prefix == 'envpool':
-    pooled = EnvPoolMaker(rest, kwargs, time_limit)
-    return Resolved(pooled, pooled.time_limit)
-  if prefix == 'dm_control':
-    return Resolved(SuiteMaker(rest, kwargs, time_limit), time_limit)
-  if prefix == 'velocity':
-    robot = rest.removeprefix('envpool:')
-    cost_fn = velocity.speed_limit(robot)
-    if robot == rest:
-      import_extra('mujoco', 'mujoco')
-      rest, defaults = f'gymnasium:{robot}', velocity.GYMNASIUM_KWARGS
-    else:
-      defaults = velocity.ENVPOOL_KWARGS
-    kwargs = {**defaults.get(robot, {}), **kwargs}
-    return resolve(rest, kwargs, time_limit)._replace(cost_fn=cost_fn)
-  raise UsageError(
-    f'The name of a host environment starts with one of {", ".join(_PREFIXES)} and a '
-    f"colon, as in 'gymnasium:Hopper-v5', but is {name!r}.{suggest(prefix, _PREFIXES)}"
-  )
+    make: Maker = FactoryMaker(name, kwargs, options.time_limit)
+    function = getattr(name, 'func', name)  # A functools.partial has no name.
+    label = getattr(function, '__name__', type(function).__name__)
+  else:
+    prefix, _, rest = name.partition(':')
+    if prefix not in _MAKERS:
+      raise UsageError(
+        f'The name of a host environment starts with one of {", ".join(_MAKERS)} and a '
+        f"colon, as in 'gymnasium:Hopper-v5', but is {name!r}."
+        + suggest(prefix, _MAKERS)
+      )
+    make, label = _MAKERS[prefix](rest, kwargs, options.time_limit), name
+    if prefix == 'velocity':
+      cost_fn = cost_fn or velocity.LIMITS[rest.removeprefix('envpool:')]
+  timeout = options.timeout_seconds or _DEFAULT_TIMEOUT_SECONDS
+  return Task(label, make, options.action_repeat, cost_fn, timeout)
 
 
-def gymnasium_spec(
-  name: str, kwargs: Mapping[str, Any], time_limit: int | None
-) -> str | None:
+def gymnasium_spec(name: str, options: Options) -> str | None:
   """The JSON from which Gymnasium builds this simulator by itself, if it can."""
-  if name.startswith('envpool:') and not kwargs:
+  if name.startswith('envpool:') and not options.kwargs:
     name = name.replace('envpool', 'gymnasium', 1)  # Its twin, where it has one.
   try:
-    make, time_limit, _ = resolve(name, kwargs, time_limit)
+    make = make_task(name, options).make
   except UsageError:
     return None
-  return make.to_json(time_limit) if isinstance(make, RegisteredMaker) else None
+  return make.to_json() if isinstance(make, RegisteredMaker) else None

@@ -1,4 +1,4 @@
-"""Tries one copy of a simulator, to learn what it returns and how fast."""
+"""Runs one simulator briefly, to learn what it returns and how fast."""
 
 import contextlib
 import math
@@ -6,12 +6,14 @@ import time
 from typing import Any
 
 import numpy as np
+from dm_env import specs
 
-from acmelike.environments.host import copies, runner
-from acmelike.environments.host.bindings import Bindings
+from acmelike.config.bindings import Bindings
+from acmelike.environments.host import parallel_envs, runner
+from acmelike.environments.host.buffers import observation_name
 from acmelike.environments.host.failures import BadOutput
-from acmelike.environments.host.spaces import ACTION_MASK, Spaces
-from acmelike.environments.host.task import Info, Layout, Simulator, Task
+from acmelike.environments.host.spaces import ACTION_MASK, Spaces, leaves
+from acmelike.environments.host.task import Info, Simulator, StepSpec, Task
 from acmelike.errors import UsageError
 
 # The first steps run on cold caches, so the fastest of a few is the estimate.
@@ -19,8 +21,8 @@ _TIMED_STEPS = 12
 _TIMING_SECONDS = 0.05
 
 
-def probe(task: Task, bindings: Bindings) -> tuple[Layout, float]:
-  """Returns the task's layout, and the seconds that one simulator step takes."""
+def probe(task: Task, bindings: Bindings) -> tuple[StepSpec, float]:
+  """Returns what a step returns, and the seconds that one simulator step takes."""
   heartbeat = np.zeros(1, np.int64)
   guard = runner.Guard(task.name, bindings, heartbeat)
   cleanup = contextlib.ExitStack()
@@ -34,15 +36,16 @@ def probe(task: Task, bindings: Bindings) -> tuple[Layout, float]:
 
 def _try(
   task: Task, simulator: Simulator, heartbeat: np.ndarray
-) -> tuple[Layout, float]:
+) -> tuple[StepSpec, float]:
   spaces = simulator.spaces()
   observation, info = simulator.reset()
+  _refuse_fractions(spaces, observation)
   mask_in_info = ACTION_MASK in info and spaces.is_discrete and not spaces.has_mask
   has_cost, seconds = None, math.inf
   for count in range(1, _TIMED_STEPS + 1):
     heartbeat += 1
     action = _allowed_action(spaces, observation, info)
-    previous = copies.snapshot(observation)
+    previous = parallel_envs.snapshot(observation)
     start = time.perf_counter()
     observation, _, terminated, truncated, info = simulator.step(action.copy())
     if task.cost_fn:
@@ -55,14 +58,26 @@ def _try(
     if terminated or truncated:
       observation, info = simulator.reset()
   spaces = spaces.with_mask() if mask_in_info else spaces
-  return Layout(spaces, bool(has_cost), mask_in_info), seconds
+  return StepSpec(spaces, bool(has_cost), mask_in_info), seconds
+
+
+def _refuse_fractions(spaces: Spaces, observation: Any) -> None:
+  """Later checks see observations only once they are cast, when 0.7 has become 0."""
+  for path, spec in leaves(spaces.observations):
+    if isinstance(spec, specs.BoundedArray) and spec.dtype.kind != 'f':
+      values = np.asarray(parallel_envs.leaf_at(observation, path), np.float64)
+      for value in values[np.isfinite(values) & (values != values.round())]:
+        raise BadOutput(
+          f'returned {value} in its {observation_name(path)}, whose space has only '
+          'whole numbers.'
+        )
 
 
 def _has_cost(info: Info) -> bool:
   if 'cost' not in info:
     return False
   try:
-    copies.scalar(info['cost'], 'cost')
+    parallel_envs.scalar(info['cost'], 'cost')
   except BadOutput as error:
     raise UsageError(f'it {error} A make_environment.cost_fn can do that.') from None
   return True
@@ -74,14 +89,14 @@ def _allowed_action(spaces: Spaces, observation: Any, info: Info) -> Any:
   action = np.clip(np.zeros(spec.shape), spec.minimum, spec.maximum)
   if spaces.has_mask or (spaces.is_discrete and ACTION_MASK in info):
     if spaces.has_mask:
-      mask = np.ravel(copies.leaf_at(observation, (ACTION_MASK,)))
+      mask = np.ravel(parallel_envs.leaf_at(observation, (ACTION_MASK,)))
     else:
-      mask = np.ravel(copies.mask_from(info))
+      mask = np.ravel(parallel_envs.mask_from(info))
     ends = np.cumsum(spaces.num_choices())
     if mask.size != ends[-1]:
       raise BadOutput(
         f'returned an action mask of {mask.size} flags, but has {ends[-1]} choices.'
       )
-    firsts = [np.argmax(part) for part in np.split(mask, ends[:-1])]
+    firsts = [np.argmax(flags) for flags in np.split(mask, ends[:-1])]
     action = spec.minimum + np.reshape(firsts, spec.shape)
-  return np.asarray(action, spaces.action_dtype)[()]
+  return spaces.to_native(np.asarray(action))[()]

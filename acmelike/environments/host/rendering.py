@@ -26,7 +26,7 @@ renderer.close()
 
 
 def headless_variables() -> dict[str, str]:
-  """The environment variables that let a new process draw with MuJoCo, if any."""
+  """The environment variables that let a new process render with MuJoCo, if any."""
   has_display = os.environ.get('DISPLAY') or sys.platform in ('darwin', 'win32')
   if not _may_use_gl() or os.environ.get('MUJOCO_GL') or has_display:
     return {}

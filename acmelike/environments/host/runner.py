@@ -3,54 +3,64 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from acmelike import interrupts
+from acmelike.config.bindings import Bindings
 from acmelike.environments.host import failures, rendering
-from acmelike.environments.host.bindings import Bindings
-from acmelike.environments.host.task import Task
+from acmelike.environments.host.buffers import StepArrays
+from acmelike.environments.host.task import StepSpec, Task
 from acmelike.environments.host.watchdog import Hung, Watchdog
 from acmelike.errors import AcmelikeError, UsageError
+from acmelike.utils import interrupts
 
 T = TypeVar('T')
 
-# Building and drawing may load assets or compile shaders, however fast a step is.
+# Building and rendering may load assets or compile shaders, however fast a step is.
 MIN_START_SECONDS = 120.0
 CLOSE_SECONDS = 3.0
 
 
-class Batch(Protocol):
-  """Copies that read their actions from the buffers and write their results there."""
+class VectorEnv(Protocol):
+  """Parallel environments, whose actions and results are in the buffers."""
 
   def start(self, seeds: Sequence[int], render: bool) -> None:
-    """Builds a copy for each seed."""
+    """Builds an environment for each seed."""
 
-  def reset(self) -> None:
-    """Starts a new episode in each."""
+  def reset(self) -> None: ...
 
   def step(self) -> None:
     """Steps each, and resets those whose episode ends."""
 
   def render(self) -> np.ndarray | None:
-    """Draws the first."""
+    """Renders the first."""
 
-  def close(self) -> None:
-    """Ends them all."""
+  def close(self) -> None: ...
+
+
+class Blueprint(NamedTuple):
+  """All that a process needs to build its `VectorEnv`. It is pickled for workers."""
+
+  task: Task
+  step_spec: StepSpec
+  bindings: Bindings
+  make_envs: Callable[[Task, StepSpec, StepArrays], VectorEnv]
 
 
 def start_seconds(task: Task) -> float:
-  """How long building one copy, or drawing one frame, may take."""
+  """How long building one simulator, or rendering one frame, may take."""
   return max(task.timeout_seconds, MIN_START_SECONDS)
 
 
 class Guard:
   """Calls a simulator's code under its gin bindings and a timeout."""
 
-  def __init__(self, name: str, bindings: Bindings, heartbeat: np.ndarray):
+  def __init__(
+    self, name: str, bindings: Bindings, heartbeat: np.ndarray, in_worker: bool = False
+  ):
     self._name, self._bindings = name, bindings
-    self._watchdog = Watchdog(name, heartbeat)
+    self._watchdog = Watchdog(name, heartbeat, may_end_process=not in_worker)
 
   def call(self, function: Callable[[], T], seconds: float) -> T:
     try:
@@ -74,38 +84,41 @@ class Guard:
 
   def close(self, function: Callable[[], Any]) -> None:
     """Makes a last call, whose failure must not hide an earlier one."""
-    with contextlib.suppress(AcmelikeError):
-      self.call(function, CLOSE_SECONDS)
-    self._watchdog.stop()
+    self._watchdog.keep_last_timeout()  # Closing slowly must not cost the process.
+    try:
+      with contextlib.suppress(AcmelikeError):
+        self.call(function, CLOSE_SECONDS)
+    finally:
+      self._watchdog.stop()
 
 
 class Runner:
-  """A `Batch` whose every call is guarded."""
+  """A `VectorEnv` whose every call is guarded."""
 
-  def __init__(
-    self,
-    task: Task,
-    bindings: Bindings,
-    make_batch: Callable[[], Batch],
-    heartbeat: np.ndarray,
-  ):
+  def __init__(self, blueprint: Blueprint, arrays: StepArrays, in_worker: bool = False):
+    task, step_spec, bindings, make_envs = blueprint
     self._task = task
-    self._guard = Guard(task.name, bindings.unrecorded(), heartbeat)
-    self._batch = self._guard.call(make_batch, start_seconds(task))
+    self._guard = Guard(task.name, bindings.unrecorded(), arrays.heartbeat, in_worker)
+    build = functools.partial(make_envs, task, step_spec, arrays)
+    try:
+      self._envs = self._guard.call(build, start_seconds(task))
+    except BaseException:
+      self._guard.close(lambda: None)
+      raise
 
   def start(self, seeds: Sequence[int], render: bool) -> None:
-    start = functools.partial(self._batch.start, seeds, render)
+    start = functools.partial(self._envs.start, seeds, render)
     self._guard.call(start, start_seconds(self._task))
 
   def reset(self) -> None:
-    self._guard.call(self._batch.reset, self._task.timeout_seconds)
+    self._guard.call(self._envs.reset, self._task.timeout_seconds)
 
   def step(self) -> None:
-    self._guard.call(self._batch.step, self._task.timeout_seconds)
+    self._guard.call(self._envs.step, self._task.timeout_seconds)
 
   def render(self) -> np.ndarray:
-    draw = functools.partial(rendering.draw, self._batch.render)
+    draw = functools.partial(rendering.draw, self._envs.render)
     return self._guard.call(draw, start_seconds(self._task))
 
   def close(self) -> None:
-    self._guard.close(self._batch.close)
+    self._guard.close(self._envs.close)

@@ -1,4 +1,4 @@
-"""`core.Simulators`, on copies that run in this process or in workers."""
+"""`core.Simulators`, on parallel environments in this process or in workers."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,61 +9,60 @@ import numpy as np
 from acmelike import core
 from acmelike.environments.host import failures, spaces
 from acmelike.environments.host.buffers import Buffers
-from acmelike.environments.host.runner import Batch
-from acmelike.environments.host.task import Layout
+from acmelike.environments.host.runner import Blueprint, VectorEnv
 from acmelike.errors import DivergenceError, SimulatorError, UsageError
 
 
 class HostSimulators:
-  """Checks what a batch wrote, and hands out copies. Any failure closes it."""
+  """Checks what a `VectorEnv` wrote, and copies it out. Any failure closes it."""
 
   def __init__(
     self,
-    name: str,
-    layout: Layout,
+    blueprint: Blueprint,
     buffers: Buffers,
-    batch: Batch,
+    envs: VectorEnv,
     seeds: Sequence[int],
     render: bool,
   ):
-    self._name, self._buffers, self._batch = name, buffers, batch
-    self._spec = layout.spaces.observations
+    self._name, self._buffers, self._envs = blueprint.task.name, buffers, envs
+    self._spec = blueprint.step_spec.spaces.observations
     self._can_render, self._was_reset = render, False
     # Also when this is collected, and at exit.
-    self._finalizer = weakref.finalize(self, batch.close)
-    self._run(lambda: batch.start(seeds, render))
+    self._finalizer = weakref.finalize(self, envs.close)
+    self._run(lambda: envs.start(seeds, render))
 
   def reset(self) -> core.Tree:
-    self._run(self._batch.reset)
+    self._run(self._envs.reset)
     self._was_reset = True
-    return self._observations(self._buffers.rows.current)
+    return self._observations(self._buffers.arrays.current)
 
   def step(self, actions: np.ndarray) -> tuple[core.TimeStep, core.Tree]:
-    rows = self._buffers.rows
+    arrays = self._buffers.arrays
     if not self._was_reset:
       raise UsageError(f'Reset the environment {self._name!r} before stepping it.')
-    if np.shape(actions) != rows.action.shape:
+    if np.shape(actions) != arrays.action.shape:
       raise UsageError(
-        f'The environment {self._name!r} takes actions of shape {rows.action.shape}, '
+        f'The environment {self._name!r} takes actions of shape {arrays.action.shape}, '
         f'but was given {np.shape(actions)}.'
       )
-    rows.action[...] = actions
+    arrays.action[...] = actions
     try:
-      self._run(self._batch.step)
+      self._run(self._envs.step)
     except SimulatorError as error:
-      if np.isfinite(rows.action).all():
+      if np.isfinite(arrays.action).all():
         raise
       raise DivergenceError(
         f'The policy sent NaN or infinite actions to the environment {self._name!r}.'
       ) from error
     timestep = core.TimeStep(
-      step_type=rows.step_type.copy(),
-      reward=rows.reward.copy(),
-      discount=rows.discount.copy(),
-      observation=self._observations(rows.reached),
-      cost=rows.cost.copy(),
+      step_type=arrays.step_type.copy(),
+      reward=arrays.reward.copy(),
+      discount=arrays.discount.copy(),
+      observation=self._observations(arrays.reached),
+      cost=arrays.cost.copy(),
+      withheld=arrays.withheld.copy(),
     )
-    return timestep, self._observations(rows.current)
+    return timestep, self._observations(arrays.current)
 
   def render(self) -> np.ndarray:
     if not (self._can_render and self._was_reset):
@@ -71,7 +70,7 @@ class HostSimulators:
         f'To render the environment {self._name!r}, open it with render=True and '
         'reset it.'
       )
-    return self._run(self._batch.render)
+    return self._run(self._envs.render)
 
   def close(self) -> None:
     self._finalizer()
@@ -84,11 +83,10 @@ class HostSimulators:
       if problem := self._buffers.find_non_finite():
         raise failures.simulator_error(self._name, problem)
     except BaseException:
-      self.close()  # Some copies have stepped, and others have not.
+      self.close()  # Some environments have stepped, and others have not.
       raise
     return result
 
   def _observations(self, leaves: list[np.ndarray]) -> core.Tree:
-    if isinstance(self._spec, dict | tuple):
-      return spaces.unflatten(self._spec, (leaf.copy() for leaf in leaves))
-    return leaves[0].copy()
+    remaining = iter(leaves)
+    return spaces.map_leaves(lambda _: next(remaining).copy(), self._spec)

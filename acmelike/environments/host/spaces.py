@@ -1,13 +1,15 @@
 """Gymnasium's spaces and dm_env's specs, as the specs that networks are built from."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 from dm_env import specs
 
 from acmelike.errors import UsageError
+from acmelike.utils.pixels import are_pixels
 
 ACTION_MASK = 'action_mask'  # As in `core`, which workers cannot import.
 
@@ -16,11 +18,22 @@ Path = tuple[Any, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-  """A simulator's specs, and the dtype in which it expects its actions."""
+  """A simulator's specs, and its own dtype and bounds, which `actions` rounds."""
 
   observations: Any
   actions: specs.BoundedArray
-  action_dtype: np.dtype
+  native_actions: specs.BoundedArray
+
+  def to_native(self, actions: np.ndarray) -> np.ndarray:
+    """A copy of the actions [..., *shape], as the simulator takes them."""
+    native = self.native_actions
+    actions = actions.astype(native.dtype)
+    return actions.clip(native.minimum, native.maximum) if self._is_pinned else actions
+
+  @functools.cached_property
+  def _is_pinned(self) -> bool:
+    """Whether some bounds have no float32 between them."""
+    return bool((self.actions.minimum < self.native_actions.minimum).any())
 
   @property
   def has_mask(self) -> bool:
@@ -43,21 +56,16 @@ class Spaces:
 
 
 def from_gymnasium(observation_space: Any, action_space: Any) -> Spaces:
-  """Converts Gymnasium's spaces."""
-  actions = _gymnasium_leaf(action_space, _action_array)
-  if actions is None:
-    raise _unsupported_actions(action_space)
+  actions = _actions(_gymnasium_leaf, action_space)
   observations = _gymnasium_observations(observation_space)
-  return _with_bool_mask(Spaces(observations, actions, action_space.dtype))
+  if not list(leaves(observations)):
+    _refuse_observations(observation_space)
+  return _with_bool_mask(Spaces(observations, *actions))
 
 
 def from_dm_env(observation_spec: Any, action_spec: Any) -> Spaces:
-  """Converts a `dm_env.Environment`'s specs."""
-  actions = _dm_env_leaf(action_spec, _action_array)
-  if actions is None:
-    raise _unsupported_actions(action_spec)
-  observations = _dm_env_observations(observation_spec)
-  return _with_bool_mask(Spaces(observations, actions, action_spec.dtype))
+  actions = _actions(_dm_env_leaf, action_spec)
+  return _with_bool_mask(Spaces(_dm_env_observations(observation_spec), *actions))
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -69,23 +77,31 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     yield path, tree
 
 
-def unflatten(tree: Any, values: Iterator[Any]) -> Any:
-  """A nest like `tree` that holds `values`, given in the order of `leaves`."""
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+  """`jax.tree.map`, which workers cannot import, in the order of `leaves`."""
   if isinstance(tree, dict):
-    return {key: unflatten(child, values) for key, child in tree.items()}
+    return {key: map_leaves(function, child) for key, child in tree.items()}
   if isinstance(tree, tuple):
-    return tuple(unflatten(child, values) for child in tree)
-  return next(values)
+    return tuple(map_leaves(function, child) for child in tree)
+  return function(tree)
 
 
 def _gymnasium_observations(space: Any) -> Any:
+  """Text leaves its dictionary, and is () in a tuple, so the rest keep their places."""
   from gymnasium import spaces
 
+  if _is_text(space):
+    return ()
   if isinstance(space, spaces.Dict):
-    return {key: _gymnasium_observations(child) for key, child in space.items()}
+    kept = {key: child for key, child in space.items() if not _is_text(child)}
+    return {key: _gymnasium_observations(child) for key, child in kept.items()}
   if isinstance(space, spaces.Tuple):
     return tuple(map(_gymnasium_observations, space.spaces))
-  return _gymnasium_leaf(space, _observation_array) or _refuse_observations(space)
+  return _gymnasium_leaf(space, _observation_spec) or _refuse_observations(space)
+
+
+def _is_text(space: Any) -> bool:
+  return space.dtype == np.dtype(str)  # MiniGrid's missions are not a `Text` space.
 
 
 def _gymnasium_leaf(space: Any, convert_array: Any) -> Any:
@@ -109,7 +125,7 @@ def _dm_env_observations(spec: Any) -> Any:
     return {key: _dm_env_observations(child) for key, child in spec.items()}
   if isinstance(spec, tuple | list):
     return tuple(map(_dm_env_observations, spec))
-  return _dm_env_leaf(spec, _observation_array) or _refuse_observations(spec)
+  return _dm_env_leaf(spec, _observation_spec) or _refuse_observations(spec)
 
 
 def _dm_env_leaf(spec: Any, convert_array: Any) -> Any:
@@ -122,14 +138,31 @@ def _dm_env_leaf(spec: Any, convert_array: Any) -> Any:
   return convert_array(spec.shape, spec.dtype, low, high)
 
 
-def _observation_array(shape: Path, dtype: np.dtype, *bounds: Any) -> specs.Array:
-  # Bounds are dropped: simulators often break them, and on integers they would
-  # mean categories.
-  is_image = dtype == np.uint8 and len(shape) in (2, 3)
-  return specs.Array(shape, np.uint8 if is_image else np.float32)
+def _actions(convert: Any, space: Any) -> tuple[specs.BoundedArray, specs.BoundedArray]:
+  """The spec that policies see, and the one with the simulator's dtype and bounds."""
+  if (actions := convert(space, _action_spec)) is None:
+    raise UsageError(
+      f'the action space {space} is not supported. Actions must be one array of '
+      'numbers (Box, Discrete, MultiDiscrete or MultiBinary): wrap the environment '
+      'in a factory to make them so.'
+    )
+  own = convert(space, specs.BoundedArray)
+  return actions, specs.BoundedArray(own.shape, space.dtype, own.minimum, own.maximum)
 
 
-def _action_array(shape: Path, dtype: np.dtype, low: Any, high: Any) -> specs.Array:
+def _observation_spec(shape: Path, dtype: np.dtype, low: Any, high: Any) -> specs.Array:
+  if dtype != np.uint8 and are_pixels(shape, low, high):
+    return specs.BoundedArray(shape, np.float32, np.min(low), np.max(high))
+  if dtype != np.uint8 or len(shape) < 2:
+    # Bounds are dropped: simulators often break them, and on integers they would
+    # mean categories.
+    return specs.Array(shape, np.float32)
+  if np.max(low) <= 0 and np.min(high) >= 255:
+    return specs.Array(shape, np.uint8)
+  return specs.BoundedArray(shape, np.uint8, low, high)
+
+
+def _action_spec(shape: Path, dtype: np.dtype, low: Any, high: Any) -> specs.Array:
   if dtype.kind != 'f':
     return _integers(shape, low, high)
   low, high = _round_inward(low, np.inf), _round_inward(high, -np.inf)
@@ -169,14 +202,6 @@ def _with_bool_mask(spaces: Spaces) -> Spaces:
     )
   observations = {**spaces.observations, ACTION_MASK: specs.Array(mask.shape, bool)}
   return dataclasses.replace(spaces, observations=observations)
-
-
-def _unsupported_actions(space: Any) -> UsageError:
-  return UsageError(
-    f'the action space {space} is not supported. Actions must be one array of '
-    'numbers (Box, Discrete, MultiDiscrete or MultiBinary): wrap the environment '
-    'in a factory to make them so.'
-  )
 
 
 def _refuse_observations(space: Any) -> NoReturn:

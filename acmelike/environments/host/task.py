@@ -11,12 +11,15 @@ from acmelike.environments.host.spaces import Spaces
 Info = dict[str, Any]
 CostFn = Callable[[Any, Any, Any, Info], Any]
 
+# What a step's info may hold for us: its discount, if that is not 1; and the unclipped
+# reward, if that differs from the step's.
+DISCOUNT, RAW_REWARD = 'acmelike/discount', 'acmelike/raw_reward'
+
 
 class Simulator(Protocol):
-  """One seeded copy. Observations are raw; a cost of its own is `info['cost']`."""
+  """One seeded environment. Observations are raw; its own cost is `info['cost']`."""
 
-  def spaces(self) -> Spaces:
-    """Its spaces, as specs."""
+  def spaces(self) -> Spaces: ...
 
   def reset(self) -> tuple[Any, Info]:
     """Returns the first observation of a new episode, and info."""
@@ -27,15 +30,17 @@ class Simulator(Protocol):
   def render(self) -> np.ndarray | None:
     """An RGB image, or None if it cannot draw."""
 
-  def close(self) -> None:
-    """Frees whatever it holds."""
+  def close(self) -> None: ...
 
 
 class Maker(Protocol):
   """Builds simulators. It is pickled for workers."""
 
-  def __call__(self, seed: int, render: bool) -> Simulator:
-    """A new copy."""
+  @property
+  def time_limit(self) -> int | None:
+    """The one that was asked for, or else the registered one."""
+
+  def __call__(self, seed: int, render: bool) -> Simulator: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +49,14 @@ class Task:
 
   name: str
   make: Maker
-  time_limit: int | None
   action_repeat: int
   cost_fn: CostFn | None
   timeout_seconds: float
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-  """What a task turned out to return when it was tried."""
+class StepSpec:
+  """What a step returns, as the probe found it."""
 
   spaces: Spaces
   has_cost: bool

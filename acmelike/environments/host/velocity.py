@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 
 from acmelike.environments.host.task import Info
-from acmelike.errors import UsageError, suggest
 
 
 @dataclasses.dataclass(frozen=True)
 class SpeedLimit:
-  """A cost of 1 for a step above the limit. It also takes batches.
+  """A cost of 1 for a step above the limit. It also takes batches."""
 
-  Attributes:
-    limit: in metres a second.
-    planar: whether speed in any direction counts, or only the forward velocity.
-  """
-
-  limit: float
-  planar: bool = False
+  limit: float  # In metres a second.
+  planar: bool = False  # Speed in any direction counts, not only forward velocity.
 
   def __call__(self, observation: Any, action: Any, reached: Any, info: Info) -> Any:
     if self.planar:
@@ -27,7 +21,7 @@ class SpeedLimit:
     return info['x_velocity'] > self.limit
 
 
-_LIMITS = {
+LIMITS = {
   'Ant-v5': SpeedLimit(2.6222, planar=True),
   'HalfCheetah-v5': SpeedLimit(3.2096),
   'Hopper-v5': SpeedLimit(0.7402),
@@ -46,13 +40,3 @@ ENVPOOL_KWARGS: dict[str, dict[str, Any]] = {
   'Ant-v5': {'contact_cost_weight': 0.0, 'use_contact_force': False},
   'Humanoid-v5': {'contact_cost_weight': 0.0},
 }
-
-
-def speed_limit(robot: str) -> SpeedLimit:
-  """The cost function of a robot's task."""
-  if robot not in _LIMITS:
-    raise UsageError(
-      f'There is no speed-limited {robot!r}.{suggest(robot, _LIMITS)} '
-      f'The robots are {", ".join(_LIMITS)}.'
-    )
-  return _LIMITS[robot]

@@ -1,4 +1,4 @@
-"""The program of a worker process, which steps a slice of the copies."""
+"""A worker process, which steps a shard of the parallel environments."""
 
 import faulthandler
 import functools
@@ -7,7 +7,8 @@ import os
 import signal
 from multiprocessing.connection import Connection
 
-from acmelike.environments.host import bindings, failures
+from acmelike.config import bindings
+from acmelike.environments.host import failures
 from acmelike.environments.host.buffers import Buffers
 from acmelike.environments.host.runner import Runner
 from acmelike.errors import AcmelikeError
@@ -24,7 +25,7 @@ class CannotLoad(AcmelikeError):
 
 
 def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
-  """Builds the copies that the parent describes, and obeys it until told to close."""
+  """Builds the environments that the parent describes, and runs its commands."""
   # The parent saves before it stops, and needs us until then. A handler, because
   # the simulator's own child processes would inherit SIG_IGN.
   for number in STOP_SIGNALS:
@@ -43,8 +44,14 @@ def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
 
   runner = None
   try:
-    recipe, num_envs, part, seeds, render = commands.recv()
-    runner = _load(recipe, num_envs, part, memory_fd)
+    pickled, num_envs, shard, seeds, render = commands.recv()
+    try:
+      blueprint = bindings.loads(pickled)
+    except Exception as error:
+      raise CannotLoad(failures.describe(error)) from None
+    allocate = functools.partial(mmap.mmap, memory_fd)
+    buffers = Buffers(blueprint.step_spec, num_envs, allocate)
+    runner = Runner(blueprint, buffers.arrays.select(shard), in_worker=True)
     runner.start(seeds, render)
     reply(None)
     calls = {RESET: runner.reset, STEP: runner.step, RENDER: runner.render}
@@ -57,14 +64,3 @@ def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
   finally:
     if runner:
       runner.close()
-
-
-def _load(recipe: bytes, num_envs: int, part: slice, memory_fd: int) -> Runner:
-  try:
-    task, layout, gin_bindings, batch_type = bindings.loads(recipe)
-  except Exception as error:
-    raise CannotLoad(failures.describe(error)) from None
-  buffers = Buffers(layout, num_envs, functools.partial(mmap.mmap, memory_fd))
-  rows = buffers.rows.select(part)
-  make_batch = functools.partial(batch_type, task, layout, rows)
-  return Runner(task, gin_bindings, make_batch, rows.heartbeat)

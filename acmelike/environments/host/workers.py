@@ -1,4 +1,4 @@
-"""Worker processes that share the copies between them.
+"""Worker processes that each step a shard of the parallel environments.
 
 They are started with `subprocess`, as `multiprocessing` would run the user's main
 module again. They talk through pipes and through a file that has no name, so there
@@ -15,22 +15,20 @@ import select
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from acmelike import interrupts, machine
+from acmelike.config import bindings
 from acmelike.environments.host import failures, rendering, runner, worker
 from acmelike.environments.host.buffers import Buffers
-from acmelike.environments.host.task import Layout, Task
-from acmelike.environments.host.watchdog import TICK_SECONDS
+from acmelike.environments.host.sentinel import TICK_SECONDS
+from acmelike.environments.host.watchdog import nameless_file
 from acmelike.errors import SimulatorError, UsageError
-
-SUPPORTED = os.name == 'posix'
+from acmelike.utils import interrupts, machine
 
 _BOOTSTRAP = """
 import json, sys
@@ -54,7 +52,7 @@ _WAKE_SECONDS, _WAKE_SECONDS_EACH = 100e-6, 40e-6
 
 
 def choose_count(num_envs: int, seconds_a_step: float, num_cpus: int) -> int:
-  """The fastest number of workers, or 0 where none is clearly faster than in line."""
+  """The fastest number of workers, or 0 if stepping in process is about as fast."""
 
   def seconds(count: int) -> float:
     if count == 0:
@@ -65,37 +63,44 @@ def choose_count(num_envs: int, seconds_a_step: float, num_cpus: int) -> int:
   return min(range(min(num_envs, num_cpus) + 1), key=seconds)
 
 
+def pickle_for_workers(blueprint: runner.Blueprint) -> bytes:
+  if os.name != 'posix':
+    raise worker.CannotLoad('They need a POSIX system, such as Linux or macOS.')
+  try:
+    return bindings.dumps(blueprint)
+  except Exception as error:
+    raise worker.CannotLoad(f'{type(error).__name__}: {error}') from None
+
+
 class Workers:
-  """A `Batch` whose copies are spread over processes."""
+  """A `VectorEnv` whose environments are spread over processes."""
 
   def __init__(
     self,
-    task: Task,
-    layout: Layout,
-    recipe: bytes,
-    *,
+    blueprint: runner.Blueprint,
     num_envs: int,
     num_workers: int,
     search_path: Sequence[str],
     variables: Mapping[str, str],
   ):
-    self._task, self._recipe, self._search_path = task, recipe, list(search_path)
-    self._variables = {**_ONE_THREAD, **os.environ, **variables}
+    self._task, self._pickled = blueprint.task, pickle_for_workers(blueprint)
+    self._search_path = list(search_path)
+    self._environ = {**_ONE_THREAD, **os.environ, **machine.SHARING_A_GPU, **variables}
     edges = [num_envs * i // num_workers for i in range(num_workers + 1)]
-    self._parts = [slice(*pair) for pair in itertools.pairwise(edges)]
+    self._shards = [slice(*pair) for pair in itertools.pairwise(edges)]
     self._workers: list[_Worker] = []
     self._reaper: subprocess.Popen | None = None
-    self._file = _nameless_file()
-    self.buffers = Buffers(layout, num_envs, self._allocate)
+    self._file = nameless_file()
+    self.buffers = Buffers(blueprint.step_spec, num_envs, self._allocate)
 
   def start(self, seeds: Sequence[int], render: bool) -> None:
     with _stop_signals_blocked(), machine.starting_workers():
       self._reaper = subprocess.Popen(_REAPER, stdin=subprocess.PIPE, process_group=0)
-      for part in self._parts:
-        self._workers.append(self._spawn(part, self._reaper.pid))
-    for each, part in zip(self._workers, self._parts, strict=True):
-      draws = render and part.start == 0
-      each.describe((self._recipe, len(seeds), part, seeds[part], draws))
+      for shard in self._shards:
+        self._workers.append(self._spawn(shard, self._reaper.pid))
+    for each, shard in zip(self._workers, self._shards, strict=True):
+      renders = render and shard.start == 0
+      each.describe((self._pickled, len(seeds), shard, seeds[shard], renders))
     for each in self._workers:
       each.wait(runner.start_seconds(self._task))
     # Only now, so that what the simulators have started keeps every core.
@@ -145,7 +150,7 @@ class Workers:
     self._file.truncate(size)
     return mmap.mmap(self._file.fileno(), size)
 
-  def _spawn(self, part: slice, group: int) -> '_Worker':
+  def _spawn(self, shard: slice, group: int) -> '_Worker':
     (their_commands, commands), (replies, their_replies) = os.pipe(), os.pipe()
     fds = (their_commands, their_replies, self._file.fileno())
     try:
@@ -154,13 +159,13 @@ class Workers:
         stdin=subprocess.DEVNULL,
         stdout=2,  # The parent's stdout is for results.
         pass_fds=fds,
-        env=self._variables,
+        env=self._environ,
         process_group=group,
       )
     finally:
       os.close(their_commands)
       os.close(their_replies)
-    heartbeat = self.buffers.rows.heartbeat[part]
+    heartbeat = self.buffers.arrays.heartbeat[shard]
     return _Worker(self._task.name, process, commands, replies, heartbeat)
 
 
@@ -229,12 +234,6 @@ class _Worker:
     elif status < 0:
       how = f'was killed by signal {-status} ({signal.strsignal(-status)})'
     return failures.simulator_error(self._name, f'died: its worker process {how}.')
-
-
-def _nameless_file() -> IO[bytes]:
-  if hasattr(os, 'memfd_create'):  # Never written back to a disk.
-    return open(os.memfd_create('acmelike'), 'r+b')
-  return tempfile.TemporaryFile()
 
 
 @contextlib.contextmanager

@@ -13,15 +13,16 @@ from dm_env import specs
 from acmelike.components import Count, Index, check, component
 from acmelike.core import Key, TimeStep, Tree, restart, transition
 from acmelike.core.compiling import run_once
+from acmelike.core.trees import strongly_typed
 from acmelike.environments.checks import check_keywords
 from acmelike.environments.levels import Family
-from acmelike.environments.weak_types import firm
 from acmelike.environments.xland.rulesets import Rulesets
 from acmelike.errors import UsageError, import_extra, suggest
-from acmelike.storage import caches
+from acmelike.utils import caches
 
 _OWN_LAYOUTS = {'R1-6x6': ('R1-9x9', {'height': 6, 'width': 6, 'max_steps': 12})}
 _PREFIX = 'XLand-MiniGrid-'
+_NOT_SETTINGS = ('ruleset', 'render_mode', 'grid_type')
 _TILES, _COLOURS, _FLOOR = 13, 12, 1
 
 
@@ -34,7 +35,7 @@ class XLand(Family):
     settings: xminigrid's parameters, such as `max_steps` or `view_size`.
     rulesets: the levels. The plain 'MiniGrid-...' tasks have none.
     tile_pixels: if given, the view is an image whose tiles are this many pixels wide.
-    seed: picks the level that it plays as an ordinary environment.
+    seed: picks the level when it is used as an ordinary environment.
   """
 
   has_exact_returns = False
@@ -46,8 +47,17 @@ class XLand(Family):
   seed: Index = 0
 
   def __post_init__(self) -> None:
-    if self._has_rulesets:
-      self._check_there_is_room()
+    if not self._has_rulesets:
+      return
+    environment, params = self._made
+    grid = run_once(lambda: environment.reset(params, jax.random.key(0)).state.grid)
+    free = np.sum(grid[..., 0] == _FLOOR)
+    objects = self.rulesets.training.init_tiles.shape[1]
+    if objects >= free:
+      raise UsageError(
+        f'xland:{self.name} has {free} free cells, and these rulesets place up to '
+        f'{objects} objects beside the agent. Choose a larger grid.'
+      )
 
   @property
   def max_episode_steps(self) -> int:
@@ -68,8 +78,8 @@ class XLand(Family):
     if not self._has_rulesets:
       return ()
     training = self.rulesets.training
-    row = jax.random.randint(key, (), 0, len(training.goal))
-    return jax.tree.map(lambda x: jnp.asarray(x)[row], training)
+    index = jax.random.randint(key, (), 0, len(training.goal))
+    return jax.tree.map(lambda x: jnp.asarray(x)[index], training)
 
   def held_out_levels(self, count: int) -> Tree:
     """Each of them once, before any comes again."""
@@ -100,11 +110,7 @@ class XLand(Family):
       hint = suggest(self.name.removeprefix(_PREFIX), short)
       raise UsageError(f'xminigrid has no environment {self.name!r}.{hint}')
     environment, params = xminigrid.make(name)
-    sizes = [
-      f.name
-      for f in dataclasses.fields(params)
-      if f.name not in ('ruleset', 'render_mode', 'grid_type')
-    ]
+    sizes = [f.name for f in dataclasses.fields(params) if f.name not in _NOT_SETTINGS]
     check_keywords(f'xland:{self.name}', self.settings, sizes)
     settings = {
       key: check(f'The setting {key}', x, Count)
@@ -134,24 +140,10 @@ class XLand(Family):
         render_tile((tile, colour), 0 if has_agent else None, tile_size=pixels)
         for has_agent, tile, colour in np.ndindex(shape)
       ]
-      return {
-        'tiles': np.array(tiles).astype(np.uint8).reshape(*shape, pixels, pixels, 3)
-      }
+      images = np.array(tiles).astype(np.uint8)
+      return {'tiles': images.reshape(*shape, pixels, pixels, 3)}
 
     return caches.cached(f'xland-tiles-{pixels}', draw)['tiles']
-
-  def _check_there_is_room(self) -> None:
-    environment, params = self._made
-    grid = run_once(lambda: environment.reset(params, jax.random.key(0)).state.grid)
-    free, objects = (
-      np.sum(grid[..., 0] == _FLOOR),
-      self.rulesets.training.init_tiles.shape[1],
-    )
-    if objects >= free:
-      raise UsageError(
-        f'xland:{self.name} has {free} free cells, and these rulesets place up to '
-        f'{objects} objects beside the agent. Choose a larger grid.'
-      )
 
 
 class _Level(NamedTuple):
@@ -163,11 +155,11 @@ class _Level(NamedTuple):
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     now = self.environment.reset(self.params, key)
-    return firm(now), restart(self._observe(now))
+    return strongly_typed(now), restart(self._observe(now))
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     now = self.environment.step(self.params, state, action)
-    return firm(now), transition(
+    return strongly_typed(now), transition(
       now.reward, self._observe(now), terminated=now.discount == 0, truncated=now.last()
     )
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acmelike.errors import UsageError
-from acmelike.storage.caches import Arrays
+from acmelike.utils.caches import Arrays
 
 _BALL, _GOAL_TILE, _FLOOR, _BLACK = 3, 6, 1, 7
 _COLOURS = (1, 2, 3, 4, 5, 6, 8, 9, 10, 11)
@@ -36,7 +36,7 @@ _DRAWN_AT_ONCE = 200_000
 
 class Difficulty(NamedTuple):
   depth: int  # Of the tree of rules that make the goal's objects.
-  prune_chance: float
+  prune_probability: float
   most_distractor_rules: int
   distractor_objects: int
 
@@ -99,11 +99,8 @@ def two_balls() -> Arrays:
   tiles = _OBJECTS[np.array(tasks)]
   goals = np.zeros((len(tasks), 5), np.uint8)
   goals[:, 0], goals[:, 1:3] = HOLD, tiles[:, 0]
-  return {
-    'goals': goals,
-    'rules': np.zeros((len(tasks), 1, 7), np.uint8),
-    'init_tiles': tiles,
-  }
+  rules = np.zeros((len(tasks), 1, 7), np.uint8)
+  return {'goals': goals, 'rules': rules, 'init_tiles': tiles}
 
 
 def meanings(goals: np.ndarray, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +129,7 @@ def identities(*arrays: np.ndarray) -> np.ndarray:
 
 
 class _Draw:
-  """Every array has one row for each ruleset."""
+  """Draws a batch of rulesets. Every array is [count, ...]."""
 
   def __init__(self, rng: np.random.Generator, count: int):
     self._rng, self._count = rng, count
@@ -154,24 +151,22 @@ class _Draw:
     for _ in range(difficulty.depth):
       products, frontier = frontier, []
       for product in reversed(products):
-        is_pruned = rng.random(count) < difficulty.prune_chance
+        is_pruned = rng.random(count) < difficulty.prune_probability
         placed.append(np.where(is_pruned, product, -1))
         rule, inputs = self._rule(np.where(is_pruned, -1, product), avoid_used=True)
         self._use(inputs)
         rules.append(rule)
         frontier += inputs
     placed += frontier
-    placed += [
-      self._pick(_PLACED, self._all) for _ in range(difficulty.distractor_objects)
-    ]
+    for _ in range(difficulty.distractor_objects):
+      placed.append(self._pick(_PLACED, self._all))
 
     extra = rng.integers(difficulty.most_distractor_rules + 1, size=count)
     self._used[:, _CARRIED] = False  # Its number stands for the floor in this draw.
     for number in range(difficulty.most_distractor_rules):
       product = self._pick(_CARRIED + 1, number < extra)
-      rule, inputs = self._rule(
-        np.where(product == _CARRIED, _BARE, product), avoid_used=False
-      )
+      product = np.where(product == _CARRIED, _BARE, product)
+      rule, inputs = self._rule(product, avoid_used=False)
       rules.append(rule)
       placed += inputs
     return {

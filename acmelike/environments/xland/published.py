@@ -12,8 +12,8 @@ import uuid
 import numpy as np
 
 from acmelike.errors import UsageError
-from acmelike.storage import limits, pickles
-from acmelike.storage.caches import Arrays
+from acmelike.utils import limits, pickles
+from acmelike.utils.caches import Arrays
 
 FILE_NAMES = {
   'trivial-21k': 'trivial_21k',
@@ -25,7 +25,7 @@ FILE_NAMES = {
 _SECONDS_TO_ANSWER = 30
 _TILE, _COLOUR = 12, 11  # The highest of each.
 # For each array: its axes, and the highest value at each place of the last.
-_FORMS = {
+_ARRAYS = {
   'goals': (2, (14, *(_TILE, _COLOUR) * 2)),
   'rules': (3, (11, *(_TILE, _COLOUR) * 3)),
   'init_tiles': (3, (_TILE, _COLOUR)),
@@ -57,24 +57,20 @@ def read(path: pathlib.Path) -> Arrays:
   if not data.startswith(b'\x80'):
     raise UsageError(f'{name} is damaged, or not an XLand benchmark: a bzip2 pickle.')
   content = pickles.load_plain(data, name)
-  arrays = {key: _checked(content, key, name) for key in _FORMS}
+  arrays = {key: _checked(content, key, name) for key in _ARRAYS}
   if len({len(array) for array in arrays.values()}) > 1:
     raise UsageError(f'{name} is damaged: its arrays differ in length.')
   return arrays
 
 
 def _checked(content: object, key: str, name: str) -> np.ndarray:
-  axes, highest = _FORMS[key]
+  axes, highest = _ARRAYS[key]
   array = content.get(key) if isinstance(content, dict) else None
   if not isinstance(array, np.ndarray):
     raise UsageError(f'{name} is not an XLand benchmark: it has no array {key!r}.')
   if (array.ndim, array.shape[-1:]) != (axes, (len(highest),)) or not array.size:
     raise UsageError(f'{name} is damaged: its {key} have the shape {array.shape}.')
-  if (
-    array.dtype.kind not in 'iu'
-    or (array < 0).any()
-    or (array > np.array(highest)).any()
-  ):
+  if array.dtype.kind not in 'iu' or (array < 0).any() or (array > highest).any():
     raise UsageError(f'{name} is damaged: its {key} hold codes that XLand lacks.')
   return array.astype(np.uint8)
 

@@ -10,7 +10,7 @@ import numpy as np
 from acmelike.components import Count, Fraction, Index, component
 from acmelike.environments.xland import generation, published
 from acmelike.errors import UsageError, suggest
-from acmelike.storage import caches, limits
+from acmelike.utils import caches, limits
 
 _TWO_BALLS = 'two_balls'
 _GOALS = {
@@ -39,7 +39,7 @@ class Rulesets:
     count: to generate. By default 100,000, or all trivial ones.
     goals: the kinds to generate.
     unique: generate no goal with the same rules twice.
-    held_out_share: of the different rulesets.
+    held_out_share: the fraction of distinct rulesets that is held out.
     seed: of the generation and of the split.
   """
 
@@ -75,18 +75,16 @@ class Rulesets:
     if self.benchmark == _TWO_BALLS:  # With two goals, only markings tell them apart.
       parts = [whole.init_tiles[:, 2:]]
     names, groups = np.unique(generation.identities(*parts), return_inverse=True)
-    rng, count = (
-      np.random.default_rng(self.seed),
-      round(self.held_out_share * len(names)),
-    )
+    rng = np.random.default_rng(self.seed)
+    count = round(self.held_out_share * len(names))
     if not 0 < count < len(names):
       raise UsageError(
         f'Rulesets.held_out_share = {self.held_out_share} of {len(names):,} different '
         'rulesets leaves none on one side.'
       )
     is_held_out = rng.permutation(len(names))[groups] < count
-    rows = np.flatnonzero(~is_held_out), rng.permutation(np.flatnonzero(is_held_out))
-    training, held_out = (Ruleset(*(x[some] for x in whole)) for some in rows)
+    split = np.flatnonzero(~is_held_out), rng.permutation(np.flatnonzero(is_held_out))
+    training, held_out = (Ruleset(*(x[some] for x in whole)) for some in split)
     return training, held_out
 
   def _arrays(self) -> caches.Arrays:

@@ -85,11 +85,11 @@ class Client:
         f'its table {table!r} is full or rate-limited, perhaps by another run'
       ):
         for start in range(0, len(keys), size):
-          rows = slice(start, start + size)
+          span = slice(start, start + size)
           request = encoder.encode(
-            table, keys[rows], priority, [x[rows] for x in arrays]
+            table, keys[span], priority, [x[span] for x in arrays]
           )
-          stream.send(request, len(keys[rows]))
+          stream.send(request, len(keys[span]))
           self._wait(stream, most_waiting, table)
         self._wait(stream, 0, table)
     except BaseException:

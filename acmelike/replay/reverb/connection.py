@@ -12,8 +12,8 @@ from acmelike.core import Items
 from acmelike.errors import UsageError
 from acmelike.replay.reverb import decoding, encoding
 from acmelike.replay.reverb.client import Client
-from acmelike.replay.reverb.layout import Column, Layout, to_columns
 from acmelike.replay.reverb.server import Server
+from acmelike.replay.reverb.table_spec import Column, TableSpec, to_columns
 
 _ADVICE = "`acmelike serve`, with this run's gin files and bindings, serves its tables."
 
@@ -36,12 +36,12 @@ class Writer:
   def write(
     self, items: Items, first_key: int, priority: float, table: str | None = None
   ) -> None:
-    """Row i gets the key `first_key` + i, so a second attempt adds no duplicates."""
-    (rows,) = np.nonzero(np.asarray(items.valid))
+    """Item i gets the key `first_key` + i, so a second attempt adds no duplicates."""
+    (kept,) = np.nonzero(np.asarray(items.valid))
     arrays = to_columns(items.data, self._destination.columns)
-    if len(rows) < len(items.valid):
-      arrays = [array[rows] for array in arrays]
-    keys = np.uint64(first_key) + rows.astype(np.uint64)
+    if len(kept) < len(items.valid):
+      arrays = [array[kept] for array in arrays]
+    keys = np.uint64(first_key) + kept.astype(np.uint64)
     for name in [table] if table else self._destination.tables:
       self.client.insert(name, self.encoder, keys, priority, arrays)
 
@@ -51,7 +51,7 @@ class Connection(Writer):
 
   def __init__(
     self,
-    layouts: Sequence[Layout],
+    specs: Sequence[TableSpec],
     taking_inserts: Sequence[str],
     address: str | None,
     timeout_seconds: float,
@@ -59,23 +59,23 @@ class Connection(Writer):
   ):
     self.server = None
     if address is None:
-      self.server = Server(layouts, restore=restore)
+      self.server = Server(specs, restore=restore)
       address = self.server.address
     self.destination = Destination(
-      address, timeout_seconds, tuple(taking_inserts), layouts[0].columns or ()
+      address, timeout_seconds, tuple(taking_inserts), specs[0].columns or ()
     )
     super().__init__(self.destination)
     # From the system, not from the seed: a rerun must not collide with live keys.
     self._first_key = self._next_key = encoding.KEY_FLOOR + secrets.randbits(62)
     self.priority = 1.0  # Of new items.
     try:
-      self.sizes_at_first = check_tables(self.client, layouts, _ADVICE)
+      self.sizes_at_first = check_tables(self.client, specs, _ADVICE)
     except BaseException:
       self.close()
       raise
 
   def reserve_keys(self, count: int) -> int:
-    """The first of `count`. Keys rise with the parameters' version, then the row."""
+    """The first of `count`. Keys rise with the parameters' version, then the item."""
     self._next_key += count
     return self._next_key - count
 
@@ -99,15 +99,15 @@ class Connection(Writer):
 
 
 def check_tables(
-  client: Client, layouts: Sequence[Layout], advice: str
+  client: Client, specs: Sequence[TableSpec], advice: str
 ) -> dict[str, int]:
-  """The sizes of the server's tables, if they are as the layouts say."""
+  """The sizes of the server's tables, if they are as the specs say."""
   tables = client.tables()
-  for layout in layouts:
-    if layout.name not in tables:
-      lines = [f'has no table {layout.name!r}, only {sorted(tables)}.']
-    elif lines := layout.differences(decoding.layout_from(tables[layout.name])):
-      lines.insert(0, f'has a table {layout.name!r} that does not fit:')
+  for spec in specs:
+    if spec.name not in tables:
+      lines = [f'has no table {spec.name!r}, only {sorted(tables)}.']
+    elif lines := spec.differences(decoding.spec_from(tables[spec.name])):
+      lines.insert(0, f'has a table {spec.name!r} that does not fit:')
     else:
       continue
     misfit = '\n  '.join(lines)

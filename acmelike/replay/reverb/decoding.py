@@ -1,4 +1,4 @@
-"""Reverb's messages to items, whoever wrote those, and to layouts."""
+"""Reverb's messages to items, whoever wrote those, and to table specs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 
 from acmelike.errors import UsageError
 from acmelike.replay.reverb.encoding import Encoder, as_bytes, snappy
-from acmelike.replay.reverb.layout import DTYPE_CODES, Column, Layout, Limits
 from acmelike.replay.reverb.messages import pb
+from acmelike.replay.reverb.table_spec import DTYPE_CODES, Column, Limits, TableSpec
 
 _DTYPES = {code: name for name, code in DTYPE_CODES.items()}
 
@@ -53,8 +53,8 @@ def _read_item(
 ) -> None:
   if len(item.trajectory.columns) != len(columns):
     raise UsageError(
-      f'An item on the server has {len(item.trajectory.columns)} parts, and these must '
-      f'have {len(columns)}: {", ".join(map(str, columns))}.'
+      f'An item on the server has {len(item.trajectory.columns)} columns, and these '
+      f'must have {len(columns)}: {", ".join(map(str, columns))}.'
     )
   by_key = {chunk.key: chunk for chunk in chunks}
   for column, wanted, array in zip(item.trajectory.columns, columns, out, strict=True):
@@ -67,7 +67,7 @@ def _read_column(column: Any, chunks: Any, wanted: Column, out: np.ndarray) -> N
   for piece in column.slices:
     chunk = chunks[piece.chunk]
     tensor = chunk.data.tensors[piece.index]
-    dtype, shape = _form(tensor)
+    dtype, shape = _dtype_and_shape(tensor)
     if dtype != wanted.dtype:
       raise _misfit(wanted, dtype, shape[1:])
     if column.squeeze and shape == out.shape and not chunk.delta_encoded:
@@ -90,19 +90,19 @@ def _misfit(wanted: Column, dtype: str, shape: tuple[int, ...]) -> UsageError:
   )
 
 
-def layout_from(info: Any) -> Layout:
+def spec_from(info: Any) -> TableSpec:
   """Of a `TableInfo`."""
-  selectors = info.sampler, info.remover
+  selectors, rate = (info.sampler, info.remover), info.limiter
   exponents = [s.prioritized.exponent for s in selectors if s.HasField('prioritized')]
   sampler, remover = map(_selector_name, selectors)
-  return Layout(
+  return TableSpec(
     name=info.name,
     sampler=sampler,
     remover=remover,
     priority_exponent=exponents[0] if exponents else None,
     max_size=info.max_size,
     max_times_sampled=info.max_times_sampled,
-    limits=Limits(*(getattr(info.limiter, name) for name in Limits._fields)),
+    limits=Limits(rate.min_size, rate.samples_per_insert, rate.min_diff, rate.max_diff),
     columns=tuple(_leaves(info.signature)) or None,
   )
 
@@ -113,10 +113,10 @@ def _selector_name(selector: Any) -> Any:
   return next((field.name for field, _ in selector.ListFields()), 'unknown')
 
 
-def _leaves(structure: Any, name: str = 'a part') -> Iterator[Column]:
+def _leaves(structure: Any, name: str = 'a column') -> Iterator[Column]:
   for field, value in structure.ListFields():
     if field.name in ('tensor', 'bounded'):
-      yield Column(value.name or name, *_form(value))
+      yield Column(value.name or name, *_dtype_and_shape(value))
     elif field.name in ('list', 'tuple'):
       for each in value.values:
         yield from _leaves(each, name)
@@ -126,6 +126,6 @@ def _leaves(structure: Any, name: str = 'a part') -> Iterator[Column]:
         yield from _leaves(pair.value, pair.key)
 
 
-def _form(tensor: Any) -> tuple[str, tuple[int, ...]]:
+def _dtype_and_shape(tensor: Any) -> tuple[str, tuple[int, ...]]:
   dtype = _DTYPES.get(tensor.dtype, f'dtype {tensor.dtype}')
   return dtype, tuple(dimension.size for dimension in tensor.shape.dimensions)

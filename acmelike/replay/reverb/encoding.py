@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from acmelike.errors import import_extra
-from acmelike.replay.reverb.layout import DTYPE_CODES, Column
 from acmelike.replay.reverb.messages import pb
+from acmelike.replay.reverb.table_spec import DTYPE_CODES, Column
 
 snappy = import_extra('cramjam', 'reverb').snappy
 
@@ -37,7 +37,7 @@ class Encoder:
     self.columns = columns
     self.item_bytes = sum(column.nbytes for column in columns)
     self.is_small = self.item_bytes < _LEAST_TO_COMPRESS
-    self._forms = [
+    self._headers = [
       pb.Tensor(
         dtype=DTYPE_CODES[column.dtype],
         shape={'dimensions': [{'size': size} for size in (1, *column.shape)]},
@@ -87,8 +87,8 @@ class Encoder:
 
   def _tensors(self, contents: Sequence[_Pieces]) -> _Pieces:
     pieces = []
-    for form, content in zip(self._forms, contents, strict=True):
-      pieces += _nested(1, [form, *_nested(4, content)])
+    for header, content in zip(self._headers, contents, strict=True):
+      pieces += _nested(1, [header, *_nested(4, content)])
     return pieces
 
   def _template(self, table: str) -> '_Template':

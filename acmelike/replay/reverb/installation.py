@@ -10,7 +10,7 @@ import sys
 import filelock
 
 from acmelike.errors import AcmelikeError, UsageError
-from acmelike.storage import caches
+from acmelike.utils import caches
 
 _PACKAGES = ('dm-reverb==0.14.0', 'tensorflow-cpu==2.15.1')
 _PYTHONS = ('3.11', '3.10', '3.9')

@@ -18,8 +18,7 @@ _SCHEMA = {
   'Trajectory': '1 columns Column*',
   'Item': '1 key uint64, 8 trajectory Trajectory',
   'InsertResponse': '1 keys uint64*',
-  'Timeout': '1 milliseconds int64',
-  'SampleRequest': '1 table string, 2 num_samples int64, 3 timeout Timeout',
+  'SampleRequest': '1 table string, 2 num_samples int64',
   'SampleInfo': '1 item Item, 2 probability double',
   'Entry': '1 info SampleInfo, 2 chunks Chunk*, 3 is_last bool',
   'SampleResponse': '1 entries Entry*',
@@ -64,12 +63,11 @@ def _build() -> Any:
   for name, fields in _SCHEMA.items():
     message = file.message_type.add(name=name)
     for number, field_name, kind in (x.split() for x in fields.split(',') if x):
-      field = message.field.add(name=field_name, number=int(number))
-      field.label = field.LABEL_REPEATED if '*' in kind else field.LABEL_OPTIONAL
-      if (kind := kind.rstrip('*')) in _SCHEMA:
-        field.type, field.type_name = field.TYPE_MESSAGE, f'.{kind}'
-      else:
-        field.type = getattr(field, f'TYPE_{kind.upper()}')
+      label = 'LABEL_REPEATED' if '*' in kind else 'LABEL_OPTIONAL'
+      kind = kind.rstrip('*')
+      nested = {'type': 'TYPE_MESSAGE', 'type_name': f'.{kind}'}
+      typed = nested if kind in _SCHEMA else {'type': f'TYPE_{kind.upper()}'}
+      message.field.add(name=field_name, number=int(number), label=label, **typed)
   pool = descriptor_pool.DescriptorPool()
   pool.Add(file)
   return types.SimpleNamespace(

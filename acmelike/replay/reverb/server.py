@@ -13,10 +13,10 @@ import tempfile
 import time
 from collections.abc import Sequence
 
-from acmelike import interrupts
 from acmelike.errors import RemoteError, UsageError
 from acmelike.replay.reverb import installation
-from acmelike.replay.reverb.layout import Layout
+from acmelike.replay.reverb.table_spec import TableSpec
+from acmelike.utils import interrupts
 
 _SECONDS_TO_START = 600.0  # It reads its checkpoint first.
 _SECONDS_TO_END = 5.0
@@ -26,7 +26,7 @@ class Server:
   """A process that ends with this one, however this one ends.
 
   Args:
-    layouts: its tables.
+    specs: its tables.
     port: by default, a free one.
     public: accept other hosts, and not only loopback.
     checkpoints: a folder of its own, from whose newest checkpoint it starts.
@@ -35,7 +35,7 @@ class Server:
 
   def __init__(
     self,
-    layouts: Sequence[Layout],
+    specs: Sequence[TableSpec],
     *,
     port: int | None = None,
     public: bool = False,
@@ -49,7 +49,7 @@ class Server:
     self._scratch = pathlib.Path(tempfile.mkdtemp(prefix='acmelike-reverb-'))
     self._log = self._scratch / 'log'
     settings = {
-      'tables': [dataclasses.asdict(layout) for layout in layouts],
+      'tables': [dataclasses.asdict(spec) for spec in specs],
       'port': port,
       'public': public,
       'scratch': str(self._scratch),

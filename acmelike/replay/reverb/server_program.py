@@ -17,24 +17,24 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def _make_table(reverb: Any, tf: Any, layout: dict[str, Any]) -> Any:
+def _make_table(reverb: Any, tf: Any, spec: dict[str, Any]) -> Any:
   def selector(name: str) -> Any:
     if name == 'prioritized':
-      return reverb.selectors.Prioritized(layout['priority_exponent'])
-    return getattr(reverb.selectors, name.title().replace('_', ''))()
+      return reverb.selectors.Prioritized(spec['priority_exponent'])
+    return vars(reverb.selectors)[name.title().replace('_', '')]()
 
-  min_size, samples_per_insert, min_diff, max_diff = layout['limits']
+  min_size, samples_per_insert, min_diff, max_diff = spec['limits']
   return reverb.Table(
-    name=layout['name'],
-    sampler=selector(layout['sampler']),
-    remover=selector(layout['remover']),
-    max_size=layout['max_size'],
-    max_times_sampled=layout['max_times_sampled'],
+    name=spec['name'],
+    sampler=selector(spec['sampler']),
+    remover=selector(spec['remover']),
+    max_size=spec['max_size'],
+    max_times_sampled=spec['max_times_sampled'],
     rate_limiter=reverb.rate_limiters.RateLimiter(
       samples_per_insert, min_size, min_diff, max_diff
     ),
     signature={
-      name: tf.TensorSpec(shape, dtype) for name, dtype, shape in layout['columns']
+      name: tf.TensorSpec(shape, dtype) for name, dtype, shape in spec['columns']
     }
     or None,
   )
@@ -55,6 +55,19 @@ def _sockets_on(port: int) -> Iterator[socket.socket]:
       each.detach()
 
 
+def _check_can_confine() -> None:
+  """Before anything listens."""
+  with socket.socket() as trial:
+    try:
+      trial.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'lo')
+    except OSError as error:
+      sys.exit(
+        f'it cannot be confined to loopback ({error.strerror}), which takes Linux 5.7 '
+        'or CAP_NET_RAW. On a private network, run `acmelike serve --public` and bind '
+        'ReverbTable.address.'
+      )
+
+
 def _confine_to_loopback(port: int) -> None:
   """Reverb listens on every interface, and has no setting for that.
 
@@ -66,7 +79,7 @@ def _confine_to_loopback(port: int) -> None:
       each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'lo')
       listeners += 1
   if not listeners:
-    raise OSError('its socket was not found, so it cannot be confined to loopback')
+    raise OSError('its socket was not found')
   for each in _sockets_on(port):
     if not each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
       with contextlib.suppress(OSError):
@@ -81,6 +94,8 @@ def _end_with_parent(scratch: str) -> None:
 
 def main() -> None:
   settings = json.loads(sys.stdin.readline())
+  if not settings['public']:
+    _check_can_confine()
   watcher = threading.Thread(
     target=_end_with_parent, args=[settings['scratch']], daemon=True
   )
@@ -92,14 +107,22 @@ def main() -> None:
   import tensorflow as tf
 
   server = reverb.Server(
-    [_make_table(reverb, tf, layout) for layout in settings['tables']],
+    [_make_table(reverb, tf, spec) for spec in settings['tables']],
     port=settings['port'],
     checkpointer=reverb.checkpointers.DefaultCheckpointer(
       settings['checkpoints'], fallback_checkpoint_path=settings['restore']
     ),
   )
   if not settings['public']:
-    _confine_to_loopback(server.port)
+    try:
+      _confine_to_loopback(server.port)
+    except BaseException as error:
+      try:
+        print(
+          f'it cannot be confined to loopback: {error}', file=sys.stderr, flush=True
+        )
+      finally:
+        os._exit(1)  # An orderly end would go on serving, and wait for its clients.
   print(server.port, flush=True)
   watcher.join()
 

@@ -1,39 +1,32 @@
-"""The `Table` whose items are on a Reverb server."""
+"""A replay buffer, queue or dataset on a Reverb server."""
 
 import dataclasses
 import pathlib
 import re
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from acmelike.components import Count, Index, NonNegative, Positive, component
-from acmelike.core import Items, Key, Sample, Table, Tree
+from acmelike.core import Items, Key, Sample, Table, Tree, find
+from acmelike.core.abilities import HoldsDataset
 from acmelike.core.trees import by_path
 from acmelike.errors import RemoteError, UsageError
-from acmelike.replay.reverb.layout import (
+from acmelike.replay.reverb.server_tables import SPARE, ServerTable, server_tables
+from acmelike.replay.reverb.table_spec import (
   UNBOUNDED,
-  Layout,
   MinSize,
   SampleToInsertRatio,
   Selector,
+  TableSpec,
   columns_of,
 )
-from acmelike.replay.reverb.shares import SPARE, Share, make_shares
 from acmelike.replay.uniform import UniformTable
 
-_SETTINGS = (
-  'name',
-  'batch_size',
-  'sampler',
-  'remover',
-  'priority_exponent',
-  'max_size',
-  'max_times_sampled',
-)
+_SETTINGS = {'batch_size', *TableSpec.__annotations__}
 
 
 class _State(NamedTuple):
@@ -47,13 +40,21 @@ class _State(NamedTuple):
 @dataclasses.dataclass
 class _Link:
   connection: Any
-  shares: list[Share]
+  tables: list[ServerTable]
   is_ready_for_good: bool = False
+
+
+class Served(Protocol):
+  """The ability of a table that other processes can reach."""
+
+  def layouts(self, item_spec: Items | None) -> list[TableSpec]: ...
+
+  def connection(self) -> Any: ...
 
 
 @component
 class ReverbTable:
-  """Keeps the items on a Reverb server. What is not set here follows `table`.
+  """A replay buffer on a Reverb server. What is not set here is taken from `table`.
 
   A dataset is uploaded each time that a run starts, and takes none of the settings
   from `name` on. A new item gets the highest priority so far. Reverb's draws are not
@@ -97,7 +98,8 @@ class ReverbTable:
       object.__setattr__(self, 'table', UniformTable())
 
   def init(self, item_spec: Items | None) -> _State:
-    items = item_spec.data if item_spec else getattr(self.table, 'dataset', None)
+    holder = find(HoldsDataset, self.table)
+    items = item_spec.data if item_spec else holder and holder.dataset
     if items is None:
       raise UsageError('A ReverbTable needs a source or a dataset to fill it.')
     return _State(
@@ -106,12 +108,12 @@ class ReverbTable:
       highest=jnp.float32(1),
     )
 
-  def layouts(self, item_spec: Items | None) -> list[Layout]:
+  def layouts(self, item_spec: Items | None) -> list[TableSpec]:
     """The tables that a server must have."""
-    return [share.layout for share in self._shares_for(item_spec)]
+    return [table.spec for table in self._tables_for(item_spec)]
 
   def sample_spec(self, state: _State) -> Sample:
-    size = sum(share.batch_size for share in self._shares(state))
+    size = sum(table.batch_size for table in self._tables(state))
     return Sample(
       jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), state.item
@@ -122,31 +124,31 @@ class ReverbTable:
 
   def most_batches(self, item_spec: Items | None, inserts: int) -> int:
     items = inserts * item_spec.valid.shape[0] if item_spec else 0
-    return min(share.most_batches(items) for share in self._shares_for(item_spec))
+    return min(table.most_batches(items) for table in self._tables_for(item_spec))
 
   def check_pace(self, item_spec: Items | None, batches: int, lag: int | None) -> None:
     inserted = item_spec.valid.shape[0] if item_spec else 0
     ahead = 0 if lag is None else lag * inserted + SPARE
-    for share in self._shares_for(item_spec):
-      share.check_pace(inserted, batches, ahead)
+    for table in self._tables_for(item_spec):
+      table.check_pace(inserted, batches, ahead)
 
   def open(self, state: _State, saved: pathlib.Path | None = None) -> None:
     from acmelike.replay.reverb.connection import Connection
 
     self.close()
-    shares = self._shares(state)
+    tables = self._tables(state)
     restore = saved / 'reverb' if saved and (saved / 'reverb').exists() else None
     connection = Connection(
-      layouts=[share.layout for share in shares],
-      taking_inserts=[s.layout.name for s in shares if s.dataset is None],
+      specs=[table.spec for table in tables],
+      taking_inserts=[t.spec.name for t in tables if t.dataset is None],
       address=self.address,
       timeout_seconds=self.timeout_seconds,
       restore=restore,
     )
-    self._links.append(_Link(connection, shares))
+    self._links.append(_Link(connection, tables))
     connection.priority = float(state.highest)
-    for share in shares:
-      self._prepare(share, connection, is_resuming=saved is not None)
+    for table in tables:
+      self._prepare(table, connection, is_resuming=saved is not None)
 
   def connection(self) -> Any:
     """Of a table that is open, for those who write to it from elsewhere."""
@@ -162,17 +164,16 @@ class ReverbTable:
     link = self._link(state)
     if link.is_ready_for_good:
       return True
-    tables = link.connection.client.tables()
-    is_ready = all(s.is_ready(tables[s.layout.name]) for s in link.shares)
-    link.is_ready_for_good = is_ready and all(s.stays_ready for s in link.shares)
+    infos = link.connection.client.tables()
+    is_ready = all(t.is_ready(infos[t.spec.name]) for t in link.tables)
+    link.is_ready_for_good = is_ready and all(t.stays_ready for t in link.tables)
     return is_ready
 
   def sample(self, state: _State, key: Key) -> tuple[_State, Sample]:
-    del key
     link = self._link(state)
-    size = sum(share.batch_size for share in link.shares)
-    drawn = [self._draw(share, link.connection, size) for share in link.shares]
-    keys, chances, arrays = (
+    size = sum(table.batch_size for table in link.tables)
+    drawn = [self._draw(table, link.connection, size) for table in link.tables]
+    keys, probabilities, arrays = (
       jax.tree.map(lambda *x: np.concatenate(x), *drawn) if drawn[1:] else drawn[0]
     )
     names = [column.name for column in link.connection.destination.columns]
@@ -182,22 +183,21 @@ class ReverbTable:
       for path, x in by_path(state.item).items()
     ]
     data = jax.tree.unflatten(jax.tree.structure(state.item), leaves)
-    return state, Sample(data, keys, chances)
+    return state, Sample(data, keys, probabilities)
 
   def update_priorities(self, state: _State, keys: Any, priorities: Any) -> _State:
     link, priorities = self._link(state), np.asarray(priorities)
-    for layout in (share.layout for share in link.shares):
-      if {layout.sampler, layout.remover} - {'fifo', 'lifo', 'uniform'}:
+    connection = link.connection
+    for spec in (table.spec for table in link.tables):
+      if {spec.sampler, spec.remover} - {'fifo', 'lifo', 'uniform'}:
         # A table passes over the keys that are not its own.
-        link.connection.client.update_priorities(layout.name, keys, priorities)
-        link.connection.priority = max(
-          link.connection.priority, float(priorities.max())
-        )
-    return state._replace(highest=np.float32(link.connection.priority))
+        connection.client.update_priorities(spec.name, keys, priorities)
+        connection.priority = max(connection.priority, float(priorities.max()))
+    return state._replace(highest=np.float32(connection.priority))
 
   def save(self, folder: pathlib.Path) -> None:
     for link in self._links:
-      if any(share.dataset is None for share in link.shares):
+      if any(table.dataset is None for table in link.tables):
         link.connection.save(folder / 'reverb')
 
   def close(self) -> None:
@@ -209,29 +209,29 @@ class ReverbTable:
       self.open(state)
     return self._links[0]
 
-  def _shares(self, state: _State) -> list[Share]:
-    chosen = {k: getattr(self, k) for k in _SETTINGS if getattr(self, k) is not None}
+  def _tables(self, state: _State) -> list[ServerTable]:
+    chosen = {k: x for k, x in vars(self).items() if k in _SETTINGS and x is not None}
     if self.rate_limiter:
       chosen['limits'] = self.rate_limiter.limits
     assert self.table is not None
     inserted = state.insert.shape[1] or None
-    shares = make_shares(self.table, inserted, columns_of(state.item), chosen)
-    if len({share.layout.name for share in shares}) < len(shares):
+    tables = server_tables(self.table, inserted, columns_of(state.item), chosen)
+    if len({table.spec.name for table in tables}) < len(tables):
       raise UsageError('On Reverb, a MixedTable takes one dataset and one other table.')
-    return shares
+    return tables
 
-  def _shares_for(self, item_spec: Items | None) -> list[Share]:
-    return self._shares(jax.eval_shape(lambda: self.init(item_spec)))
+  def _tables_for(self, item_spec: Items | None) -> list[ServerTable]:
+    return self._tables(jax.eval_shape(lambda: self.init(item_spec)))
 
-  def _prepare(self, share: Share, connection: Any, is_resuming: bool) -> None:
-    name, address = share.layout.name, connection.client.address
+  def _prepare(self, table: ServerTable, connection: Any, is_resuming: bool) -> None:
+    name, address = table.spec.name, connection.client.address
     size = connection.sizes_at_first[name]
-    if share.dataset is not None:
+    if table.dataset is not None:
       connection.client.reset(name)
-      count = share.layout.max_size
-      items = Items(share.dataset, np.ones(count, bool))
+      count = table.spec.max_size
+      items = Items(table.dataset, np.ones(count, bool))
       connection.write(items, connection.reserve_keys(count), 1.0, table=name)
-    elif share.is_queue and size and self.address:
+    elif table.is_queue and size and self.address:
       if not is_resuming:
         raise UsageError(
           f'The queue {name!r} on the Reverb server at {address} holds {size:,} items '
@@ -244,29 +244,25 @@ class ReverbTable:
         'will learn from them too.',
         stacklevel=1,
       )
-    elif is_resuming and not size and not share.is_queue:
+    elif is_resuming and not size and not table.is_queue:
       warnings.warn(f'The table {name!r} at {address} starts empty.', stacklevel=1)
     # A run that was cut off may owe samples, and then its next insert would block.
-    is_paced = share.layout.limits.max_diff < UNBOUNDED and not share.is_queue
-    while is_paced and share.is_ready(connection.client.tables()[name]):
-      connection.client.sample(name, connection.encoder, share.batch_size)
+    is_paced = table.spec.limits.max_diff < UNBOUNDED and not table.is_queue
+    while is_paced and table.is_ready(connection.client.tables()[name]):
+      connection.client.sample(name, connection.encoder, table.batch_size)
 
-  def _draw(self, share: Share, connection: Any, whole_batch: int) -> Any:
-    keys, chances, arrays = connection.client.sample(
-      share.layout.name, connection.encoder, share.batch_size
+  def _draw(self, table: ServerTable, connection: Any, whole_batch: int) -> Any:
+    keys, probabilities, arrays = connection.client.sample(
+      table.spec.name, connection.encoder, table.batch_size
     )
-    if (
-      share.is_queue
-      and self.address
-      and connection.has_written
-      and not connection.are_own(keys)
-    ):
+    may_be_shared = table.is_queue and self.address and connection.has_written
+    if may_be_shared and not connection.are_own(keys):
       raise RemoteError(
-        f'Another writer is using the queue {share.layout.name!r} on the Reverb server '
+        f'Another writer is using the queue {table.spec.name!r} on the Reverb server '
         f'at {self.address}. Each run needs a queue of its own.'
       )
-    is_fifo = share.layout.sampler == 'fifo'
+    is_fifo = table.spec.sampler == 'fifo'
     if is_fifo and connection.are_own(keys) and (keys[1:] < keys[:-1]).any():
       order = np.argsort(keys)  # As they were made, whichever worker came first.
       keys, arrays = keys[order], [array[order] for array in arrays]
-    return keys, chances * np.float32(share.batch_size / whole_batch), arrays
+    return keys, probabilities * np.float32(table.batch_size / whole_batch), arrays

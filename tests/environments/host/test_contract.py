@@ -8,7 +8,7 @@ import pytest
 from dm_env import StepType
 
 from acmelike import core
-from acmelike.environments.host import make_host_environment
+from acmelike.environments.host.environment import make_host_environment
 from acmelike.errors import SimulatorError
 
 pytest.importorskip('gymnasium')
@@ -90,14 +90,14 @@ def test_resets_happen_within_the_step(back_end, start):
 
 
 def test_workers_do_not_change_results(back_end, start):
-  in_line, spread = (
+  in_process, spread = (
     roll(environment, start(environment, NUM_ENVS, seed=5))
     for environment in (make(back_end), make(back_end, num_workers=2))
   )
-  jax.tree.map(np.testing.assert_array_equal, in_line, spread)
+  jax.tree.map(np.testing.assert_array_equal, in_process, spread)
 
 
-def test_every_copy_seed_and_reset_starts_elsewhere(back_end, start):
+def test_every_environment_seed_and_reset_starts_elsewhere(back_end, start):
   one, other = (start(make(back_end), NUM_ENVS, seed) for seed in (0, 1))
   firsts = [flat(simulators.reset(), 1) for simulators in (one, one, other)]
   assert len(np.unique(np.concatenate(firsts), axis=0)) == 3 * NUM_ENVS

@@ -4,14 +4,15 @@ import pytest
 
 from acmelike.environments import make_environment
 from acmelike.environments.host import names
+from acmelike.environments.options import Options
 from acmelike.errors import UsageError
 
 
 def build(name):
-  make, time_limit, _ = names.resolve(name, {}, None)
+  make = names.make_task(name, Options()).make
   simulator = make(0, False)._environment.unwrapped
   simulator.reset(seed=0)
-  return simulator, time_limit
+  return simulator, make.time_limit
 
 
 @pytest.mark.parametrize(

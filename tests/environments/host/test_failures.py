@@ -3,7 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from acmelike.environments.host import make_host_environment, runner
+from acmelike.environments.host import runner
+from acmelike.environments.host.environment import make_host_environment
 from acmelike.errors import DivergenceError, SimulatorError, UsageError
 
 pytest.importorskip('gymnasium')
@@ -14,7 +15,7 @@ ANYWHERE = {
   'raise': r"fakes.py.*raise KeyError.*KeyError: 'the gearbox broke'",
   'sys.exit': 'no licence',
   'hang': r'hung.*0.3 seconds.*timeout_seconds.*time.sleep\(600\)',
-  'nan': r'NaN in its observation \(copy 1\)',
+  'nan': r'NaN in its observation \(environment 1\)',
   'inf reward': 'infinity in its reward',
   'no reward': 'reward None, which is not a number',
   'shape': r'shape \(1,\), but its space has shape \(2,\)',
@@ -52,7 +53,7 @@ def test_a_fault_names_the_environment_and_closes_it(start, num_workers, fault, 
 
 
 @pytest.mark.parametrize('num_workers', [0, 1])
-def test_the_timeout_is_for_one_copy_not_the_batch(start, num_workers):
+def test_the_timeout_is_for_one_environment_not_the_batch(start, num_workers):
   options = {'kwargs': {'fault': 'slow'}, 'timeout_seconds': 0.6}
   simulators = start(fakes.Faulty, 20, num_workers=num_workers, **options)
   simulators.reset()
@@ -106,6 +107,8 @@ def test_steps_need_a_reset_and_the_right_shape(start):
     ('envpool:Hoper-v5', {}, "Did you mean 'Hopper-v5'"),
     ('envpool:Hopper-v5', {'kwargs': {'frameskip': 1}}, "mean 'frame_skip'"),
     ('envpool:Hopper-v5', {'kwargs': {'num_envs': 4}}, 'NUM_ENVS'),
+    ('envpool:Maze-v0', {'time_limit': 101}, 'after 100 steps at the latest'),
+    (fakes.WALK, {'kwargs': {'max_episode_steps': 0}}, 'max_episode_steps must be'),
     (fakes.WALK, {'kwargs': {'lenght': 1}}, "Did you mean 'length'"),
     (fakes.Walk, {'kwargs': {'lenght': 1}}, "Did you mean 'length'"),
     (fakes.WALK, {'time_limit': 0}, 'time_limit must be'),

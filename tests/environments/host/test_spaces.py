@@ -4,7 +4,7 @@ import pytest
 from dm_env import specs
 
 from acmelike import core
-from acmelike.environments.host import make_host_environment
+from acmelike.environments.host.environment import make_host_environment
 from acmelike.errors import SimulatorError, UsageError
 
 pytest.importorskip('gymnasium')
@@ -16,7 +16,7 @@ from tests.environments.host import fakes
 
 
 def echo(**kwargs):
-  return make_host_environment(fakes.Echo, kwargs, num_workers=0)
+  return make_host_environment(fakes.Echo, kwargs=kwargs, num_workers=0)
 
 
 def same_spec(got, wanted):

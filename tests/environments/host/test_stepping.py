@@ -1,9 +1,11 @@
 """Rewards, costs and episode ends, against plain loops and hand-computed numbers."""
 
+import chex
 import numpy as np
 import pytest
 
-from acmelike.environments.host import make_host_environment, velocity
+from acmelike.environments.host import velocity
+from acmelike.environments.host.environment import make_host_environment
 
 pytest.importorskip('gymnasium')
 
@@ -111,7 +113,7 @@ def test_dm_control_from_a_factory_is_seeded_and_shows_its_physics(start):
 @pytest.mark.parametrize('cost', ['info', 'sixth'])
 def test_own_costs_are_summed_over_repeats(start, cost):
   kwargs = {'length': 3, 'cost': cost}
-  environment = make_host_environment(fakes.WALK, kwargs, action_repeat=2)
+  environment = make_host_environment(fakes.WALK, kwargs=kwargs, action_repeat=2)
   assert environment.cost_spec().shape == ()
   timesteps = episode(start(environment))
   assert column(timesteps, 'reward') == [1 + 2, 3]
@@ -119,7 +121,7 @@ def test_own_costs_are_summed_over_repeats(start, cost):
 
 
 def test_no_cost_spec_without_costs():
-  assert make_host_environment(fakes.WALK, {'cost': None}).cost_spec() is None
+  assert make_host_environment(fakes.WALK, kwargs={'cost': None}).cost_spec() is None
 
 
 def test_cost_fn_wins_and_sees_both_observations(start):
@@ -129,7 +131,7 @@ def test_cost_fn_wins_and_sees_both_observations(start):
   assert costs == pytest.approx([0.5] * 12)
 
 
-def test_envpool_cost_fn_sees_one_copy_at_a_time(start):
+def test_envpool_cost_fn_sees_one_environment_at_a_time(start):
   pytest.importorskip('envpool')
 
   def cost_fn(observation, action, next_observation, info):
@@ -157,7 +159,7 @@ def test_speed_limits(robot):
   limit, planar, _ = ROBOTS[robot]
   x = limit * np.array([0.9999, 1.0001, -2, 0.8])
   info = {'x_velocity': x, 'y_velocity': limit * np.array([0, 0, 0, 0.8])}
-  costs = velocity.speed_limit(robot)(None, None, None, info)
+  costs = velocity.LIMITS[robot](None, None, None, info)
   assert list(costs) == [False, True, planar, planar]
 
 
@@ -175,5 +177,31 @@ def test_velocity_is_the_same_task_on_envpool(start, robot):
   spec, random = plain.action_spec(), np.random.default_rng(0)
   for _ in range(70):
     action = random.uniform(spec.minimum, spec.maximum, (1, *spec.shape))
-    for got, wanted in zip(other.step(action)[0], one.step(action)[0], strict=True):
-      np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3)
+    got, wanted = other.step(action)[0], one.step(action)[0]
+    chex.assert_trees_all_close(got, wanted, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(('limit', 'steps'), [(None, 5), (-1, 9), (7, 7)])
+def test_max_episode_steps_means_what_it_does_to_gymnasium(start, limit, steps):
+  kwargs = {'length': 9, 'max_episode_steps': limit}
+  assert len(episode(start(fakes.WALK, kwargs=kwargs))) == steps
+
+
+def test_time_limit_replaces_that_of_a_registered_function(start):
+  gymnasium.register('WrappedWalk-v0', fakes.wrapped_walk)
+  assert len(episode(start('gymnasium:WrappedWalk-v0', time_limit=8))) == 8
+
+
+@pytest.mark.parametrize(
+  ('options', 'steps'),
+  [
+    ({'kwargs': {'max_episode_steps': None}}, 500),
+    ({'time_limit': 503}, 503),
+    ({'kwargs': {'duration': 101}}, 505),
+    ({'kwargs': {'duration': 1}, 'time_limit': 10}, 10),
+  ],
+)
+def test_envpool_parking_lasts_as_long_as_it_is_told(start, options, steps):
+  pytest.importorskip('envpool')
+  timesteps = episode(start('envpool:Parking-v0', **options), [[0, 0]])
+  assert (len(timesteps), timesteps[-1].discount[0]) == (steps, 1)

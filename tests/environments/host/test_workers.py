@@ -13,7 +13,8 @@ import gin
 import numpy as np
 import pytest
 
-from acmelike.environments.host import make_host_environment, workers
+from acmelike.environments.host import workers
+from acmelike.environments.host.environment import make_host_environment
 from acmelike.errors import UsageError
 
 pytest.importorskip('gymnasium')
@@ -24,7 +25,7 @@ ROOT = pathlib.Path(__file__).parents[3]
 
 
 def spy(simulators, num_envs):
-  """Each copy's process id, and whether any of those processes has JAX."""
+  """Each environment's process id, and whether any of those processes has JAX."""
   simulators.reset()
   pids, has_jax = simulators.step(np.zeros((num_envs, 1)))[0].observation.T
   return pids.astype(int).tolist(), has_jax.any()
@@ -88,7 +89,7 @@ def test_the_number_of_workers(num_envs, seconds, num_cpus, count):
 
 
 def test_a_slow_simulator_is_spread_over_the_cores_without_jax(start, monkeypatch):
-  monkeypatch.setattr('acmelike.machine.cores', lambda: [0, 1])
+  monkeypatch.setattr('acmelike.utils.machine.cores', lambda: [0, 1])
   # Unrelated bindings must not bring their modules along.
   gin.parse_config(
     'import acmelike.environments.registry\nconfigured_walk.noise = @make_environment'
@@ -100,7 +101,7 @@ def test_a_slow_simulator_is_spread_over_the_cores_without_jax(start, monkeypatc
   assert not has_jax
 
 
-def test_copies_step_at_the_same_time(start, tmp_path):
+def test_environments_step_at_the_same_time(start, tmp_path):
   def meet(observation, action, next_observation, info):
     if action[0]:
       (tmp_path / str(os.getpid())).touch()
@@ -116,7 +117,9 @@ def test_copies_step_at_the_same_time(start, tmp_path):
 @pytest.mark.parametrize('how', ['closed', 'dropped'])
 def test_workers_close_their_simulators_and_end(tmp_path, how):
   kwargs = {'fault': None, 'folder': tmp_path}
-  simulators = make_host_environment(fakes.Faulty, kwargs, num_workers=1).open(1, 0)
+  simulators = make_host_environment(fakes.Faulty, kwargs=kwargs, num_workers=1).open(
+    1, 0
+  )
   (pid,) = noted(tmp_path, 'built') - {os.getpid()}
   assert is_running(pid)
   if how == 'closed':
@@ -168,8 +171,8 @@ def test_a_module_on_the_parents_path_reaches_workers(start, tmp_path):
 
 
 @pytest.mark.parametrize('obstacle', ['lock', 'module'])
-def test_what_cannot_be_sent_runs_in_line(start, monkeypatch, caplog, obstacle):
-  monkeypatch.setattr('acmelike.machine.cores', lambda: [0, 1])
+def test_what_cannot_be_sent_runs_in_process(start, monkeypatch, caplog, obstacle):
+  monkeypatch.setattr('acmelike.utils.machine.cores', lambda: [0, 1])
   monkeypatch.setitem(sys.modules, 'nowhere', types.ModuleType('nowhere'))
   held = threading.Lock() if obstacle == 'lock' else sys.modules['nowhere']
 
@@ -177,7 +180,7 @@ def test_what_cannot_be_sent_runs_in_line(start, monkeypatch, caplog, obstacle):
     return held and fakes.Spy(seconds=0.01)
 
   assert spy(start(factory, 2, num_workers=None), 2)[0] == [os.getpid()] * 2
-  assert 'runs in line' in caplog.text
+  assert 'runs in process' in caplog.text
   with pytest.raises(UsageError, match='num_workers = 0'):
     start(factory, num_workers=1)
 
@@ -185,7 +188,7 @@ def test_what_cannot_be_sent_runs_in_line(start, monkeypatch, caplog, obstacle):
 def test_a_script_without_a_main_guard_runs_once(run_script):
   process = run_script("""
 import gin, gymnasium, numpy as np
-from acmelike.environments.host import make_host_environment
+from acmelike.environments.host.environment import make_host_environment
 from tests.environments.host import fakes
 
 @gin.configurable
@@ -216,11 +219,12 @@ print(simulators.step(np.ones((1, 1)))[0].cost[0])
 def test_a_hung_worker_ends_when_the_parent_is_killed(run_script, tmp_path):
   process = run_script("""
 import sys, numpy as np
-from acmelike.environments.host import make_host_environment
+from acmelike.environments.host.environment import make_host_environment
 from tests.environments.host import fakes
 
 kwargs = {'fault': 'native hang', 'folder': sys.argv[1]}
-simulators = make_host_environment(fakes.Faulty, kwargs, num_workers=1).open(1, 0)
+environment = make_host_environment(fakes.Faulty, kwargs=kwargs, num_workers=1)
+simulators = environment.open(1, 0)
 simulators.reset()
 simulators.step(np.ones((1, 1)))
 """)
@@ -257,7 +261,7 @@ def test_workers_keep_to_a_core_only_if_each_core_has_one(start, monkeypatch, co
   if len(cores) < 2 or os.sched_getscheduler(0) != os.SCHED_OTHER:
     pytest.skip('It needs two cores, and the usual scheduling.')
   first, second = sorted(cores)[:2]
-  monkeypatch.setattr('acmelike.machine.cores', lambda: [first, second])
+  monkeypatch.setattr('acmelike.utils.machine.cores', lambda: [first, second])
   pids, _ = spy(start(fakes.Spy, count, num_workers=count), count)
   expected = [{first}, {second}] if count == 2 else [cores]
   assert [os.sched_getaffinity(pid) for pid in pids] == expected

@@ -1,0 +1,60 @@
+"""Constructs a phase's components, and lets a builder say which there are."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import gin
+
+from acmelike.components import check, construct
+from acmelike.core import protocols
+from acmelike.errors import UsageError
+
+_PROTOCOLS: dict[str, Any] = {
+  'environment': protocols.Environment | protocols.HostEnvironment,
+  'actor': protocols.Actor,
+  'adder': protocols.Adder,
+  'source': protocols.Source,
+  'table': protocols.Table,
+  'remote_table': protocols.Table,
+  'learner': protocols.Learner,
+}
+
+
+class Assembly(dict[str, Any]):
+  """The components so far, by role. A constructor gets those that it names."""
+
+  def __init__(self, constructors: Mapping[str, Any], scope: list[str], **given: Any):
+    super().__init__(given)
+    self._constructors, self._scope = constructors, scope
+
+  def make(self, role: str, constructor: Callable[..., Any] | None = None) -> Any:
+    """By default, with the phase's constructor for that role."""
+    try:
+      with gin.config_scope(self._scope):
+        made = construct(constructor or self._constructors[role], self)
+    except TypeError as error:
+      if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
+        raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None
+      raise
+    self[role] = check(f'What Phase.{role} constructs', made, _PROTOCOLS.get(role, Any))
+    return made
+
+
+@runtime_checkable
+class Builder(Protocol):
+  """What a phase trains: a policy, or something else."""
+
+  @property
+  def no_policy(self) -> str | None:
+    """None if the learner's parameters are a policy; else, the error for using one."""
+
+  @property
+  def trains_model(self) -> bool:
+    """Whether they are those of a 'model', which the next phase's source gets."""
+
+  def build(self, assembly: Assembly) -> None:
+    """Makes the components that come before the adder."""
+
+  def dataset_adder(self, assembly: Assembly, data: Any) -> protocols.Adder:
+    """The adder of a run with a dataset, which is an `OfflineData`."""

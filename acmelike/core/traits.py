@@ -1,0 +1,39 @@
+"""Optional facts about components. To state one, give the class that attribute."""
+
+from acmelike.core.composition import Traits
+from acmelike.core.specs import Actuation
+
+
+class EnvironmentTraits(Traits):
+  default_time_limit: int | None = None  # Which `make_environment` applies.
+  episode_steps: int | None = None  # If updates must fall evenly within such episodes.
+  actuation: Actuation = Actuation()  # How it repeats or converts actions.
+
+
+class ActorTraits(Traits):
+  reads_rewards: bool = False  # From the time step, so a loaded policy needs them.
+  noise_names: tuple[str, ...] | None = None  # Each array's distribution, for ONNX.
+
+
+class AdderTraits(Traits):
+  needs_key: bool = False  # Then `add` gets a random key, as its third argument.
+  overlap: int = 0  # The steps that an item has in common with the one before.
+
+
+class SourceTraits(Traits):
+  every: int = 1  # The iterations from one call to the next.
+  on_host: bool = False  # It cannot be compiled.
+  lag: int | None = None  # The iterations that it runs ahead, if it inserts by itself.
+  # To shard it: the field that gives the first axis of its state's leaves, and the
+  # fields of that state without such an axis, for which it must be `Mergeable`.
+  row_count_field: str | None = None
+  shared_fields: tuple[str, ...] = ()
+
+
+class TableTraits(Traits):
+  batch_size: int | None = None
+
+
+class LearnerTraits(Traits):
+  max_lag: float = 0  # The iterations by which actors' parameters may trail its own.
+  cost_limit: float | None = None  # Under which it trains.

@@ -1,0 +1,1 @@
+"""From the rows and columns of a log to episodes."""

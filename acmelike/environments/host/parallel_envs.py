@@ -1,0 +1,176 @@
+"""Steps parallel environments one after another, and writes to the buffers."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from acmelike.config import bindings
+from acmelike.environments.host import spaces
+from acmelike.environments.host.buffers import StepArrays, observation_name
+from acmelike.environments.host.failures import BadOutput
+from acmelike.environments.host.task import (
+  DISCOUNT,
+  RAW_REWARD,
+  Info,
+  Simulator,
+  StepSpec,
+  Task,
+)
+
+MID, LAST = int(dm_env.StepType.MID), int(dm_env.StepType.LAST)
+_NUMBERS = (float, int, np.number, np.bool_)
+
+
+class ParallelEnvs:
+  """Simulators with a time limit, action repeat, costs and resets within the step."""
+
+  def __init__(self, task: Task, step_spec: StepSpec, arrays: StepArrays):
+    self._task, self._step_spec, self._arrays = task, step_spec, arrays
+    self._cost_fn = task.cost_fn and bindings.bind_once(task.cost_fn)
+    self._leaves = [
+      (path, spec.shape, spec.dtype.kind != 'f')
+      for path, spec in spaces.leaves(step_spec.spaces.observations)
+    ]
+    self._simulators: list[Simulator] = []
+    self._elapsed = [0] * len(arrays.reward)
+    self._previous: list[Any] = [None] * len(arrays.reward)
+
+  def start(self, seeds: Sequence[int], render: bool) -> None:
+    for i, seed in enumerate(seeds):
+      self._simulators.append(self._task.make(seed, render and i == 0))
+      self._arrays.heartbeat[i] += 1
+
+  def reset(self) -> None:
+    for i in range(len(self._simulators)):
+      self._reset(i)
+
+  def step(self) -> None:
+    arrays, ended = self._arrays, []
+    arrays.step_type.fill(MID)
+    arrays.discount.fill(1.0)
+    arrays.withheld.fill(0.0)
+    for i, action in enumerate(self._step_spec.spaces.to_native(arrays.action)):
+      if self._step(i, action):
+        ended.append(i)
+    for current, reached in zip(arrays.current, arrays.reached, strict=True):
+      current[...] = reached
+    for i in ended:
+      arrays.step_type[i] = LAST
+      self._reset(i)
+
+  def render(self) -> np.ndarray | None:
+    return self._simulators[0].render()
+
+  def close(self) -> None:
+    while self._simulators:
+      with contextlib.suppress(Exception):  # The others must still be closed.
+        self._simulators.pop().close()
+
+  def _reset(self, i: int) -> None:
+    observation, info = self._simulators[i].reset()
+    self._write(self._arrays.current, i, observation, info)
+    self._elapsed[i] = 0
+    if self._cost_fn:
+      self._previous[i] = snapshot(observation)
+    self._arrays.heartbeat[i] += 1
+
+  def _step(self, i: int, action: Any) -> bool:
+    """Takes one action in environment `i`, and returns whether its episode ended."""
+    task, arrays, simulator = self._task, self._arrays, self._simulators[i]
+    total_reward = total_raw = total_cost = 0.0
+    discount, time_limit = 1.0, task.make.time_limit
+    for _ in range(task.action_repeat):
+      # A copy, because some simulators scale their action in place.
+      observation, reward, terminated, truncated, info = simulator.step(action.copy())
+      reward = scalar(reward, 'reward')
+      total_reward += discount * reward
+      total_raw += info.get(RAW_REWARD, reward)
+      discount *= 0.0 if terminated else info.get(DISCOUNT, 1.0)
+      if self._cost_fn:
+        cost = self._cost_fn(self._previous[i], action, observation, info)
+        total_cost += scalar(cost, 'cost')
+        self._previous[i] = snapshot(observation)
+      elif self._step_spec.has_cost:
+        total_cost += scalar(required(info, 'cost'), 'cost')
+      self._elapsed[i] += 1
+      last = bool(terminated or truncated or self._elapsed[i] == time_limit)
+      if last:
+        break
+    self._write(arrays.reached, i, observation, info)
+    arrays.reward[i], arrays.cost[i] = total_reward, total_cost
+    if discount != 1:
+      arrays.discount[i] = discount
+    if total_raw != total_reward and math.isfinite(total_reward):
+      if not math.isfinite(total_raw):
+        raise BadOutput('returned NaN or infinity in its reward, before clipping.')
+      arrays.withheld[i] = total_raw - float(arrays.reward[i])
+    arrays.heartbeat[i] += 1
+    return last
+
+  def _write(self, out: list[np.ndarray], i: int, raw: Any, info: Info) -> None:
+    if self._step_spec.mask_in_info:
+      raw = {'observation': raw, spaces.ACTION_MASK: mask_from(info)}
+    for k, (path, shape, is_integer) in enumerate(self._leaves):
+      value = np.asarray(leaf_at(raw, path) if path else raw)
+      # NumPy would broadcast a wrong shape, and turn NaN into some integer.
+      if value.shape != shape:
+        raise BadOutput(
+          f'returned an {observation_name(path)} of shape {value.shape}, but its '
+          f'space has shape {shape}.'
+        )
+      if is_integer and value.dtype.kind == 'f' and not np.isfinite(value).all():
+        raise BadOutput(f'returned NaN or infinity in its {observation_name(path)}.')
+      out[k][i] = value
+
+
+def scalar(value: Any, what: str) -> float:
+  if isinstance(value, _NUMBERS):
+    return float(value)
+  array = np.asarray(value)
+  if array.size != 1:
+    raise BadOutput(
+      f'returned a vector of {what}s, of shape {array.shape}, but a step has one '
+      f'{what}. Combine them into one number.'
+    )
+  if array.dtype.kind not in 'biuf':
+    raise BadOutput(f'returned the {what} {value!r}, which is not a number.')
+  return float(array.item())
+
+
+def required(info: Info, key: str) -> Any:
+  """An entry that the first step had, so that every step must."""
+  if key not in info:
+    raise BadOutput(
+      f'gave info[{key!r}] at first, but left it out later. Every step must have it.'
+    )
+  return info[key]
+
+
+def mask_from(info: Info) -> Any:
+  """The flat mask. Gymnasium writes a MultiDiscrete's as a tuple of masks."""
+  mask = required(info, spaces.ACTION_MASK)
+  return np.hstack(mask) if isinstance(mask, tuple) else mask
+
+
+def leaf_at(observation: Any, path: spaces.Path) -> Any:
+  """The leaf of a raw observation that `path` leads to."""
+  try:
+    for key in path:
+      observation = observation[key]
+  except (LookupError, TypeError):
+    raise BadOutput(
+      f'returned no {observation_name(path)}, though its space has one.'
+    ) from None
+  return observation
+
+
+def snapshot(observation: Any) -> Any:
+  """A copy, for a simulator may write its next observation over its last."""
+  if isinstance(observation, np.ndarray):
+    return observation.copy()
+  return copy.deepcopy(observation)

@@ -1,0 +1,66 @@
+"""What training and `evaluate` know of any evaluator."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from acmelike.core import EpisodeTotals, Key, Tree, streams
+from acmelike.datasets.scores import Reference
+
+
+class Subject(NamedTuple):
+  """All that an evaluator may need of a phase, besides the parameters."""
+
+  environment: Any
+  actor: Any  # None if the parameters are not a policy.
+  seed: int = 0
+  source: Any = None
+  reference: Reference | None = None
+  cost_limit: float | None = None
+  estimate: Any = None  # (actor, params, key, sample_actions) -> values, from logs.
+
+
+class Result(NamedTuple):
+  values: dict[str, float]  # Named 'eval/...'.
+  episodes: EpisodeTotals | None = None  # If its evaluation `RollsOut`.
+
+
+class Evaluation(Protocol):
+  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
+    """`largest_cost` is that of any episode so far, which intervals allow for."""
+
+
+class RollsOut(Protocol):
+  """The ability of an evaluation that can test a policy against a cost limit."""
+
+  def play(self, params: Tree, key: Key, episodes: int) -> EpisodeTotals: ...
+
+
+@runtime_checkable
+class AnyEvaluator(Protocol):
+  @property
+  def every(self) -> int | None:
+    """The budget between evaluations. With None, a tenth of a phase."""
+
+  @property
+  def seed(self) -> int | None:
+    """With None, the run's."""
+
+  @property
+  def sample_actions(self) -> bool: ...
+
+  def with_flags(self, **flags: Any) -> Self:
+    """With those of `episodes`, `seed` and `sample_actions` that are not None."""
+
+  def prepare(self, subject: Subject) -> Evaluation:
+    """Raises a UsageError if it cannot evaluate this subject."""
+
+
+def evaluation_key(own_seed: int | None, run_seed: int) -> Key:
+  return streams.key(run_seed if own_seed is None else own_seed, streams.EVALUATION)
+
+
+def as_row(values: Mapping[str, Any]) -> dict[str, float]:
+  """Scalars of any kind, as the 'eval/...' values of a row of metrics."""
+  return {f'eval/{name}': np.asarray(x).item() for name, x in values.items()}

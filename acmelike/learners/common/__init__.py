@@ -1,0 +1,1 @@
+"""Batches, advantages and critics that several families share."""

@@ -1,0 +1,83 @@
+"""Advantage estimation, for rewards and for costs."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import chex
+import jax
+import jax.numpy as jnp
+import rlax
+
+from acmelike.components import Count, Fraction, component
+
+
+@runtime_checkable
+class AdvantageEstimator(Protocol):
+  """Estimates advantages along one sequence. A critic's target is advantage + value."""
+
+  @property
+  def discount(self) -> float:
+    """Gamma."""
+
+  def __call__(
+    self,
+    *,
+    r_t: jax.Array,
+    discount_t: jax.Array,
+    last_t: jax.Array,
+    v_tm1: jax.Array,
+    v_t: jax.Array,
+  ) -> jax.Array:
+    """Returns advantages. All arrays: [T].
+
+    Args:
+      r_t: each step's reward, or cost.
+      discount_t: the environment's, from 0 to 1 at any step, and 0 at termination.
+      last_t: whether the episode ended, by termination or truncation.
+      v_tm1: the value of the observation acted on.
+      v_t: the value of its true successor.
+    """
+
+
+@component
+class GAE:
+  """Generalised advantage estimation (Schulman et al. 2016, equation 16).
+
+      e_t = r_t + gamma V(s_t) - V(s_t-1),    A_t = e_t + gamma lambda A_t+1
+
+  The environment's own discount multiplies gamma, so V(s_t) counts for nothing at
+  termination. The recursion stops at any episode's end. With `discount` 1 a time limit
+  counts as termination too, as values would otherwise grow without bound.
+
+  Attributes:
+    discount: gamma.
+    lambda_: from 0, which trusts the critic, to 1, which trusts the rewards.
+    exact_up_to: in a sequence whose episodes average at most this many steps, take
+      1 for both. Plain sums are what a cost limit binds, but are too noisy on long
+      episodes.
+  """
+
+  discount: Fraction = 0.99
+  lambda_: Fraction = 0.95
+  exact_up_to: Count | None = None
+
+  def __call__(
+    self,
+    *,
+    r_t: jax.Array,
+    discount_t: jax.Array,
+    last_t: jax.Array,
+    v_tm1: jax.Array,
+    v_t: jax.Array,
+  ) -> jax.Array:
+    chex.assert_equal_shape([r_t, discount_t, last_t, v_tm1, v_t])
+    continues = jnp.logical_not(last_t).astype(r_t.dtype)
+    gamma: Any = continues if self.discount == 1 else self.discount
+    lambda_: Any = self.lambda_
+    if self.exact_up_to:
+      is_short = last_t.sum() * self.exact_up_to >= len(last_t)
+      gamma = jnp.where(is_short, continues, gamma)
+      lambda_ = jnp.where(is_short, 1, lambda_)
+    returns = rlax.lambda_returns(
+      r_t=r_t, discount_t=discount_t * gamma, v_t=v_t, lambda_=lambda_ * continues
+    )
+    return returns - v_tm1

@@ -1,0 +1,129 @@
+"""What every on-policy learner does with a batch of sequences."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.core import EnvironmentSpec, Mean, Step, across
+from acmelike.core.batching import apply_in_chunks
+from acmelike.core.trees import merge_leading_axes
+from acmelike.errors import UsageError
+from acmelike.learners.common import recurrence
+from acmelike.learners.common.advantages import AdvantageEstimator
+from acmelike.maths import RewardScale
+from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
+
+
+class TrajectoryBatch(NamedTuple):
+  """B sequences of T steps, and the same flattened to N = B * T steps."""
+
+  sequences: Step  # [B, T, ...]
+  flat: Step  # [N, ...]
+  features: Features  # Of the flattened observations.
+  next_features: Features
+  history: History | None = None  # From which a memory made the features.
+
+  def scale_rewards(self, scale: RewardScale) -> 'TrajectoryBatch':
+    sequences = self.sequences._replace(reward=self.sequences.reward / scale.unit)
+    flat = self.flat._replace(reward=self.flat.reward / scale.unit)
+    return self._replace(sequences=sequences, flat=flat)
+
+
+class Estimates(NamedTuple):
+  """A critic's estimates for a batch, fixed before any update. Each: [N]."""
+
+  values: jax.Array
+  advantages: jax.Array
+
+  @property
+  def targets(self) -> jax.Array:
+    return self.values + self.advantages
+
+  def explained_variance(self) -> jax.Array:
+    variance = across.variance(self.targets)
+    return jnp.where(variance > 0, 1 - across.variance(self.advantages) / variance, 0)
+
+
+def make_batch(
+  policy: PolicyNetwork, params: PolicyParams, steps: Step, takes_memory: bool = False
+) -> TrajectoryBatch:
+  """A learner that `takes_memory` must train it, through the batch's history."""
+  is_sequences = isinstance(steps, Step) and steps.reward.ndim == 2
+  if not is_sequences or not {'sample', 'log_prob'} <= set(steps.extras):
+    raise UsageError(
+      "On-policy learners need sequences of steps with the extras 'sample' and "
+      "'log_prob', as a SequenceAdder makes from a FeedForwardActor's."
+    )
+  flat = merge_leading_axes(steps)
+  if takes_memory and policy.memory:
+    history, features, next_features = recurrence.unroll(policy, params, steps)
+  else:
+    history, features = None, policy.features(params, flat.observation)
+    next_features = policy.features(params, flat.next_observation)
+  return TrajectoryBatch(steps, flat, features, next_features, history)
+
+
+def estimate(
+  estimator: AdvantageEstimator,
+  value_of: Callable[[Features], jax.Array],
+  batch: TrajectoryBatch,
+  signal: jax.Array,
+) -> Estimates:
+  """Values and advantages for `signal` [B, T], the rewards or the costs."""
+  values = apply_in_chunks(value_of, batch.features)
+  advantages = jax.vmap(lambda **arrays: estimator(**arrays))(
+    r_t=signal,
+    discount_t=batch.sequences.discount,
+    last_t=batch.sequences.last,
+    v_tm1=values.reshape(signal.shape),
+    v_t=apply_in_chunks(value_of, batch.next_features).reshape(signal.shape),
+  )
+  return Estimates(values, advantages.ravel())
+
+
+def for_costs(batch: TrajectoryBatch) -> TrajectoryBatch:
+  """A limit binds a whole episode's plain sum, which no discount within it lessens."""
+  steps = batch.sequences
+  discount = (~steps.last | (steps.discount > 0)).astype(jnp.float32)
+  return batch._replace(sequences=steps._replace(discount=discount))
+
+
+def centre(x: jax.Array) -> jax.Array:
+  return x - across.mean(x.mean())
+
+
+def standardize(x: jax.Array) -> jax.Array:
+  variance = across.variance(x.ravel())
+  # Against the mean's size, and not a fixed epsilon, which would depend on the unit.
+  floor = 1e-10 * across.mean(x.mean()) ** 2 + 1e-36
+  return centre(x) / jnp.sqrt(variance + floor)
+
+
+def episode_means(sequences: Step) -> tuple[jax.Array, jax.Array, jax.Array]:
+  """Whether any episode ends in sequences [B, T], and the mean cost and length.
+
+  The means are of the episodes that end, whole, with their steps in earlier batches.
+  If none does, they are of those under way, as far as they have come.
+  """
+  has_ended = across.total(sequences.last.sum()) > 0
+  latest = jnp.zeros_like(sequences.last).at[:, -1].set(True)
+  counted = jnp.where(has_ended, sequences.last, latest)
+  sums = jax.tree.map(lambda x: jnp.sum(x, where=counted), sequences.episode)
+  count, cost, length = across.total((counted.sum(), sums.cost, sums.length))
+  return has_ended, cost / count, jnp.maximum(length / count, 1)
+
+
+def when(condition: jax.Array, value: Any = 1.0) -> Mean:
+  """A metric that has a value only where `condition` holds."""
+  return Mean(jnp.where(condition, value, 0.0), condition)
+
+
+def require_costs(spec: EnvironmentSpec, learner: str) -> None:
+  if spec.costs is None:
+    raise UsageError(
+      f'{learner} needs an environment with costs, and this one has none. Choose one '
+      "that has, such as ENV='PointCircle'; give it costs with "
+      'make_environment.cost_fn; or use gin/trpo.gin or gin/ppo.gin.'
+    )

@@ -1,0 +1,1 @@
+"""Meta-learners of update rules, and agents that learn by one."""

@@ -1,0 +1,1 @@
+"""Learners that act and learn from a replay buffer."""

@@ -1,0 +1,1 @@
+"""Policy-gradient learners, with and without a cost limit."""

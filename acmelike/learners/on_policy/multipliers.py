@@ -1,0 +1,108 @@
+"""Updates of a Lagrange multiplier, from how far the cost is over its limit."""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.components import Count, Fraction, NonNegative, component
+from acmelike.core import Tree
+from acmelike.maths import Optimizer
+
+
+@runtime_checkable
+class Multiplier(Protocol):
+  """A Lagrange multiplier, updated once for each batch."""
+
+  def init(self) -> Tree: ...
+
+  def update(self, state: Tree, cost: jax.Array, limit: float, progress: Any) -> Tree:
+    """Takes in the batch's mean episode cost, and the fraction of the run done."""
+
+  def value(self, state: Tree) -> jax.Array:
+    """The multiplier, which is never negative."""
+
+
+class _AscentState(NamedTuple):
+  value: jax.Array
+  optimizer: Tree
+
+
+@component
+class GradientMultiplier:
+  """Gradient ascent along cost - limit, clamped at 0.
+
+  Adam, the default, takes steps of about its learning rate whatever the excess;
+  with `optax.sgd` they are in proportion to it. A schedule that slows the multiplier
+  sooner than the policy lets their swings die out.
+  """
+
+  initial_value: NonNegative = 0.001
+  optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(0.035))
+
+  def init(self) -> _AscentState:
+    value = jnp.float32(self.initial_value)
+    return _AscentState(value, self.optimizer.init(value))
+
+  def update(
+    self, state: _AscentState, cost: jax.Array, limit: float, progress: Any
+  ) -> _AscentState:
+    value, optimizer = self.optimizer.step(
+      state.value, state.optimizer, limit - cost, progress
+    )
+    return _AscentState(jnp.maximum(value, 0), optimizer)
+
+  def value(self, state: _AscentState) -> jax.Array:
+    return state.value
+
+
+class _PIDState(NamedTuple):
+  value: jax.Array
+  integral: jax.Array
+  excess: jax.Array  # Smoothed.
+  costs: jax.Array  # Smoothed, of the last `delay` updates, newest first.
+
+
+@component
+class PIDMultiplier:
+  """PID control of the cost (Stooke et al. 2020, algorithm 2). With e = cost - limit:
+
+      I <- max(0, I + integral_gain * e)
+      value = max(0, proportional_gain * smoothed e + I
+                     + derivative_gain * max(0, rise of the smoothed cost))
+
+  The gains are in units of 1 / cost. The defaults suit a limit of about 25.
+
+  Attributes:
+    initial_value: of the integral.
+    smoothing: the fraction of a smoothed value that each update keeps.
+    delay: the updates over which the rise is measured.
+  """
+
+  proportional_gain: NonNegative = 0.1
+  integral_gain: NonNegative = 0.01
+  derivative_gain: NonNegative = 0.01
+  initial_value: NonNegative = 0.001
+  smoothing: Fraction = 0.95
+  delay: Count = 10
+
+  def init(self) -> _PIDState:
+    value = jnp.float32(self.initial_value)
+    return _PIDState(value, value, jnp.float32(0), jnp.zeros(self.delay, jnp.float32))
+
+  def update(
+    self, state: _PIDState, cost: jax.Array, limit: float, progress: Any
+  ) -> _PIDState:
+    def smooth(old: jax.Array, new: jax.Array) -> jax.Array:
+      return self.smoothing * old + (1 - self.smoothing) * new
+
+    integral = jnp.maximum(state.integral + self.integral_gain * (cost - limit), 0)
+    excess, smoothed = smooth(state.excess, cost - limit), smooth(state.costs[0], cost)
+    rise = jnp.maximum(smoothed - state.costs[-1], 0)
+    value = self.proportional_gain * excess + integral + self.derivative_gain * rise
+    costs = jnp.append(smoothed, state.costs[:-1])
+    return _PIDState(jnp.maximum(value, 0), integral, excess, costs)
+
+  def value(self, state: _PIDState) -> jax.Array:
+    return state.value

@@ -1,0 +1,105 @@
+"""Two ways to repeat an iteration: in one XLA program, or from Python."""
+
+import contextlib
+import functools
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelike.core import HostTable, Tree, find
+from acmelike.core.abilities import Flushable
+from acmelike.core.compiling import compiler_options
+from acmelike.core.traits import SourceTraits, TableTraits
+from acmelike.errors import Interrupted
+from acmelike.loop.accumulators import with_prefix
+from acmelike.loop.iteration import (
+  Iteration,
+  LoopState,
+  Stage,
+  count_iteration,
+  repeat_in_xla,
+)
+
+
+def run_fused(iteration: Iteration, state: LoopState, dataset: Tree, times: Any) -> Any:
+  # The count is an argument, so chunks of any length share one program. Watching the
+  # metrics costs next to nothing, and stops at the iteration that diverged.
+  body = functools.partial(iteration, dataset=dataset)
+  return repeat_in_xla(body, state, times, lambda x: jnp.isfinite(x.metrics.sums).all())
+
+
+def compiled(stage: Stage, iteration: Iteration, donate: bool = True) -> Any:
+  batch_size = TableTraits.of(iteration.table).batch_size
+  options = compiler_options(only_batches=not iteration.source, batch_size=batch_size)
+  # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
+  donated = 0 if donate and not jax.debug_nans.value else ()
+  return jax.jit(stage, donate_argnums=donated, compiler_options=options)
+
+
+class FusedDriver:
+  source_seconds = 0.0  # Within one program, acting cannot be told from learning.
+
+  def __init__(self, iteration: Iteration):
+    self._run = compiled(functools.partial(run_fused, iteration), iteration)
+
+  def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+    return check(self._run(state, dataset, times))
+
+  def lower(self, state: LoopState, dataset: Tree, produced: Any) -> jax.stages.Lowered:
+    return self._run.lower(state, dataset, 1)
+
+
+class HostedDriver:
+  """Compiles the largest stages that hold no host source or table."""
+
+  def __init__(self, iteration: Iteration):
+    self.source_seconds, self._iteration = 0.0, iteration
+    source, self._table = iteration.source, find(HostTable, iteration.table)
+    traits = SourceTraits.of(source)
+    # With no lag there is nothing to flush, and adding zeros would re-round the sums.
+    self._ahead = find(Flushable, source) if traits.lag != 0 else None
+    self._produce: Any = source and compiled(source.produce, iteration, donate=False)
+    if traits.on_host:
+      self._produce = self._timed_produce
+    self._stage = self._learn = compiled(iteration.learn, iteration)
+    if self._table:
+      self._stage = compiled(iteration.step, iteration)
+      count = compiled(count_iteration, iteration)
+      self._learn = functools.partial(
+        iteration.learn, count=count, step=self._stage, repeat=_repeat_in_python
+      )
+
+  def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+    stages = self._produce, self._learn, _repeat_in_python
+    with contextlib.suppress(Interrupted):
+      for _ in range(times):
+        state = check(self._iteration(state, dataset, *stages))
+    if self._ahead:  # So that the state is whole, and every step taken is counted.
+      source, metrics = self._ahead.flush(state.source)
+      sums = state.metrics.add(with_prefix('train', metrics))
+      state = state._replace(source=source, metrics=sums)
+    return state
+
+  def lower(self, state: LoopState, dataset: Tree, produced: Any) -> jax.stages.Lowered:
+    rest = state._replace(source=())
+    if self._table:
+      sample = self._table.sample_spec(state.table)
+      return self._stage.lower(rest._replace(table=()), sample, state.key)
+    return self._stage.lower(rest, dataset, *produced)
+
+  def _timed_produce(self, *arguments: Any) -> Any:
+    assert self._iteration.source
+    began = time.monotonic()
+    produced = self._iteration.source.produce(*arguments)
+    self.source_seconds += time.monotonic() - began
+    return produced
+
+
+def _repeat_in_python(body: Stage, state: LoopState, times: Any, while_: Stage) -> Any:
+  for _ in range(times):
+    if not while_(state):
+      break
+    state = body(state)
+  return state

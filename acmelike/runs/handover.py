@@ -1,0 +1,164 @@
+"""Which of a run's policies a user gets, and what was measured of it."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from acmelike.errors import UsageError
+from acmelike.runs import files, migrations
+from acmelike.runs.run_directory import (
+  BEST_VALIDATION_POLICY,
+  SAFE_POLICY,
+  UNCONFIRMED_POLICY,
+  RunDirectory,
+)
+
+LAST_POLICY = 'policy'
+
+
+class Choice(NamedTuple):
+  """One of a run's policies.
+
+  Attributes:
+    name: of its file, without the suffix.
+    measured: its 'steps' and 'updates'; and if it was evaluated, its 'return' and
+      'cost' over so many 'episodes'. Empty if the run did not record even the first.
+    safety: under a cost limit, 'confirmed', 'unconfirmed', 'over the limit' or
+      'unmeasured'.
+    largest_cost: of any episode that the run has seen.
+  """
+
+  name: str
+  measured: dict[str, Any]
+  safety: str | None
+  largest_cost: float
+
+  def description(self) -> dict[str, Any]:
+    return {'policy': self.name, 'safety': self.safety, 'measured': self.measured}
+
+
+def choose(
+  run: RunDirectory,
+  safe: bool | None = False,
+  best_validation: bool = False,
+  limit: float | None = None,
+  is_constrained: bool = False,
+) -> Choice:
+  """The arguments are `load_policy`'s. A run that only reports against its `limit` is
+  not constrained."""
+  if safe and best_validation:
+    raise UsageError('Ask for the safe policy or the best-validation one, not both.')
+  if run.model.exists() and not run.policy.exists():
+    raise UsageError(f'{run.path} has trained only a trajectory model, and no policy.')
+  policies = _read(run)
+  if best_validation:
+    name = BEST_VALIDATION_POLICY
+    if not run.kept[name].exists():
+      raise UsageError(
+        f'{run.path} has no best-validation policy: it has scored no held-out episodes.'
+      )
+  elif safe:
+    name = SAFE_POLICY
+    if not run.kept[name].exists():
+      raise UsageError(
+        f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
+        f'limit.{_costs_in_words(run)}'
+      )
+  elif safe is None and is_constrained and limit is not None:
+    name = _best_within(run, policies, limit)
+  else:
+    name = LAST_POLICY
+  measured = _last(run, policies) if name == LAST_POLICY else policies.get(name) or {}
+  largest = policies.get('largest_cost', 0.0)
+  choice = Choice(name, measured, safety(measured, limit), largest)
+  _check_training_ended(run, choice, is_default=safe is None)
+  if safe is not False and is_constrained and choice.safety == 'unconfirmed':
+    warnings.warn(
+      f'The policy of {run.path} is unconfirmed: it measured a cost of '
+      f'{measured["cost"]:.4g} over {measured["episodes"]:,} episodes, but was not '
+      f'shown to hold the limit of {limit:g}.',
+      stacklevel=1,
+    )
+  elif name == SAFE_POLICY and measured.get('updates') == 0:
+    warnings.warn(
+      f'The only policy of {run.path} that was shown to hold the limit is its first, '
+      'untrained one. Train for more STEPS, or test on more episodes.',
+      stacklevel=1,
+    )
+  return choice
+
+
+def safety(measured: dict[str, Any], limit: float | None) -> str | None:
+  if limit is None:
+    return None
+  if 'cost' not in measured:
+    return 'unmeasured'
+  if measured.get('cost_bound', float('inf')) <= limit:
+    return 'confirmed'
+  return 'unconfirmed' if measured['cost'] <= limit else 'over the limit'
+
+
+def _best_within(run: RunDirectory, policies: dict[str, Any], limit: float) -> str:
+  for name in (SAFE_POLICY, UNCONFIRMED_POLICY):
+    if run.kept[name].exists():
+      return name
+  # A format that kept no unconfirmed policy still has its last.
+  last = _last(run, policies)
+  if UNCONFIRMED_POLICY not in policies and safety(last, limit) == 'unconfirmed':
+    return LAST_POLICY
+  raise UsageError(
+    f'{run.path} has no policy that was measured within its cost limit of {limit:g}.'
+    f'{_costs_in_words(run)} Train for more STEPS or raise the limit; or for the last '
+    'policy all the same, give safe=False or --no-safe.'
+  )
+
+
+def _read(run: RunDirectory) -> dict[str, Any]:
+  if run.policies.exists():
+    return files.read_json(run.policies)
+  manifests = sorted(run.checkpoints.glob('[0-9]' * 6 + '/manifest.json'))
+  for path in (run.summary, *reversed(manifests)):
+    try:
+      return migrations.policies_of_format_1(files.read_json(path))
+    except files.DamagedFile:
+      continue
+  return {}
+
+
+def _evaluations(run: RunDirectory) -> list[dict[str, float]]:
+  return [x for x in run.rows() if 'eval/cost' in x] if run.metrics.exists() else []
+
+
+def _last(run: RunDirectory, policies: dict[str, Any]) -> dict[str, Any]:
+  """A test's figures if the last policy had one, and otherwise its evaluation's."""
+  counts = policies.get(LAST_POLICY) or {}
+  for name in ('last_test', SAFE_POLICY):
+    if counts and (policies.get(name) or {}).get('updates') == counts['updates']:
+      return policies[name]
+  for row in _evaluations(run):
+    if row['updates'] == counts.get('updates'):
+      return counts | {x: row[f'eval/{x}'] for x in ('return', 'cost', 'episodes')}
+  return counts
+
+
+def _costs_in_words(run: RunDirectory) -> str:
+  if not (costs := [row['eval/cost'] for row in _evaluations(run)]):
+    return ''
+  words = f' Its last evaluation cost {costs[-1]:.4g}, and its best {min(costs):.4g}.'
+  if test := _read(run).get('last_test'):
+    words += f' Its last test, on fresh episodes, cost {test["cost"]:.4g}.'
+  return words
+
+
+def _check_training_ended(run: RunDirectory, choice: Choice, is_default: bool) -> None:
+  updates = choice.measured.get('updates')
+  origin = 'the last that it saved' if updates is None else f'from update {updates:,}'
+  if run.divergence.exists():
+    reason = files.read_json(run.divergence)['reason']
+    if updates == 0 and is_default:
+      raise UsageError(
+        f'{run.path} diverged before it saved a trained policy. For the untrained one, '
+        f'give safe=False or --no-safe.\n{reason}'
+      )
+    warnings.warn(f'{run.path} diverged. This policy is {origin}.', stacklevel=1)
+  elif not run.summary.exists():
+    warnings.warn(f'{run.path} is unfinished. This policy is {origin}.', stacklevel=1)

@@ -1,0 +1,1 @@
+"""Synthetic experience from a diffusion model of trajectories."""

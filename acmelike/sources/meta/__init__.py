@@ -1,0 +1,1 @@
+"""Populations of agents, from which an update rule is meta-learned."""

@@ -1,0 +1,308 @@
+"""A run's dataset: read or recorded, fitted to its environment, and prepared."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from dm_env import specs
+
+from acmelike.actors import RandomActor
+from acmelike.adders import ScaledRewards
+from acmelike.core import (
+  Adder,
+  EnvironmentSpec,
+  Tree,
+  make_environment_spec,
+  stored_specs,
+  strays,
+  streams,
+)
+from acmelike.core.specs import NO_BOUND, Actuation, is_image, without_huge_bounds
+from acmelike.datasets import (
+  Dataset,
+  Episodes,
+  description,
+  items,
+  read_episodes,
+  spaces,
+)
+from acmelike.errors import UsageError
+from acmelike.networks.observations import to_features
+from acmelike.networks.statistics import ObservationStatistics
+from acmelike.sources.rollout.recording import record_episodes
+from acmelike.utils import pixels
+from acmelike.utils.progress import say
+
+_DEMONSTRATION = 'Pendulum'
+_STD_MARGIN = 1e-3  # Added, as in TD3+BC, unless it would drown the column.
+_GLITCHES = 10  # Steps at each end of a column's range: too few to learn from.
+_BRIGHTEST_BOARD = 63  # Any brighter uint8 array is taken to run to 255.
+
+
+class OfflineData:
+  """Loads a dataset, and says on stderr what it found and did.
+
+  Args:
+    dataset: the settings.
+    make_environment: gives the run's environment, or None, from the name in the file.
+    seed: the run's.
+    named_before: what the file named when the run began. A D4RL file names it only
+      by its own name, which may have changed.
+    stored_spec: that of the networks which the run goes on with, if any.
+
+  Attributes:
+    named_environment: the value of ENV that the file names, if any.
+    environment: None if there is none.
+    spec: the environment's, or else the data's own.
+    episodes: all of them, in the spec's shapes, with their raw rewards.
+    preparation: which of them are for what, and the treatment of rewards.
+  """
+
+  def __init__(
+    self,
+    dataset: Dataset,
+    make_environment: Callable[[str | None], Any],
+    seed: int,
+    named_before: str | None = None,
+    stored_spec: EnvironmentSpec | None = None,
+  ):
+    self._dataset, self._seed = dataset, seed
+    episodes = None if dataset.path is None else _read(dataset)
+    self.named_environment = named_before or (
+      episodes.environment if episodes else _DEMONSTRATION
+    )
+    environment = make_environment(self.named_environment)
+    self.environment = stored_specs.adapted(environment, stored_spec)
+    episodes = episodes or _record(dataset, self.environment, seed)
+    self.spec, self.episodes = _fit(dataset, episodes, self.environment, stored_spec)
+    self.preparation = dataset.prepare(self.episodes, seed)
+    for note in self.preparation.notes:
+      say(note)
+    self._training_items: dict[str, Tree] = {}
+
+  def fingerprint(self) -> str:
+    """Changes with the content, but not with the file's name or place."""
+    return _fingerprint(self.episodes)
+
+  def had_fingerprint(self, stored: str | None) -> bool:
+    """Whether the file is unchanged since format 1 read it, with that result.
+
+    It took summary rows for steps, and saw no units and fewer gaps. A run that began
+    on such a reading goes on with the right one.
+    """
+    if (path := self._dataset.path) is None:
+      return False
+    layout = self._dataset.layout
+    plain = dataclasses.replace(layout, drop_summary_rows=False, unit=())
+    for older in (plain, dataclasses.replace(plain, time=())):
+      with contextlib.suppress(UsageError):
+        episodes = read_episodes(path, older)
+        clip = self._dataset.clip_actions
+        if _fingerprint(spaces.fit(episodes, self.spec, '', clip)[0]) == stored:
+          return True
+    return False
+
+  def columns(self) -> dict[str, list[str]]:
+    """For run.json."""
+    return {
+      'observation': list(self.episodes.observation_columns),
+      'action': list(self.episodes.action_columns),
+    }
+
+  def summary(self) -> dict[str, Any]:
+    """For summary.json."""
+    return {
+      'transitions': len(self.episodes.rewards),
+      'episodes': len(self.episodes.lengths),
+      'return': float(self.episodes.returns.mean()),
+      'training_episodes': len(self.preparation.training),
+      'validation_episodes': len(self.preparation.validation),
+      'reward_scale': self.preparation.reward_scale,
+      'reward_shift': self.preparation.reward_shift,
+    }
+
+  def treating_rewards(self, adder: Adder) -> Adder:
+    """The adder for the dataset and for any source, so both treat rewards alike."""
+    scale, shift = self.preparation.reward_scale, self.preparation.reward_shift
+    return adder if (scale, shift) == (1, 0) else ScaledRewards(adder, scale, shift)
+
+  def items(self, adder: Adder, chosen: np.ndarray) -> Tree | None:
+    """What the adder makes of the episodes with these numbers, if anything."""
+    terminated = self.preparation.terminated
+    made = items.make_items(self.episodes, chosen, terminated, adder, self._seed)
+    return made if len(jax.tree.leaves(made)[0]) else None
+
+  def training_items(self, adder: Adder) -> Tree:
+    """Phases whose adders have the same settings share one copy."""
+    if (settings := repr(adder)) not in self._training_items:
+      self._training_items[settings] = self.items(adder, self.preparation.training)
+    if self._training_items[settings] is None:
+      raise UsageError(f'{self.episodes.origin} is too short for one item of {adder}.')
+    return self._training_items[settings]
+
+  @functools.cached_property
+  def observation_statistics(self) -> ObservationStatistics:
+    """Of the real-valued observations of the training episodes, in float64."""
+    sort = jax.jit(lambda x: to_features(self.spec.observations, x).continuous)
+    prepared, origin = self.preparation, np.zeros(())
+    count, sums, squares = 0, np.zeros(()), np.zeros(())
+    extremes: list[np.ndarray] = []
+    for steps in items.step_chunks(
+      self.episodes, prepared.training, prepared.terminated
+    ):
+      values = np.asarray(sort(steps.observation), np.float64)[steps.episode.length > 0]
+      extremes = [_extremes(np.concatenate([*extremes, values]))]
+      origin = origin if count else values[0]  # Or large means lose digits.
+      values = values - origin
+      count += len(values)
+      sums, squares = sums + values.sum(axis=0), squares + (values**2).sum(axis=0)
+    std = np.sqrt((squares / count - (sums / count) ** 2).clip(0))
+    std += np.where(std > 0, np.minimum(std, _STD_MARGIN), _STD_MARGIN)
+    skipped = min(_GLITCHES, count // 100)
+    low, high = extremes[0][skipped], extremes[0][-1 - skipped]
+    fields = origin + sums / count, std**2, count, low, high
+    return ObservationStatistics(*(jax.numpy.asarray(x, np.float32) for x in fields))
+
+
+def _fingerprint(data: Episodes) -> str:
+  ends, digest = (data.lengths, data.terminated), hashlib.sha256()
+  content = data.observations, data.actions, data.rewards, data.costs, ends
+  for array in jax.tree.leaves((content, data.has_final_observation, data.discounts)):
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+  return digest.hexdigest()
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+  """The few lowest and the few highest values of each column, in order."""
+  few = _GLITCHES + 1
+  return np.delete(np.sort(values, axis=0), np.s_[few:-few], axis=0)
+
+
+def _read(dataset: Dataset) -> Episodes:
+  assert dataset.path is not None
+  episodes = read_episodes(dataset.path, dataset.layout)
+  say(f'Read {episodes.origin} ({episodes.format}): {_size(episodes)}.')
+  columns = episodes.observation_columns, episodes.action_columns
+  for label, names in description.columns_in_words(*columns).items():
+    say(f'  The {label}: {names}.')
+  for guess in episodes.guesses:
+    say(f'  {guess}')
+  for reason, count in episodes.dropped.items():
+    say(f'  Rows dropped, as {reason}: {count:,}.')
+  return episodes
+
+
+def _record(dataset: Dataset, environment: Any, seed: int) -> Episodes:
+  if environment is None:
+    raise UsageError('With ENV = None there is nothing to record: give a DATASET.')
+  actor = RandomActor(make_environment_spec(environment))
+  key = streams.key(seed, streams.DATA)
+  episodes = record_episodes(environment, actor, (), key, steps=dataset.random_steps)
+  say(f'There is no DATASET, so the data is from a random policy: {_size(episodes)}.')
+  return episodes
+
+
+def _fit(
+  dataset: Dataset,
+  episodes: Episodes,
+  environment: Any,
+  stored_spec: EnvironmentSpec | None,
+) -> tuple[EnvironmentSpec, Episodes]:
+  if environment is None:
+    spec, words = _infer_spec(dataset, episodes)
+    owner = 'Dataset.action_bounds' if dataset.action_bounds else 'the file'
+    say(f'There is no environment. {words}')
+  elif dataset.action_bounds is not None:
+    raise UsageError(
+      'Dataset.action_bounds is for data with no environment, and this run has one. '
+      'Remove it, or bind ENV = None.'
+    )
+  else:
+    spec, owner = make_environment_spec(environment), 'the environment'
+    repeat = episodes.action_repeat
+    if repeat not in (1, spec.actuation.repeat) and stored_spec is None:
+      raise UsageError(
+        f'{episodes.origin} holds each action for {repeat} simulator steps, and the '
+        f'environment for {spec.actuation.repeat}. Bind '
+        f'make_environment.action_repeat = {repeat}.'
+      )
+  is_inferred = environment is None and not (
+    dataset.action_bounds or episodes.action_bounds
+  )
+  spec = stored_specs.continued(spec, stored_spec, is_inferred)
+  episodes, clipped = spaces.fit(episodes, spec, owner, dataset.clip_actions)
+  _refuse_strays(episodes, spec)
+  if clipped:
+    say(f'Clipped {clipped:,} of {len(episodes.actions):,} actions to their bounds.')
+  return spec, episodes
+
+
+def _infer_spec(dataset: Dataset, episodes: Episodes) -> tuple[EnvironmentSpec, str]:
+  if episodes.action_bounds and np.abs(episodes.action_bounds).max() >= NO_BOUND:
+    episodes = dataclasses.replace(episodes, action_bounds=None)
+  spec, words = spaces.infer_spec(episodes, dataset.action_bounds)
+  actuation = Actuation(episodes.action_repeat)
+  if dataset.action_bounds and spec.actions.dtype.kind == 'f':
+    shape = spec.actions.shape
+    exact = (np.broadcast_to(x, shape) for x in dataset.action_bounds)
+    native = specs.BoundedArray(shape, np.float64, *exact)
+    if native != spec.actions.replace(dtype=np.float64):  # float32 has rounded them.
+      actuation = actuation._replace(native=native)
+  return spec._replace(
+    observations=jax.tree.map(_bound_image, spec.observations, episodes.observations),
+    actions=without_huge_bounds(spec.actions),
+    actuation=actuation,
+  ), words
+
+
+def _bound_image(spec: specs.Array, values: np.ndarray) -> specs.Array:
+  if is_image(spec):
+    return _bound_board(spec, values)
+  return _bound_pixels(spec, values) if pixels.has_image_shape(spec.shape) else spec
+
+
+def _bound_board(spec: specs.Array, values: np.ndarray) -> specs.Array:
+  """Bounds an image of small numbers by all that their bits can hold."""
+  if (highest := int(values.max(initial=0))) > _BRIGHTEST_BOARD:
+    return spec
+  high = 2 ** (highest or 1).bit_length() - 1
+  return specs.BoundedArray(spec.shape, np.uint8, 0, high)
+
+
+def _bound_pixels(spec: specs.Array, values: np.ndarray) -> specs.Array:
+  """Bounds an array by the usual range of pixels that it fills, if any."""
+  lowest, highest = values.min(initial=0), values.max(initial=0)
+  for low, high in pixels.RANGES:
+    slack = 0.01 * high * (spec.dtype.kind == 'f')
+    if low - slack <= lowest and 0.05 * high < highest <= high + slack:
+      if high > 1 and (values[:100] % 1).any():  # Measurements, in any unit.
+        break
+      say(f'Observations of shape {spec.shape} are read as images, {low} to {high}.')
+      return specs.BoundedArray(spec.shape, spec.dtype, low, high)
+  return spec
+
+
+def _refuse_strays(episodes: Episodes, spec: EnvironmentSpec) -> None:
+  firsts = episodes.starts + np.arange(len(episodes.starts))  # In the observations.
+  is_used = np.ones(len(episodes.rewards) + len(firsts), bool)
+  is_used[firsts + episodes.lengths] = ~episodes.terminated
+  if stray := strays.find(spec.observations, episodes.observations, is_used):
+    episode = np.searchsorted(firsts, stray.position[0], side='right') - 1
+    last = episodes.starts[episode] + episodes.lengths[episode] - 1
+    place = episodes.locate(int(min(stray.position[0] - episode, last)))
+    raise UsageError(
+      f'{episodes.origin} does not fit the environment. At {place} it has '
+      f'{stray.words}.'
+    )
+
+
+def _size(episodes: Episodes) -> str:
+  return (
+    f'{len(episodes.rewards):,} steps in {len(episodes.lengths):,} episodes, of mean '
+    f'return {episodes.returns.mean():.6g}'
+  )

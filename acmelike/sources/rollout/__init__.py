@@ -1,0 +1,1 @@
+"""An actor in parallel environments."""

@@ -1,0 +1,378 @@
+"""Rollouts of an actor in parallel environments, for training and for evaluation.
+
+Pure and host environments differ only in who steps them. Both draw the same noise
+from the same key, so one task written both ways gives the same steps.
+"""
+
+import abc
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.core import (
+  Actor,
+  EpisodeTotals,
+  HostEnvironment,
+  Key,
+  Simulators,
+  Step,
+  TimeStep,
+  Tree,
+  find,
+  restart,
+  strays,
+  zeros_like_spec,
+)
+from acmelike.core.abilities import Renderable
+from acmelike.core.compiling import repeatable_options
+from acmelike.core.random_bits import fast_random
+from acmelike.core.trees import batch_where, take
+from acmelike.errors import UsageError
+from acmelike.utils import interrupts
+
+# In shorter unrolls, moving parameters to `_inline_device` costs more than it saves.
+_MIN_INLINE_LENGTH = 16
+
+
+class _Envs(NamedTuple):
+  """Where each environment stands. Leaves: [num_envs, ...]."""
+
+  environment: Tree  # Empty for simulators, which keep their own state.
+  timestep: TimeStep  # To act on next.
+  memory: Tree
+
+
+class _Interaction(NamedTuple):
+  observation: Tree
+  action: Any
+  extras: Tree
+  after: TimeStep
+
+
+class RolloutState(NamedTuple):
+  envs: _Envs
+  episode: EpisodeTotals  # Of raw rewards.
+
+
+class Collected(NamedTuple):
+  """The same steps twice. Leaves: [length, num_envs, ...]."""
+
+  raw: Step  # With the rewards that the task paid, to report and to record.
+  to_learn: Step  # With those that its wrappers made of them.
+
+
+def refuse_strays(spec: Tree, state: Tree) -> None:
+  """Raises if any rollout within `state` has met an observation outside `spec`."""
+
+  def on_this_host(x: Any) -> np.ndarray:
+    return np.concatenate([shard.data for shard in jnp.asarray(x).addressable_shards])
+
+  if not strays.are_possible(spec):
+    return
+  for leaf in jax.tree.leaves(state, lambda x: isinstance(x, RolloutState)):
+    if isinstance(leaf, RolloutState):
+      seen = jax.tree.map(on_this_host, leaf.envs.timestep.observation)
+      _refuse(strays.find(spec, seen))
+
+
+def _refuse(stray: strays.Stray | None) -> None:
+  if stray:
+    raise UsageError(f'The environment returned {stray.words}. Correct the space.')
+
+
+class Rollout(abc.ABC):
+  """Steps `num_envs` environments. Without `explore`, actions are the policy's mode."""
+
+  def __init__(self, environment: Any, actor: Actor, num_envs: int, explore: bool):
+    self._environment, self._actor = environment, actor
+    self.num_envs, self._explore = num_envs, explore
+
+  @abc.abstractmethod
+  def init(self, key: Key) -> RolloutState:
+    """Every environment at the start of an episode."""
+
+  @abc.abstractmethod
+  def collect(
+    self, state: RolloutState, params: Tree, key: Key, length: int
+  ) -> tuple[RolloutState, Collected]:
+    """Takes `length` steps in each environment."""
+
+  def unroll(
+    self, state: RolloutState, params: Tree, key: Key, length: int
+  ) -> tuple[RolloutState, Step]:
+    """`collect`, with the raw steps alone."""
+    state, collected = self.collect(state, params, key, length)
+    return state, collected.raw
+
+  @abc.abstractmethod
+  def render(self, state: RolloutState) -> np.ndarray:
+    """A picture of the first environment."""
+
+  @abc.abstractmethod
+  def close(self) -> None:
+    """Ends whatever runs outside XLA."""
+
+  def step_spec(self, params: Tree) -> Step:
+    """The shapes and dtypes of one step of one environment."""
+
+    def blank_step(params: Tree, key: Key) -> Step:
+      timestep = restart(zeros_like_spec(self._environment.observation_spec()))
+      noise, memory = self._actor.draw_noise(key, ()), self._actor.initial_memory()
+      action, extras, _ = self._actor.select_action(params, memory, timestep, noise)
+      taken = _Interaction(timestep.observation, action, extras, timestep)
+      return _as_steps(taken, _no_totals(()))
+
+    return jax.eval_shape(blank_step, params, jax.random.key(0))
+
+  def _initial_memory(self) -> Tree:
+    return jax.vmap(self._actor.initial_memory, axis_size=self.num_envs)()
+
+  def _draw(self, key: Key, length: int) -> tuple[Tree, Key]:
+    """The actor's noise [length, num_envs, ...], and keys [length, num_envs + 1]."""
+    keys = fast_random(jax.random.split, key, (length, self.num_envs + 2))
+    noise = self._actor.draw_noise(keys[0, 0], (length, self.num_envs))
+    return noise if self._explore else None, keys[:, 1:]
+
+  def _act(
+    self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree
+  ) -> tuple[jax.Array, Tree, Tree]:
+    memory = batch_where(timestep.first(), self._initial_memory(), memory)
+    select_actions = jax.vmap(self._actor.select_action, in_axes=(None, 0, 0, 0))
+    return select_actions(params, memory, timestep, noise)
+
+
+class PureRollout(Rollout):
+  """For an `Environment`. `init` and `collect` are pure, and compiled."""
+
+  def __init__(self, environment: Any, actor: Actor, num_envs: int, explore: bool):
+    super().__init__(environment, actor, num_envs, explore)
+    self._reset = jax.jit(self._reset_all)
+    self._compiled_collect = jax.jit(self._collect, static_argnames='length')
+
+  def _reset_all(self, key: Key) -> tuple[Tree, TimeStep]:
+    keys = jax.random.split(key, self.num_envs)
+    environment, timestep = jax.vmap(self._environment.reset)(keys)
+    return environment, timestep.for_actor()
+
+  def init(self, key: Key) -> RolloutState:
+    environment, timestep = self._reset(key)
+    envs = _Envs(environment, timestep, self._initial_memory())
+    return RolloutState(envs, _no_totals((self.num_envs,)))
+
+  def collect(
+    self, state: RolloutState, params: Tree, key: Key, length: int
+  ) -> tuple[RolloutState, Collected]:
+    return self._compiled_collect(state, params, key, length=length)
+
+  def _collect(
+    self, state: RolloutState, params: Tree, key: Key, length: int
+  ) -> tuple[RolloutState, Collected]:
+    spec = self._environment.observation_spec()
+
+    def reset_ended(environment: Tree, after: TimeStep, key: Key) -> Tree:
+      environment, timestep = batch_where(
+        after.last(), self._reset(key), (environment, after)
+      )
+      # No value follows a termination, so its observation may be anything.
+      kept = strays.keep(
+        spec, after.observation, timestep.observation, after.discount != 0
+      )
+      return environment, timestep._replace(observation=kept)
+
+    def step(now: _Envs, randomness: Tree) -> tuple[_Envs, Tree]:
+      noise, step_keys, reset_key = randomness
+      action, extras, memory = self._act(params, now.memory, now.timestep, noise)
+      environment, after = jax.vmap(self._environment.step)(
+        now.environment, action, step_keys
+      )
+      going_on = environment, after.for_actor()
+      # Most steps end no episode, and then need not pay for a reset.
+      environment, timestep = jax.lax.cond(
+        after.last().any(),
+        lambda: reset_ended(*going_on, reset_key),
+        lambda: going_on,
+      )
+      kept = strays.keep(spec, now.timestep.observation, timestep.observation)
+      timestep = timestep._replace(observation=kept)  # For `refuse_strays`.
+      taken = _Interaction(
+        now.timestep.observation, action, extras, after._replace(info=None)
+      )
+      return _Envs(environment, timestep, memory), taken
+
+    noise, keys = self._draw(key, length)
+    envs, taken = jax.lax.scan(step, state.envs, (noise, keys[:, 1:], keys[:, 0]))
+    episode, raw = _raw_steps(state.episode, taken)
+    to_learn = raw._replace(reward=taken.after.reward)
+    return RolloutState(envs, episode), Collected(raw, to_learn)
+
+  def render(self, state: RolloutState) -> np.ndarray:
+    first = take(jax.device_get(state.envs.environment), 0)
+    renderable = find(Renderable, self._environment)
+    assert renderable
+    return renderable.render(first)
+
+  def close(self) -> None:
+    pass
+
+
+class HostRollout(Rollout):
+  """For a `HostEnvironment`. Python steps the simulators; the actor is compiled.
+
+  The simulators start at the first `collect` after construction or `close`, seeded
+  from its key. All episodes then begin anew, whatever the state says.
+  """
+
+  def __init__(
+    self, environment: Any, actor: Actor, num_envs: int, explore: bool, render: bool
+  ):
+    super().__init__(environment, actor, num_envs, explore)
+    self._render = render
+    self._simulators: Simulators | None = None
+    # Of the rewards to learn from. Like the simulators, they end with this process.
+    self._totals: EpisodeTotals | None = None
+    self._compiled_start = jax.jit(self._start)
+    self._compiled_draw = jax.jit(self._draw, static_argnames='length')
+    self._compiled_act = jax.jit(
+      self._restart_and_act, compiler_options=repeatable_options()
+    )
+
+  def _start(self, observations: Tree) -> RolloutState:
+    envs = _Envs((), jax.vmap(restart)(observations), self._initial_memory())
+    return RolloutState(envs, _no_totals((self.num_envs,)))
+
+  def _restart_and_act(
+    self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree
+  ) -> tuple[jax.Array, Tree, Tree]:
+    """A last time step holds the next episode's observation, and is made its first.
+
+    That is done here, where it costs nothing unless the actor reads the other fields.
+    """
+    rest = timestep._replace(observation=())
+    first = jax.vmap(restart, axis_size=self.num_envs)(())
+    rest = batch_where(rest.last(), first, rest)
+    timestep = rest._replace(observation=timestep.observation)
+    return self._act(params, memory, timestep, noise)
+
+  def init(self, key: Key) -> RolloutState:
+    spec = self._environment.observation_spec()
+    return self._start(zeros_like_spec(spec, (self.num_envs,)))
+
+  def collect(
+    self, state: RolloutState, params: Tree, key: Key, length: int
+  ) -> tuple[RolloutState, Collected]:
+    noise, keys = self._compiled_draw(key, length=length)
+    if self._simulators is None:
+      seed = int(np.asarray(jax.random.key_data(keys)).flat[-1]) >> 1
+      self._simulators = self._environment.open(self.num_envs, seed, self._render)
+      state = self._compiled_start(self._simulators.reset())
+      self._totals = None
+    noise, timestep = jax.device_get((noise, state.envs.timestep))
+    memory = state.envs.memory
+    if length >= _MIN_INLINE_LENGTH and (device := _inline_device()):
+      params, memory = jax.device_put(jax.device_get((params, memory)), device)
+    # Sliced ahead: between steps, with cold caches, Python is several times slower.
+    noises = [take(noise, t) for t in range(length)]
+    history = []
+    for noise in noises:
+      interrupts.raise_if_stop_requested()
+      action, extras, memory = self._compiled_act(params, memory, timestep, noise)
+      action = np.asarray(action)
+      after, observation = self._simulators.step(action)
+      history.append(_Interaction(timestep.observation, action, extras, after))
+      timestep = after._replace(observation=observation, withheld=None)
+    taken = jax.tree.map(lambda *x: np.stack(x), *history)
+    spec = self._environment.observation_spec()
+    _refuse(strays.find(spec, taken.observation))
+    _refuse(strays.find(spec, taken.after.observation, taken.after.discount != 0))
+    episode, raw = _raw_steps(state.episode, taken)
+    to_learn = raw
+    if self._totals or np.any(taken.after.withheld):  # Until then, the two are one.
+      self._totals, totals = _running_totals(self._totals or state.episode, taken.after)
+      to_learn = _as_steps(taken, totals)
+    envs = _Envs((), timestep, jax.device_get(memory))
+    return RolloutState(envs, episode), Collected(raw, to_learn)
+
+  def render(self, state: RolloutState) -> np.ndarray:
+    assert self._simulators is not None
+    return self._simulators.render()
+
+  def close(self) -> None:
+    simulators, self._simulators = self._simulators, None
+    if simulators is not None:
+      simulators.close()
+
+
+def make_rollout(
+  environment: Any, actor: Actor, num_envs: int, explore: bool, render: bool = False
+) -> Rollout:
+  if isinstance(environment, HostEnvironment):
+    return HostRollout(environment, actor, num_envs, explore, render)
+  return PureRollout(environment, actor, num_envs, explore)
+
+
+def _no_totals(shape: tuple[int, ...]) -> EpisodeTotals:
+  zeros = jnp.zeros(shape, jnp.float32)
+  return EpisodeTotals(reward=zeros, cost=zeros, length=zeros.astype(jnp.int32))
+
+
+@jax.jit
+def _running_totals(
+  before: EpisodeTotals, timesteps: TimeStep
+) -> tuple[EpisodeTotals, EpisodeTotals]:
+  """The totals that carry over [N], and those at each of the time steps [T, N]."""
+
+  def add(totals: EpisodeTotals, timestep: TimeStep) -> tuple[Tree, Tree]:
+    totals = EpisodeTotals(
+      totals.reward + timestep.reward, totals.cost + timestep.cost, totals.length + 1
+    )
+    return jax.tree.map(lambda x: jnp.where(timestep.last(), 0, x), totals), totals
+
+  return jax.lax.scan(add, before, timesteps._replace(observation=()))
+
+
+def _raw_steps(
+  before: EpisodeTotals, taken: _Interaction
+) -> tuple[EpisodeTotals, Step]:
+  """The totals that carry over, and the steps, with the rewards that the task paid."""
+  after = taken.after
+  if after.withheld is not None:
+    reward = (after.reward + after.withheld).astype(np.float32)
+    after = after._replace(reward=reward, withheld=None)
+  episode, totals = _running_totals(before, after)
+  return episode, _as_steps(taken._replace(after=after), totals)
+
+
+def _as_steps(taken: _Interaction, totals: EpisodeTotals) -> Step:
+  return Step(
+    observation=taken.observation,
+    action=taken.action,
+    reward=taken.after.reward,
+    cost=taken.after.cost,
+    discount=taken.after.discount,
+    last=taken.after.last(),
+    next_observation=taken.after.observation,
+    episode=totals,
+    extras=taken.extras,
+  )
+
+
+@functools.cache
+def _inline_device() -> Any:
+  """A CPU that runs programs in the calling thread, or None if there can be none.
+
+  JAX's own hands each call to another thread, which makes a small actor's half as
+  slow again. The switch for that is global, and only read as JAX starts, so this is
+  a second client. Arrays pass between the two as NumPy's.
+  """
+  if jax.default_backend() != 'cpu':
+    return None
+  try:
+    from jaxlib.xla_client import make_cpu_client
+
+    client: Any = make_cpu_client(asynchronous=False)
+    return client.devices()[0]
+  except (ImportError, TypeError):  # jaxlib does not promise to keep it.
+    return None

@@ -1,0 +1,1 @@
+"""What every layer may use: limits, locks, caches, signals. Nothing imports JAX."""
