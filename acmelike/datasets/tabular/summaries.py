@@ -250,8 +250,10 @@ def _fits(row: np.ndarray, mark: Mark | None, span: _Span) -> bool:
   is_sum = np.abs(row - span.total) <= slack + hidden
   largest = np.maximum(np.maximum(span.high, -span.low), 1e-30)
   far_sums = np.count_nonzero(is_sum & (np.abs(span.total) > _FAR * largest))
-  # A total of one column may have zeros for blanks. Whole numbers may agree by chance.
-  if far_sums and not row[~is_sum].any() and (span.resolution[is_sum] < 1).all():
+  # A total of one column may have zeros for blanks. Whole numbers may agree by chance,
+  # and so may a round number with a sum of equal ones.
+  is_telling = (span.resolution[is_sum] < 1) & (width[is_sum] > 0)
+  if far_sums and not row[~is_sum].any() and is_telling.all():
     return True
   statistics = [span.mean, *(span.others if mark and mark >= Mark.WORDED else ())]
   if far_sums:  # A level has no sum, so totals often give its last value.

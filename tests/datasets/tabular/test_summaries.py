@@ -166,3 +166,9 @@ def test_a_bonus_that_equals_the_rewards_before_it_is_a_step(tmp_path):
   rows = [row | {'reward': 1} for row in steps(40)]
   rows.append(dict.fromkeys(VALUES, 0) | {'reward': 40})
   assert_reads_as(read(write(tmp_path, rows)), [rows])
+
+
+def test_a_last_step_that_equals_the_sum_of_equal_rewards_is_a_step(tmp_path):
+  rows = [row | {'reward': 0.1} for row in steps(10)]
+  rows.append(dict.fromkeys(VALUES, 0) | {'reward': 1.0})
+  assert_reads_as(read(write(tmp_path, rows)), [rows])
