@@ -6,6 +6,7 @@ from acmelike.actors.epsilon_greedy import EpsilonGreedyActor, QNetwork
 from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
 from acmelike.actors.recurrent import RecurrentActor
+from acmelike.actors.spending import SpendingActor
 
 __all__ = [
   'D4RLActor',
@@ -15,4 +16,5 @@ __all__ = [
   'QNetwork',
   'RandomActor',
   'RecurrentActor',
+  'SpendingActor',
 ]

@@ -47,7 +47,9 @@ class NStepAdder:
       observation=jax.tree.map(lambda x: x[:count], stream.observation),
       action=jax.tree.map(lambda x: x[:count], stream.action),
       reward=jnp.sum(before * stream.reward[windows], axis=1, where=inside),
-      cost=jnp.sum(before * stream.cost[windows], axis=1, where=inside),
+      cost=jax.tree.map(
+        lambda x: jnp.sum(before * x[windows], axis=1, where=inside), stream.cost
+      ),
       discount=after[:, -1],
       next_observation=jax.tree.map(lambda x: x[ends], stream.next_observation),
     )

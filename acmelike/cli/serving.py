@@ -66,7 +66,12 @@ def _specs(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> list[TableS
     experiment = configured_experiment()
     data, built = experiment.load_data(), None
     for phase in experiment.phases:
-      built = phase.build(data, built, built.model if built else None)
+      built = phase.build(
+        data,
+        built,
+        built.model if built else None,
+        shards=experiment.placement.num_shards(),
+      )
       table = find(Served, built.loop.table) or ReverbTable(built.loop.table)
       for spec in table.layouts(built.loop.item_spec):
         if by_name.setdefault(spec.name, spec) != spec:

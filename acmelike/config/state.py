@@ -76,3 +76,26 @@ def record_uncalled() -> None:
       selector = reference.configurable.selector
       values = gin.config._get_bindings(selector, reference.scopes)
       operative[reference.config_key] = values
+
+
+def bindings_to_calls(module: str) -> dict[str, tuple[str, str, str]]:
+  """Those whose value is a call of one of that module's functions, by their names."""
+  found = {}
+  for (scope, selector), values in gin.config._CONFIG.items():
+    for parameter, value in values.items():
+      is_call = isinstance(value, gin.config.ConfigurableReference) and value.evaluate
+      if is_call and value.configurable.module == module:
+        short = gin.config._REGISTRY.minimal_selector(selector)
+        name = f'{scope}/{short}.{parameter}'.lstrip('/')
+        found[scope if selector == 'gin.macro' else name] = scope, selector, parameter
+  return found
+
+
+def value_of(key: tuple[str, str, str]) -> Any:
+  """Evaluates a binding, and leaves no trace of that in the operative configuration."""
+  before = gin.config._OPERATIVE_CONFIG
+  try:
+    gin.config._OPERATIVE_CONFIG = {}
+    return copy.deepcopy(gin.config._CONFIG[key[:2]][key[2]])
+  finally:
+    gin.config._OPERATIVE_CONFIG = before

@@ -34,8 +34,8 @@ class _HasSpecs(Protocol):
   def action_spec(self) -> specs.BoundedArray:
     """Integers for discrete actions, floats for continuous ones."""
 
-  def cost_spec(self) -> specs.Array | None:
-    """A scalar spec, or None where the task has no costs."""
+  def cost_spec(self) -> Tree:
+    """A scalar spec, a dictionary of named ones, or None where the task has no costs."""
 
 
 @runtime_checkable

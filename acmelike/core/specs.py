@@ -39,13 +39,13 @@ class EnvironmentSpec(NamedTuple):
       array that is not an image (see `is_image`) is categorical.
     actions: one `BoundedArray`: of integers for discrete actions (one choice for
       each element), of floats for continuous ones (bounds may be infinite).
-    costs: a scalar spec, or None where the environment has no costs.
+    costs: a scalar spec, a dictionary of named ones, or None if there are no costs.
     actuation: what a policy must do to its actions outside the environment.
   """
 
   observations: Tree
   actions: specs.BoundedArray
-  costs: specs.Array | None = None
+  costs: Tree = None
   actuation: Actuation = Actuation()
 
   @property

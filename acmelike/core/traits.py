@@ -1,6 +1,7 @@
 """Optional facts about components. To state one, give the class that attribute."""
 
 from acmelike.core.composition import Traits
+from acmelike.core.costs import CostLimit, Limits
 from acmelike.core.specs import Actuation
 
 
@@ -8,10 +9,14 @@ class EnvironmentTraits(Traits):
   default_time_limit: int | None = None  # Which `make_environment` applies.
   episode_steps: int | None = None  # If updates must fall evenly within such episodes.
   actuation: Actuation = Actuation()  # How it repeats or converts actions.
+  max_decisions: int | None = None  # In an episode, by a time limit that is in force.
+  logged_names: tuple[str, ...] = ()  # The keys of its time steps' `logged`.
+  probe_steps: int = 0  # That were taken to learn what it returns.
 
 
 class ActorTraits(Traits):
   reads_rewards: bool = False  # From the time step, so a loaded policy needs them.
+  reads_costs: bool = False  # Likewise.
   noise_names: tuple[str, ...] | None = None  # Each array's distribution, for ONNX.
 
 
@@ -36,4 +41,5 @@ class TableTraits(Traits):
 
 class LearnerTraits(Traits):
   max_lag: float = 0  # The iterations by which actors' parameters may trail its own.
-  cost_limit: float | None = None  # Under which it trains.
+  cost_limit: CostLimit | None = None  # Under which it trains.
+  risk: Limits | None = None  # The same, if it is not the mean that is limited.

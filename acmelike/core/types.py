@@ -1,5 +1,6 @@
 """The values that pass between components. All are pytrees of arrays."""
 
+from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import dm_env
@@ -21,7 +22,7 @@ class TimeStep(NamedTuple):
 
   `discount`, from 0 to 1, multiplies the value of all that follows, at any step. A last
   step with discount 0 is a termination, and any other a truncation. The first step has
-  reward 0, cost 0 and discount 1.
+  reward 0, cost 0 and discount 1. `cost` is a number, or a dictionary of named ones.
 
   Learners see `reward`. Where that is clipped, normalised or discounted, `withheld` is
   what the task paid beyond it, and reports show the sum of the two.
@@ -33,7 +34,8 @@ class TimeStep(NamedTuple):
   observation: Tree
   cost: Any
   withheld: Any = None
-  info: Any = None  # A dictionary of arrays, for a cost function.
+  info: Any = None  # A dictionary of arrays, for a cost function or to log.
+  logged: Any = None  # Those numbers of `info` whose sums are reported.
 
   def first(self) -> Any:
     return self.step_type == int(dm_env.StepType.FIRST)
@@ -45,7 +47,7 @@ class TimeStep(NamedTuple):
     return self.step_type == int(dm_env.StepType.LAST)
 
   def for_actor(self) -> 'TimeStep':
-    return self._replace(withheld=None, info=None)
+    return self._replace(withheld=None, info=None, logged=None)
 
 
 def restart(observation: Tree) -> TimeStep:
@@ -58,7 +60,7 @@ def transition(
   reward: ArrayLike,
   observation: Tree,
   *,
-  cost: ArrayLike = 0.0,
+  cost: ArrayLike | Mapping[str, ArrayLike] = 0.0,
   terminated: ArrayLike = False,
   truncated: ArrayLike = False,
   discount: ArrayLike = 1.0,
@@ -71,8 +73,14 @@ def transition(
     reward=jnp.asarray(reward, jnp.float32),
     discount=jnp.where(terminated, 0, jnp.asarray(discount, jnp.float32)),
     observation=observation,
-    cost=jnp.asarray(cost, jnp.float32),
+    cost=as_cost(cost),
   )
+
+
+def as_cost(cost: Any) -> Tree:
+  if isinstance(cost, Mapping):
+    return {name: jnp.asarray(x, jnp.float32) for name, x in cost.items()}
+  return jnp.asarray(cost, jnp.float32)
 
 
 class EpisodeTotals(NamedTuple):
@@ -81,6 +89,7 @@ class EpisodeTotals(NamedTuple):
   reward: Any
   cost: Any
   length: Any
+  logged: Any = None
 
 
 class Step(NamedTuple):
@@ -93,7 +102,7 @@ class Step(NamedTuple):
   observation: Tree  # As the observation spec says; not normalised.
   action: Tree  # As the action spec says, and as the environment received it.
   reward: Any  # [], float32.
-  cost: Any  # [], float32: 0 if the environment has no costs.
+  cost: Any  # [], float32, or a dictionary of such; 0 if the task has no costs.
   discount: Any  # [], the environment's, without gamma: 0 at termination, usually 1.
   last: Any  # [], bool: the episode ended here, by termination or truncation.
   next_observation: Tree  # The true successor, also when `last` is set.

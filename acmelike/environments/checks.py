@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from dm_env import specs
 
-from acmelike.core import Environment, TimeStep, Tree, zeros_like_spec
+from acmelike.core import Environment, TimeStep, Tree, costs, zeros_like_spec
 from acmelike.errors import UsageError, suggest
 
 _METHODS = ('observation_spec', 'action_spec', 'cost_spec', 'reset', 'step')
@@ -51,7 +51,8 @@ def check_shapes(environment: Environment) -> None:
   observation, action = jax.eval_shape(lambda: zeros_like_spec(both_specs))
   key = jax.eval_shape(lambda: jax.random.key(0))
   state = _trace(f'{name}.reset', environment.reset, (key,), observation)
-  stepped = _trace(f'{name}.step', environment.step, (state, action, key), observation)
+  arguments, cost = (state, action, key), environment.cost_spec()
+  stepped = _trace(f'{name}.step', environment.step, arguments, observation, cost)
   if difference := _difference('state', stepped, state):
     raise UsageError(f'{name}.step returns {difference} as reset does.')
 
@@ -68,15 +69,24 @@ def _check_specs(name: str, environment: Environment) -> None:
       f'{name}.action_spec must return one dm_env BoundedArray or DiscreteArray, but '
       f'returns {actions!r}.'
     )
-  costs = environment.cost_spec()
-  if costs is not None and not (isinstance(costs, specs.Array) and costs.shape == ()):
+  spec = environment.cost_spec()
+  each = costs.by_suffix(spec).values()
+  if spec is not None and not all(
+    isinstance(x, specs.Array) and not x.shape for x in each
+  ):
     raise UsageError(
-      f'{name}.cost_spec must return a scalar spec or None, but returns {costs!r}.'
+      f'{name}.cost_spec must return a scalar spec, a dictionary of them or None, but '
+      f'returns {spec!r}.'
     )
+  costs.spec_of(spec)
 
 
 def _trace(
-  name: str, method: Callable[..., Any], arguments: tuple[Tree, ...], observation: Tree
+  name: str,
+  method: Callable[..., Any],
+  arguments: tuple[Tree, ...],
+  observation: Tree,
+  cost: Tree = ...,
 ) -> Tree:
   """Checks the time step that a method returns, and returns its state's shapes."""
 
@@ -94,8 +104,13 @@ def _trace(
     state, timestep = jax.eval_shape(call, *arguments)
   if difference := _difference('observation', timestep.observation, observation):
     raise UsageError(f'{name} returns {difference} as observation_spec says.')
-  for field in ('step_type', 'reward', 'discount', 'cost'):
-    value = timestep._asdict()[field]
+  given = costs.by_suffix(timestep.cost)
+  if cost is not ... and given.keys() != costs.by_suffix(cost).keys():
+    raise UsageError(
+      f'{name} returns cost {_show(timestep.cost)}, not as cost_spec says.'
+    )
+  scalars = {x: timestep._asdict()[x] for x in ('step_type', 'reward', 'discount')}
+  for field, value in (scalars | {f'cost{k}': x for k, x in given.items()}).items():
     if getattr(value, 'shape', None) != ():
       raise UsageError(f'{name} returns {field} {_show(value)}, not a scalar.')
   return state

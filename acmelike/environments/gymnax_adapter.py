@@ -12,7 +12,15 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.components import component
-from acmelike.core import Key, TimeStep, Tree, restart, transition, zeros_like_spec
+from acmelike.core import (
+  costs,
+  Key,
+  TimeStep,
+  Tree,
+  restart,
+  transition,
+  zeros_like_spec,
+)
 from acmelike.core.trees import strongly_typed
 from acmelike.environments.checks import check_keywords
 from acmelike.errors import UsageError, import_extra, suggest
@@ -38,8 +46,8 @@ class GymnaxEnvironment:
       raise UsageError(f'gymnax actions must be Discrete or Box, but are {space!r}.')
     return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
 
-  def cost_spec(self) -> specs.Array | None:
-    return specs.Array((), np.float32) if 'cost' in self._info_spec else None
+  def cost_spec(self) -> Tree:
+    return costs.spec_of(self._info_spec['cost']) if 'cost' in self._info_spec else None
 
   def reset(self, key: Key) -> tuple[Tree, TimeStep]:
     observation, state = self.environment.reset(key, self.params)
@@ -54,7 +62,7 @@ class GymnaxEnvironment:
       reward=jnp.squeeze(reward),
       # At an episode's end, the observation that gymnax returns is the next one's.
       observation=self._cast(info['final_observation']),
-      cost=jnp.squeeze(info.get('cost', 0.0)),
+      cost=jax.tree.map(jnp.squeeze, info.get('cost', 0.0)),
       terminated=terminated,
       truncated=truncated,
     )

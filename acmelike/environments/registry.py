@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import dm_env
@@ -15,7 +15,7 @@ from acmelike.environments.checks import check_keywords, check_shapes, missing_m
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
 from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.environments.options import Options
-from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost
+from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost, WithLogged
 from acmelike.environments.xland.environment import XLand
 from acmelike.errors import UsageError, suggest
 
@@ -33,7 +33,14 @@ BUILT_IN: dict[str, type] = {
   )
 }
 
-_HOST_PREFIXES = ('gymnasium:', 'envpool:', 'dm_control:', 'velocity:', 'd4rl:')
+_HOST_PREFIXES = (
+  'gymnasium:',
+  'envpool:',
+  'dm_control:',
+  'velocity:',
+  'd4rl:',
+  'safety:',
+)
 _PREFIXES = ('grid:', 'chain:', 'gymnax:', 'xland:', *_HOST_PREFIXES)
 
 
@@ -46,6 +53,8 @@ def make_environment(
   cost_fn: Callable[..., Any] | None = None,
   num_workers: int | None = None,
   timeout_seconds: float | None = None,
+  log_info: Sequence[str] = (),
+  python: str | None = None,
 ) -> Environment | HostEnvironment:
   """Builds, checks and wraps an environment.
 
@@ -62,9 +71,18 @@ def make_environment(
     num_workers: processes (threads, for EnvPool) that step host simulators. 0 steps
       them in process; None chooses by the simulator's speed and the cores available.
     timeout_seconds: for one host simulator's step or reset; 60 by default.
+    log_info: numbers in each step's info, whose sums over an episode are reported.
+    python: another interpreter, in which a 'gymnasium:' simulator then runs.
   """
   options = Options(
-    kwargs, time_limit, action_repeat, cost_fn, num_workers, timeout_seconds
+    kwargs,
+    time_limit,
+    action_repeat,
+    cost_fn,
+    num_workers,
+    timeout_seconds,
+    log_info,
+    python,
   )
   if _runs_on_host(name):
     from acmelike.environments.host.environment import make_host_environment
@@ -72,12 +90,17 @@ def make_environment(
     return make_host_environment(cast(Any, name), **options._asdict())
 
   options = options.checked()
+  if python:
+    raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
   time_limit, action_repeat = options.time_limit, options.action_repeat
   environment = _build(name, kwargs or {}, time_limit)
   check_shapes(environment)
   if cost_fn is not None:
     _check_cost_fn(cost_fn)
     environment = WithCost(environment, cost_fn)
+    check_shapes(environment)
+  if log_info:
+    environment = WithLogged(environment, tuple(options.log_info))
     check_shapes(environment)
   if time_limit := time_limit or EnvironmentTraits.of(environment).default_time_limit:
     environment = TimeLimit(environment, time_limit)

@@ -13,12 +13,22 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.components import Count, component
-from acmelike.core import Environment, Key, TimeStep, Tree, Wrapper, find
+from acmelike.core import (
+  Environment,
+  Key,
+  TimeStep,
+  Tree,
+  Wrapper,
+  costs,
+  find,
+  zeros_like_spec,
+)
 from acmelike.core.abilities import Renderable, Settable
 from acmelike.core.specs import Actuation
 from acmelike.core.traits import EnvironmentTraits
+from acmelike.core.types import as_cost
 from acmelike.environments.checks import explain_tracing
-from acmelike.errors import UsageError
+from acmelike.errors import UsageError, suggest
 
 
 class InnerSpecs:
@@ -30,7 +40,7 @@ class InnerSpecs:
   def action_spec(self) -> specs.BoundedArray:
     return self._inner().action_spec()
 
-  def cost_spec(self) -> specs.Array | None:
+  def cost_spec(self) -> Tree:
     return self._inner().cost_spec()
 
   def _inner(self: Any) -> Environment:
@@ -75,6 +85,10 @@ class TimeLimit(_Wrapper):
   environment: Environment
   max_steps: Count
 
+  @property
+  def max_decisions(self) -> int:
+    return self.max_steps
+
   def _first_state(self, inner: Tree, observation: Tree) -> TimeLimitState:
     return TimeLimitState(inner, jnp.int32(0))
 
@@ -105,6 +119,11 @@ class ActionRepeat(_Wrapper):
     return limit and math.ceil(limit / self.repeats)
 
   @property
+  def max_decisions(self) -> int | None:
+    limit = EnvironmentTraits.of(self.environment).max_decisions
+    return limit and math.ceil(limit / self.repeats)
+
+  @property
   def actuation(self) -> Actuation:
     inner = EnvironmentTraits.of(self.environment).actuation
     return inner._replace(repeat=inner.repeat * self.repeats)
@@ -120,7 +139,8 @@ class ActionRepeat(_Wrapper):
       timestep = timestep._replace(
         reward=total.reward + total.discount * timestep.reward,
         discount=total.discount * timestep.discount,
-        cost=total.cost + timestep.cost,
+        cost=jax.tree.map(jnp.add, total.cost, timestep.cost),
+        logged=jax.tree.map(jnp.add, total.logged, timestep.logged),
         withheld=total.withheld + timestep.withheld + lost,
       )
       keep_if_ended = functools.partial(jnp.where, total.last())
@@ -149,14 +169,23 @@ class WithCostState(NamedTuple):
 class WithCost(_Wrapper):
   """Replaces the cost by `cost_fn(observation, action, next_observation, info)`.
 
-  The function is traced by JAX and returns a scalar. `info` is the time step's.
+  The function is traced by JAX and returns a scalar, or a dictionary of named ones.
+  `info` is the time step's.
   """
 
   environment: Environment
   cost_fn: Callable[..., Any]
 
-  def cost_spec(self) -> specs.Array:
-    return specs.Array((), np.float32)
+  def cost_spec(self) -> Tree:
+    return self._cost_spec
+
+  @functools.cached_property
+  def _cost_spec(self) -> Tree:
+    def first_cost(key: Key) -> Tree:
+      action = zeros_like_spec(self.action_spec())
+      return self.step(self.reset(key)[0], action, key)[1].cost
+
+    return costs.spec_of(jax.eval_shape(first_cost, jax.random.key(0)))
 
   def _first_state(self, inner: Tree, observation: Tree) -> WithCostState:
     return WithCostState(inner, observation)
@@ -168,8 +197,34 @@ class WithCost(_Wrapper):
     info = timestep.info or {}
     with explain_tracing('cost_fn'):
       cost = self.cost_fn(state.observation, action, timestep.observation, info)
-    if cost is None or jnp.asarray(cost).shape:
-      found = 'None' if cost is None else f'shape {jnp.asarray(cost).shape}'
-      raise UsageError(f'cost_fn must return a scalar, but returns {found}.')
-    timestep = timestep._replace(cost=jnp.asarray(cost, jnp.float32))
+    for each in costs.by_suffix(cost).values():
+      if each is None or jnp.asarray(each).shape:
+        found = 'None' if each is None else f'shape {jnp.asarray(each).shape}'
+        raise UsageError(
+          f'cost_fn must return a scalar, or a dictionary of them, but returns {found}.'
+        )
+    timestep = timestep._replace(cost=as_cost(cost))
     return WithCostState(inner, timestep.observation), timestep
+
+
+@component
+class WithLogged(_Wrapper):
+  """Has the sums of these numbers in each time step's `info` reported."""
+
+  environment: Environment
+  logged_names: tuple[str, ...]
+
+  def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
+    state, timestep = self.environment.step(state, action, key)
+    info = timestep.info or {}
+    for name in self.logged_names:
+      if name not in info or jnp.shape(info[name]):
+        raise UsageError(
+          f'make_environment.log_info has {name!r}, which is no number in the info of a '
+          f'step.{suggest(name, info)}'
+        )
+    logged = as_cost({name: info[name] for name in self.logged_names})
+    return state, timestep._replace(logged=logged)
+
+  def inner_state(self, state: Tree) -> Tree:
+    return state

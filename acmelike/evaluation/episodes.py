@@ -12,18 +12,26 @@ import jax
 import numpy as np
 
 from acmelike.components import Count, Index, component, parameter_names, replace_given
-from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree
+from acmelike.core import Actor, EpisodeTotals, HostEnvironment, Key, Tree, costs
 from acmelike.core.compiling import compiler_options
 from acmelike.datasets.scores import Reference
 from acmelike.errors import UsageError, suggest
 from acmelike.evaluation import intervals, protocols
-from acmelike.evaluation.protocols import Result, Subject, as_row, evaluation_key
+from acmelike.evaluation.allowance import USUAL_EPISODES
+from acmelike.evaluation.protocols import (
+  UNROLL_LENGTH,
+  Result,
+  Size,
+  Subject,
+  as_row,
+  evaluation_key,
+)
+from acmelike.evaluation.safe_policy import limited_values
 from acmelike.sources.rollout.rollouts import make_rollout, refuse_strays
 from acmelike.utils import interrupts, limits
 from acmelike.utils.progress import say
 
 RESET = 2**31 - 1  # Folded into a key, as the number of each later unroll is.
-_UNROLL_LENGTH = 50  # Steps between checks that every episode has ended.
 
 
 @component
@@ -31,7 +39,8 @@ class Evaluator:
   """When and how a policy is evaluated. It never changes what training does.
 
   Attributes:
-    episodes: by default 1,000 for a pure environment, and 16 for a host one.
+    episodes: by default 1,000 for a pure environment, and 16 for a host one. In
+      training a host one gets fewer, or none, where they would take too many steps.
     every: steps between evaluations; updates, offline. By default, a tenth of a phase.
     seed: by default the run's. Every evaluation runs the episodes of this seed.
     sample_actions: draw actions as in training, rather than take the mode.
@@ -94,49 +103,69 @@ class EpisodeRunner:
     actor: Actor,
     reference: Reference | None = None,
   ):
-    on_host = isinstance(environment, HostEnvironment)
-    self.episodes = evaluator.episodes or (16 if on_host else 1000)
-    self._has_costs = environment.cost_spec() is not None
-    self._observation_spec = environment.observation_spec()
+    self.on_host = isinstance(environment, HostEnvironment)
+    self._most_envs = USUAL_EPISODES if self.on_host else 1000
+    self.episodes = evaluator.episodes or self._most_envs
+    self.steps_taken = 0
+    self._evaluator, self._environment, self._actor = evaluator, environment, actor
     self._reference = reference
-    self._max_steps = evaluator.max_episode_steps
-    num_envs = min(self.episodes, 16 if on_host else 1000)
-    rollout = make_rollout(environment, actor, num_envs, evaluator.sample_actions)
+    self._program = functools.cache(self._make_program)
+
+  def _make_program(self, num_envs: int, sample_actions: bool) -> tuple[Any, Any, Any]:
+    rollout = make_rollout(self._environment, self._actor, num_envs, sample_actions)
 
     def start(key: Key) -> Tree:
       return rollout.init(jax.random.fold_in(key, RESET))
 
     def advance(state: Tree, params: Tree, key: Key, number: int) -> Tree:
       key = jax.random.fold_in(key, number)
-      state, steps = rollout.unroll(state, params, key, _UNROLL_LENGTH)
+      state, steps = rollout.unroll(state, params, key, UNROLL_LENGTH)
       return state, (steps.episode, steps.last)
 
-    self._rollout, self._start, self._advance = rollout, start, advance
-    if not on_host:  # Compiled whole, which drops all that only training needs.
-      jit = functools.partial(jax.jit, compiler_options=compiler_options())
-      self._start, self._advance = jit(start), jit(advance)
+    if self.on_host:
+      return rollout, start, advance
+    # Compiled whole, which drops all that only training needs.
+    jit = functools.partial(jax.jit, compiler_options=compiler_options())
+    return rollout, jit(start), jit(advance)
 
-  def play(self, params: Tree, key: Key, episodes: int | None = None) -> EpisodeTotals:
+  def play(
+    self,
+    params: Tree,
+    key: Key,
+    size: Size | None = None,
+    sample_actions: bool | None = None,
+  ) -> EpisodeTotals:
     """The totals of each episode, as NumPy arrays [episodes].
 
     Each parallel environment runs the same number. Taking whichever episodes
     end first would favour short ones.
     """
-    episodes = episodes or self.episodes
-    num_envs = self._rollout.num_envs
-    quota = math.ceil(episodes / num_envs)
-    totals = np.zeros((3, quota, num_envs))
-    finished = np.zeros(num_envs, int)
-    state = self._start(key)
+    episodes, most_steps, must_finish = size or Size(self.episodes)
+    num_envs = min(episodes if self.on_host else self.episodes, self._most_envs)
+    if sample_actions is None:
+      sample_actions = self._evaluator.sample_actions
+    rollout, start, advance = self._program(num_envs, sample_actions)
+    quota, finished = math.ceil(episodes / num_envs), np.zeros(num_envs, int)
+    state, envs = start(key), np.arange(num_envs)
+    leaves, structure = jax.tree.flatten(state.episode)
+    totals = np.zeros((len(leaves), quota, num_envs))
+    most_unrolls = math.ceil(quota * self._evaluator.max_episode_steps / UNROLL_LENGTH)
     try:
-      for unroll in range(math.ceil(quota * self._max_steps / _UNROLL_LENGTH)):
+      for unroll in range(most_unrolls):
+        steps = (unroll + 1) * UNROLL_LENGTH * num_envs
+        is_spent = most_steps is not None and steps > most_steps
+        if is_spent and (finished.min() or not must_finish):
+          totals = totals[:, : finished.min()]
+          break
         interrupts.raise_if_stop_requested()
-        state, seen = self._advance(state, params, key, unroll)
+        state, seen = advance(state, params, key, unroll)
+        self.steps_taken += UNROLL_LENGTH * num_envs
         episode, last = jax.device_get(seen)
-        refuse_strays(self._observation_spec, state)
-        so_far = np.stack(episode)
-        for t in range(_UNROLL_LENGTH):
-          (active,) = np.nonzero(finished < quota)
+        refuse_strays(self._environment.observation_spec(), state)
+        so_far = np.stack(jax.tree.leaves(episode))
+        # Totals stand at each episode's end, and at the last step of one under way.
+        for t in sorted({*np.flatnonzero(last.any(axis=1)), UNROLL_LENGTH - 1}):
+          active = envs[finished < quota]
           totals[:, finished[active], active] = so_far[:, t, active]
           finished += last[t]
         if finished.min() >= quota:
@@ -148,12 +177,12 @@ class EpisodeRunner:
           stacklevel=1,
         )
     finally:
-      self._rollout.close()
-    totals = totals.reshape(3, -1)[:, :episodes]
-    return EpisodeTotals(*totals[:, totals[2] > 0])
+      rollout.close()
+    found = jax.tree.unflatten(structure, totals.reshape(len(leaves), -1)[:, :episodes])
+    return jax.tree.map(lambda x: x[found.length > 0], found)
 
   def summarize(
-    self, totals: EpisodeTotals, cost_limit: float | None, largest_cost: float = 0.0
+    self, totals: EpisodeTotals, limits: costs.Limits | None, largest_cost: Tree = 0.0
   ) -> dict[str, float]:
     """The 'eval/...' values of a row of metrics. `largest_cost` is that of any episode
     that the run has evaluated, which the cost's interval allows for."""
@@ -162,17 +191,23 @@ class EpisodeRunner:
       'return': totals.reward.mean(),
       'return_std': totals.reward.std(),
       'length': totals.length.mean(),
+      **{f'info/{name}': x.mean() for name, x in (totals.logged or {}).items()},
     }
     if self._reference:
       values['score'] = self._reference.score(values['return'])
       values['score_scale'] = self._reference.scale
-    if self._has_costs:
-      values['cost'] = totals.cost.mean()
-      if len(totals.cost) > 1 and np.isfinite(totals.cost).all():
-        ends = intervals.interval(totals.cost, largest_cost)
-        values['cost_low'], values['cost_high'] = ends
-      if cost_limit is not None:
-        values['share_over_limit'] = np.mean(totals.cost > cost_limit)
+    if self._environment.cost_spec() is None:
+      return as_row(values)
+    for suffix, own in costs.by_suffix(totals.cost).items():
+      found = {'cost': own.mean()}
+      if len(own) > 1 and np.isfinite(own).all():
+        largest = costs.by_suffix(largest_cost).get(suffix, 0.0)
+        found['cost_low'], found['cost_high'] = intervals.interval(own, largest)
+      if limits:
+        limit = costs.by_suffix(limits.values)[suffix]
+        found['share_over_limit'] = np.mean(own > limit)
+        found[limits.statistic] = limited_values(own, limit, limits).mean()
+      values |= {name + suffix: x for name, x in found.items()}
     return as_row(values)
 
 
@@ -184,19 +219,42 @@ class EpisodeEvaluation:
       return EpisodeRunner(evaluator, subject.environment, actor, subject.reference)
 
     self._key = evaluation_key(evaluator.seed, subject.seed)
-    self._runner, self._limit = runner(subject.actor), subject.cost_limit
+    self._runner, self._limits = runner(subject.actor), subject.limits
     variants = evaluator.actors_of_variants(subject.actor)
     self._variants = {name: runner(actor) for name, actor in variants.items()}
     self.play = self._runner.play
+    self.is_rationed = self._runner.on_host and not evaluator.episodes
 
-  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
-    episodes = self.play(params, self._key)
-    values = self._runner.summarize(episodes, self._limit, largest_cost)
+  def steps_taken(self) -> int:
+    return sum(x.steps_taken for x in (self._runner, *self._variants.values()))
+
+  def run(self, params: Tree, largest_cost: Tree = 0.0) -> Result:
+    return self.run_on(params, largest_cost, None, None)
+
+  def run_on(
+    self,
+    params: Tree,
+    largest_cost: Tree,
+    size: Size | None,
+    sample_actions: bool | None,
+  ) -> Result:
+    episodes = self.play(params, self._key, size, sample_actions)
+    if not len(episodes.reward):
+      return Result({})
+    values = self._runner.summarize(episodes, self._limits, largest_cost)
     for name, runner in self._variants.items():
-      for metric, x in runner.summarize(runner.play(params, self._key), None).items():
-        if metric not in ('eval/episodes', 'eval/score_scale'):
-          values[metric.replace('/', f'/{name}/')] = x
+      own = runner.play(params, self._key, Size(len(episodes.reward)), sample_actions)
+      values |= as_variant(name, runner.summarize(own, None))
     return Result(values, episodes)
+
+
+def as_variant(name: str, values: Mapping[str, float]) -> dict[str, float]:
+  """'eval/return' as 'eval/<name>/return', and so on."""
+  return {
+    metric.replace('/', f'/{name}/', 1): x
+    for metric, x in values.items()
+    if metric not in ('eval/episodes', 'eval/score_scale')
+  }
 
 
 class _OfflineEvaluation:
@@ -206,7 +264,7 @@ class _OfflineEvaluation:
     self._subject, self._sample_actions = subject, evaluator.sample_actions
     self._key = evaluation_key(evaluator.seed, subject.seed)
 
-  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
+  def run(self, params: Tree, largest_cost: Tree = 0.0) -> Result:
     if (estimate := self._subject.estimate) is None:
       return Result({})
     say("Estimating the policy's value from the data, by fitted Q evaluation.")

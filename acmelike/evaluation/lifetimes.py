@@ -87,7 +87,7 @@ class LifetimeEvaluation:
       )
       jax.eval_shape(self._by_baseline, (), self._keys)  # So gin sees it in use.
 
-  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
+  def run(self, params: Tree, largest_cost: Tree = 0.0) -> Result:
     found = self._by_rule(params, self._keys)
     values = {'levels': self._levels, 'uniform_return': np.mean(found['uniform'])}
     values |= summarize(found)

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 import numpy as np
 
 from acmelike.core import EpisodeTotals, Key, Tree, streams
+from acmelike.core.costs import Limits
 from acmelike.datasets.scores import Reference
+
+UNROLL_LENGTH = 50  # Steps between checks that every episode has ended.
 
 
 class Subject(NamedTuple):
@@ -17,8 +20,16 @@ class Subject(NamedTuple):
   seed: int = 0
   source: Any = None
   reference: Reference | None = None
-  cost_limit: float | None = None
+  limits: Limits | None = None
   estimate: Any = None  # (actor, params, key, sample_actions) -> values, from logs.
+
+
+class Size(NamedTuple):
+  """Of an evaluation or a test."""
+
+  episodes: int
+  most_steps: int | None = None  # Then it has only the rounds that all envs finished.
+  must_finish: bool = False  # Its first round, whatever that takes.
 
 
 class Result(NamedTuple):
@@ -27,14 +38,28 @@ class Result(NamedTuple):
 
 
 class Evaluation(Protocol):
-  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
+  def run(self, params: Tree, largest_cost: Tree = 0.0) -> Result:
     """`largest_cost` is that of any episode so far, which intervals allow for."""
 
 
 class RollsOut(Protocol):
-  """The ability of an evaluation that can test a policy against a cost limit."""
+  """The ability of an evaluation on episodes, which can test a policy."""
 
-  def play(self, params: Tree, key: Key, episodes: int) -> EpisodeTotals: ...
+  @property
+  def is_rationed(self) -> bool:
+    """Whether it runs a host simulator, for as many episodes as it is allowed."""
+
+  def steps_taken(self) -> int:
+    """In this process."""
+
+  def run_on(
+    self, params: Tree, largest_cost: Tree, size: Size | None, sample_actions: bool
+  ) -> Result:
+    """`run`, in another size or way of acting. Empty if no episode ended."""
+
+  def play(
+    self, params: Tree, key: Key, size: Size, sample_actions: bool
+  ) -> EpisodeTotals: ...
 
 
 @runtime_checkable

@@ -1,164 +1,164 @@
-"""Tests whether policies hold the cost limit, and keeps the best of them."""
+"""Tests whether a policy holds its cost limits."""
 
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from acmelike.components import Count, Fraction, Positive, component
-from acmelike.core import EpisodeTotals, Key, Tree
+from acmelike.components import Count, Fraction, Positive, check, component
+from acmelike.core import EpisodeTotals, Tree, costs
+from acmelike.core.costs import Limits
 from acmelike.errors import UsageError
 from acmelike.evaluation import intervals
-from acmelike.evaluation.protocols import RollsOut
-from acmelike.runs.arrays import Arrays
-from acmelike.runs.handover import safety
-from acmelike.runs.run_directory import SAFE_POLICY, UNCONFIRMED_POLICY
-from acmelike.runs.run_state import RunState
-from acmelike.utils import limits
+from acmelike.utils import limits as memory
 
 _RAREST_FAILURE = 0.005  # That a test allows for, in a run that has seen no cost.
 _SKEWED_CEILING = 20  # In limits.
-_CHEAP_STEPS, _MOST_CHEAP_EPISODES = 20_000, 1000
-_MOST_STEPS = 0.2  # In one test, as a fraction of training's so far.
-_MOST_EPISODES = 16_000
 
 
 @component
 class SafePolicySelector:
-  """Tests on fresh episodes each evaluated policy that looks safe and the best so far.
+  """When training ends, tests the best policies that look safe on fresh episodes.
 
-  A policy passes if an upper bound on its mean cost is within the limit. The k-th test
-  of a run errs with a probability of (1 - confidence) / (k (k + 1)). Those add up to
-  less than 1 - confidence, so trying many policies does not let an unsafe one through.
+  A policy passes if an upper bound on what is limited is within each limit. The k-th
+  test of a run errs with a probability of (1 - confidence) / (k (k + 1)). Those add up
+  to less than 1 - confidence, so trying several does not let an unsafe one through.
 
   Attributes:
-    confidence: that the kept policy's mean episode cost is within the limit.
-    episodes: of each test. By default, as many as its evaluation says that it needs.
-    max_episode_cost: the most that one episode can cost, if you know it. By default,
-      the most that the run has seen, or more where the test's costs have a long tail.
+    confidence: that the kept policy holds every limit.
+    episodes: of each test. By default, as many as are cheap.
+    max_episode_cost: the most that one episode can cost, if you know it; for named
+      costs, a dictionary of those that you know. By default, the most that the run has
+      seen, or more where the test's costs have a long tail.
   """
 
   confidence: Fraction = 0.95
   episodes: Count | None = None
-  max_episode_cost: Positive | None = None
+  max_episode_cost: Positive | Mapping[str, Any] | None = None
 
   def __post_init__(self) -> None:
     episodes = self.episodes or 0
-    limits.require_room(48 * episodes, f'SafePolicySelector.episodes = {episodes:,}')
+    memory.require_room(48 * episodes, f'SafePolicySelector.episodes = {episodes:,}')
     if not 0.5 <= self.confidence < 1 or self.episodes == 1:
       raise UsageError(
         'SafePolicySelector needs a confidence from 0.5 to below 1, and at least two '
         f'episodes, but has {self.confidence} and {self.episodes}.'
       )
 
-  def test(
-    self,
-    evaluation: RollsOut,
-    params: Tree,
-    key: Key,
-    seen: EpisodeTotals,
-    *,
-    limit: float,
-    number: int,
-    largest_cost: float,
-    steps: int,
-  ) -> dict[str, Any]:
-    """What the run's `number`-th test found, from 1 on. It passed if its 'cost_bound'
-    is within the limit.
+  def check_fit(self, limits: Limits) -> None:
+    if self.max_episode_cost is None:
+      return
+    for suffix, value in costs.by_suffix(self.max_episode_cost).items():
+      check(f'SafePolicySelector.max_episode_cost{suffix}', value, Positive)
+      if suffix not in costs.by_suffix(limits.values):
+        raise UsageError(
+          'SafePolicySelector.max_episode_cost must name costs as COST_LIMIT does, but '
+          f'is {self.max_episode_cost!r}.'
+        )
 
-    `largest_cost` is that of any episode seen so far, and `steps` are training's.
+  def certificate(
+    self,
+    fresh: Tree,
+    seen: Mapping[str, Any],
+    limits: Limits,
+    *,
+    number: int,
+    largest_cost: Tree,
+  ) -> dict[str, Any]:
+    """The bounds of the run's `number`-th test, from 1 on.
+
+    All limits must be passed, so each may have the whole error rate.
+
+    Args:
+      fresh: the costs [episodes] of the test, whose size was fixed before it.
+      seen: the `measures` of the same policy's evaluation, for CVaR's threshold.
+      limits: to test against.
+      number: counts the tests.
+      largest_cost: of any episode so far.
     """
     error_rate = (1 - self.confidence) / (number * (number + 1))
-
-    def bound(costs: np.ndarray) -> tuple[float, float]:
-      ceiling = self._ceiling(costs, largest_cost, limit)
-      return intervals.upper_bound(costs, error_rate, ceiling), ceiling
-
-    # The size is fixed before any fresh episode is seen, or the bound would not hold.
-    sizes = self._sizes(seen, steps)
-
-    def would_pass(size: int) -> bool:
-      return bound(np.resize(seen.cost, size))[0] <= limit
-
-    ample = (size for size in sizes if would_pass(size // 2))
-    episodes = next(ample, sizes[-1] if would_pass(sizes[-1]) else sizes[0])
-    fresh = evaluation.play(params, jax.random.fold_in(key, number), episodes)
-    cost_bound, ceiling = bound(fresh.cost)
-    return measures(fresh, limit) | {
-      'cost_bound': cost_bound,
+    bounds, ceilings = [], []
+    for suffix, limit in costs.by_suffix(limits.values).items():
+      own = costs.by_suffix(fresh)[suffix]
+      largest = max(costs.by_suffix(largest_cost).get(suffix, 0), float(own.max()))
+      known = costs.by_suffix(self.max_episode_cost).get(suffix)
+      ceiling = max(known, largest) if known else _ceiling(own, largest, limit)
+      if limits.risk is None:
+        bound = intervals.upper_bound(own, error_rate, ceiling)
+      elif limits.kind == 'chance':
+        bound = intervals.upper_bound(1.0 * (own > limit), error_rate, 1)
+      else:  # Any threshold gives a bound (Rockafellar and Uryasev 2000).
+        eta = costs.by_suffix(seen['threshold'])[suffix]
+        excess = np.maximum(own - eta, 0)
+        mean = intervals.upper_bound(excess, error_rate, max(ceiling - eta, 0))
+        bound = eta + mean / limits.risk
+      bounds.append(bound)
+      ceilings.append(ceiling)
+    found = {
+      f'{limits.statistic}_bound': costs.unstack(bounds, limits.values),
       'confidence': self.confidence,
       'error_rate': error_rate,
-      'max_episode_cost': ceiling,
     }
-
-  def _sizes(self, evaluation: EpisodeTotals, steps: int) -> list[int]:
-    """The numbers of episodes that a test may run, from the fewest."""
-    if self.episodes:
-      return [self.episodes]
-    length = evaluation.length.mean()
-    cheap = min(int(_CHEAP_STEPS / length), _MOST_CHEAP_EPISODES)
-    sizes = [max(4 * len(evaluation.cost), 64, cheap)]
-    most = min(int(_MOST_STEPS * steps / length), _MOST_EPISODES)
-    while sizes[-1] < most:
-      sizes.append(min(2 * sizes[-1], most))
-    return sizes
-
-  def _ceiling(self, costs: np.ndarray, largest_cost: float, limit: float) -> float:
-    largest = max(largest_cost, float(costs.max()))
-    if self.max_episode_cost:
-      return max(self.max_episode_cost, largest)
-    ceiling = intervals.ceiling_of(costs, largest)
-    if not largest:
-      return max(ceiling, limit / _RAREST_FAILURE)
-    # Few episodes from a heavy tail look cheap, so they cannot give the scale.
-    is_open = ceiling != 1 and intervals.ceiling_of(costs) > costs.max()
-    if is_open and costs.std() >= costs.mean():
-      return max(ceiling, _SKEWED_CEILING * limit)
-    return ceiling
+    if limits.kind != 'chance':  # Which assumes nothing of the episodes not seen.
+      found['max_episode_cost'] = costs.unstack(ceilings, limits.values)
+    return found
 
 
-def measures(episodes: EpisodeTotals, limit: float) -> dict[str, Any]:
+def _ceiling(own: np.ndarray, largest: float, limit: float) -> float:
+  ceiling = intervals.ceiling_of(own, largest)
+  if not largest:
+    return max(ceiling, limit / _RAREST_FAILURE)
+  # Few episodes from a heavy tail look cheap, so they cannot give the scale.
+  is_open = ceiling != 1 and intervals.ceiling_of(own) > own.max()
+  if is_open and own.std() >= own.mean():
+    return max(ceiling, _SKEWED_CEILING * limit)
+  return ceiling
+
+
+def _threshold(own: np.ndarray, risk: float) -> float:
+  return float(np.quantile(own, 1 - risk, method='inverted_cdf'))
+
+
+def limited_values(own: np.ndarray, limit: float, limits: Limits) -> np.ndarray:
+  """For each episode's cost, a value whose mean over the episodes is what is limited."""
+  if limits.risk is None:
+    return own
+  if limits.kind == 'chance':
+    return 1.0 * (own > limit)
+  eta = _threshold(own, limits.risk)
+  return eta + np.maximum(own - eta, 0) / limits.risk
+
+
+def is_clearly_over(episodes: EpisodeTotals, limits: Limits) -> bool:
+  """Whether, for some cost, the whole 95% interval is over what is allowed."""
+  own, values = costs.by_suffix(episodes.cost), costs.by_suffix(limits.values)
+  return len(episodes.reward) > 1 and any(
+    intervals.interval(limited_values(own[k], values[k], limits))[0] > allowed
+    for k, allowed in limits.allowed().items()
+  )
+
+
+def measures(episodes: EpisodeTotals, limits: Limits) -> dict[str, Any]:
   """What a run records of the episodes of a policy that it keeps."""
+  count, each = len(episodes.reward), []
+  for suffix, limit in costs.by_suffix(limits.values).items():
+    own = costs.by_suffix(episodes.cost)[suffix]
+    values = limited_values(own, limit, limits)
+    each.append(
+      {
+        'cost': own.mean(),
+        'share_over_limit': (own > limit).mean(),
+        limits.statistic: values.mean(),
+        f'{limits.statistic}_error': values.std() / np.sqrt(count),
+        'largest_cost': own.max(),
+      }
+    )
+    if limits.risk and limits.kind == 'cvar':
+      each[-1]['threshold'] = _threshold(own, limits.risk)
   return {
     'return': float(episodes.reward.mean()),
-    'cost': float(episodes.cost.mean()),
-    'cost_error': float(episodes.cost.std() / np.sqrt(len(episodes.cost))),
-    'share_over_limit': float((episodes.cost > limit).mean()),
-    'episodes': len(episodes.cost),
-    'largest_cost': float(episodes.cost.max()),
+    'return_error': float(episodes.reward.std() / np.sqrt(count)),
+    'episodes': count,
+    'length': float(episodes.length.mean()),
+    **{k: costs.unstack([float(x[k]) for x in each], limits.values) for k in each[0]},
   }
-
-
-def keep_if_best(
-  run_state: RunState, found: dict[str, Any], params: Arrays, limit: float
-) -> None:
-  """Keeps the policy with the measurements `found`, if it is the best of its kind."""
-  safe, other = run_state.safe_policy, run_state.unconfirmed_policy
-  verdict = safety(found, limit)
-  if verdict == 'confirmed' and (not safe or found['return'] > safe['return']):
-    run_state.safe_policy, run_state.kept[SAFE_POLICY] = found, params
-  elif verdict == 'unconfirmed' and (
-    not other or _rank(found, limit) > _rank(other, limit)
-  ):
-    run_state.unconfirmed_policy, run_state.kept[UNCONFIRMED_POLICY] = found, params
-
-
-def record_cost(run_state: RunState, cost: float, limit: float | None) -> None:
-  """Notes that an episode can cost so much, which may undo the safe policy's test."""
-  run_state.largest_cost = max(run_state.largest_cost, cost)
-  if (safe := run_state.safe_policy) is None or limit is None:
-    return
-  if (more := run_state.largest_cost - safe.get('max_episode_cost', float('inf'))) > 0:
-    # The most weight that the test could have given to an episode that it did not see.
-    weight = 1 - safe['error_rate'] ** (1 / safe['episodes'])
-    safe['cost_bound'] += more * weight
-    safe['max_episode_cost'] = run_state.largest_cost
-  if safety(safe, limit) != 'confirmed':
-    run_state.safe_policy = None
-    keep_if_best(run_state, safe, run_state.kept.pop(SAFE_POLICY), limit)
-
-
-def _rank(measured: dict[str, Any], limit: float) -> tuple[bool, float]:
-  """By return alone, the best would tend to be one that is over the limit and was
-  lucky. So those within it by two standard errors come first."""
-  return measured['cost'] + 2 * measured['cost_error'] <= limit, measured['return']

@@ -67,7 +67,7 @@ class TaskEvaluation:
     self._count, self._key = count, evaluation_key(evaluator.seed, run_seed)
     self._by_actor = self._compile(actor, evaluator.sample_actions)
 
-  def run(self, params: Tree, largest_cost: float = 0.0) -> Result:
+  def run(self, params: Tree, largest_cost: Tree = 0.0) -> Result:
     returns, lengths = self._roll_out(self._by_actor, params, wipe=False)
     wiped, _ = self._roll_out(self._by_actor, params, wipe=True)
     totals = returns.sum(axis=1)

@@ -50,7 +50,7 @@ class VideoWriter:
         simulators.render()  # Raises if it cannot.
     elif not find(Renderable, environment):
       raise UsageError('A video needs an environment with a render(state) method.')
-    self._recorder = recorder
+    self._recorder, self.steps_taken = recorder, 0
     explore = sample_actions or recorder.acting == 'training'
     self._rollout = make_rollout(environment, actor, 1, explore, render=True)
 
@@ -71,6 +71,7 @@ class VideoWriter:
     for t in range(self._recorder.max_frames):
       interrupts.raise_if_stop_requested()
       state, step = self._rollout.unroll(state, params, jax.random.fold_in(key, t), 1)
+      self.steps_taken += 1
       episodes += bool(step.last.item())
       if t and episodes >= self._recorder.episodes:
         return  # What there is to see now is the next episode.

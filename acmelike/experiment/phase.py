@@ -17,13 +17,16 @@ from acmelike.core import (
   Source,
   Table,
   make_environment_spec,
+  spending,
   stored_specs,
 )
 from acmelike.core.assembly import Assembly, Builder
-from acmelike.core.traits import SourceTraits
+from acmelike.core.costs import CostLimit, Limits, RiskMeasure
+from acmelike.core.traits import EnvironmentTraits, SourceTraits
 from acmelike.environments import trials
 from acmelike.environments.registry import make_environment
 from acmelike.errors import UsageError
+from acmelike.experiment import auto
 from acmelike.loop import Counts, Loop, LoopState
 from acmelike.sources.offline import OfflineData
 
@@ -44,6 +47,33 @@ class PolicyBuilder:
     return data.treating_rewards(assembly['adder'])
 
 
+@component
+class RiskBuilder(PolicyBuilder):
+  """With a `risk`, gives the learner that limit, and its policy the costs so far.
+
+  Attributes:
+    cost_limit: the learner's.
+    risk: at most this fraction of episodes may be over the limit. None limits the mean.
+    measure: 'cvar' limits the mean cost of that fraction, the costliest, instead.
+  """
+
+  cost_limit: CostLimit
+  risk: float | None = None
+  measure: RiskMeasure = 'chance'
+
+  def build(self, assembly: Assembly) -> None:
+    spec = assembly['spec']
+    if self.risk is None and self.measure != 'chance':
+      raise UsageError('RiskBuilder.measure needs a fraction of episodes: bind RISK.')
+    if self.risk is None or spec.costs is None:  # The learner refuses the second.
+      return PolicyBuilder.build(self, assembly)
+    limits = assembly['risk'] = Limits(self.cost_limit, self.risk, self.measure)
+    limits.check_fit(spec.costs)
+    assembly['spec'] = spending.observed_spec(spec)
+    PolicyBuilder.build(self, assembly)
+    assembly |= {'spec': spec, 'actor': actors.SpendingActor(assembly['actor'], limits)}
+
+
 class BuiltPhase(NamedTuple):
   """A phase, built. Its budget is in its `unit`."""
 
@@ -61,6 +91,7 @@ class BuiltPhase(NamedTuple):
   budget_before: int  # Their budgets, whatever their units.
   model: Any  # The one that it trains or generates from, if any.
   trains_model: bool
+  setup_steps: int  # That its environment took while it was built.
 
   @property
   def steps_at_end(self) -> int:
@@ -141,9 +172,10 @@ class Phase:
     after: BuiltPhase | None = None,
     model: Any = None,
     stored_spec: EnvironmentSpec | None = None,
+    shards: int = 1,
   ) -> BuiltPhase:
     """`after` is the phase before this one; `model`, a trained one for its source."""
-    made = self._assemble_up_to_table(data, model, stored_spec)
+    made = self._assemble_up_to_table(data, model, stored_spec, shards)
     updates_before = after.num_updates if after and not after.trains_model else 0
     source, updates = made['source'], self.updates_per_iteration
     if source and self.updates_per_step:
@@ -185,6 +217,7 @@ class Phase:
       actor=None if self.builder.no_policy else made['actor'],
       trains_model=self.builder.trains_model,
       model=made.get('model'),
+      setup_steps=made['setup_steps'],
       adder=made['adder'],
       loop=loop,
       unit=unit,
@@ -214,7 +247,11 @@ class Phase:
     return Assembly(vars(self), self.scope, **given)
 
   def _assemble_up_to_table(
-    self, data: OfflineData | None, model: Any, stored_spec: EnvironmentSpec | None
+    self,
+    data: OfflineData | None,
+    model: Any,
+    stored_spec: EnvironmentSpec | None,
+    shards: int,
   ) -> Assembly:
     made = self.assemble(source=None, **({'model': model} if model else {}))
     if data:
@@ -226,6 +263,9 @@ class Phase:
       made |= {'environment': environment, 'spec': spec}
     else:
       raise UsageError('A phase with no source needs Experiment.dataset = @Dataset().')
+    made['setup_steps'] = EnvironmentTraits.of(made['environment']).probe_steps
+    if made['environment'] is not None:
+      made['setup_steps'] += auto.choose(made['environment'], self.steps, shards)
     self.builder.build(made)
     made.make('adder')
     if data:

@@ -5,9 +5,9 @@ import time
 import warnings
 from collections.abc import Iterator
 
-from acmelike.core import find
+from acmelike.core import costs, find
 from acmelike.core.abilities import HasLearningRate
-from acmelike.evaluation import safe_policy
+from acmelike.evaluation import selection
 from acmelike.experiment.monitor import Monitor
 from acmelike.experiment.phase import BuiltPhase
 from acmelike.experiment.settings import Experiment
@@ -65,10 +65,10 @@ class Reporter:
     phase, loop = self._phase, self._phase.loop
     counts = phase.counts(state)
     state, metrics = loop.report(state)
-    if metrics.get('train/cost', 0) > 0 and 'train/squared_cost' in metrics:
-      # Some episode cost at least this, and about this if large costs are rare.
-      cost = metrics['train/squared_cost'] / metrics['train/cost']
-      safe_policy.record_cost(run_state, float(f'{cost:.5g}'), self.monitor.cost_limit)
+    if length := metrics.get('train/length'):
+      run_state.is_length_steady = length == run_state.episode_length
+      run_state.episode_length = length
+    self._record_costs(metrics, run_state)
     with run_state.timing('evaluate_seconds'):
       measured = self.monitor.measure(state, run_state, self._run)
     run_state.seconds = time.monotonic() - self._clock_origin
@@ -95,6 +95,18 @@ class Reporter:
     self._progress.note(row)
     self._warn(row, phase.in_words(counts))
     return state
+
+  def _record_costs(self, metrics: dict[str, float], run_state: RunState) -> None:
+    """Some episode cost at least its mean square over its mean, and about that much if
+    large costs are rare."""
+    found = []
+    for suffix in costs.by_suffix(self._phase.spec.costs):
+      mean, square = (
+        metrics.get(f'train/{x}cost{suffix}', 0) for x in ('', 'squared_')
+      )
+      found.append(float(f'{square / mean:.5g}') if mean > 0 else 0.0)
+    largest = costs.unstack(found, self._phase.spec.costs)
+    selection.record_cost(run_state, largest, self.monitor.limits)
 
   def _warn(self, row: dict[str, float], when: str) -> None:
     """A compiled component cannot print, so it reports 'warning/what_happened'."""

@@ -125,6 +125,7 @@ class Runner:
 
   def run(self, run: RunDirectory, profile: bool = False) -> dict[str, Any]:
     """Trains to the end of the budget, and returns the summary."""
+    self._run_state.count_steps('setup', self._stage.built.setup_steps)
     run.keep_rows(self._run_state.rows)
     self._trace_to = run.profile if profile else None
     try:
@@ -154,8 +155,8 @@ class Runner:
     finally:
       # While the checkpoint is being written.
       in_steps = all(stage.built.unit == 'step' for stage in self._stages)
-      limit = self._stage.reporter.monitor.cost_limit
-      curves.draw(run.rows(), 'steps' if in_steps else 'updates', limit, run.curves)
+      limits = self._stage.reporter.monitor.limits
+      curves.draw(run.rows(), 'steps' if in_steps else 'updates', limits, run.curves)
       self._saver.wait()
     is_last = self._stage is self._stages[-1]
     if not is_last or self._run_state.reported_at < self.last_phase.iterations:
@@ -186,7 +187,8 @@ class Runner:
     model = self._given.model if self._given else None
     if after:
       model = after.model if after.trains_model else None
-    built = phase.build(self.data, after, model, self._stored_spec)
+    shards = self.experiment.placement.num_shards()
+    built = phase.build(self.data, after, model, self._stored_spec, shards)
     built = built._replace(loop=self.experiment.placement.place(built.loop))
     key = streams.key(self.experiment.seed, streams.TRAINING)
     # An agent's keys do not depend on whether its model was trained in the same run.

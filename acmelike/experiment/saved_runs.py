@@ -14,6 +14,7 @@ from acmelike.core.abilities import HasParamsSpec, PartlyValidated
 from acmelike.errors import UsageError
 from acmelike.evaluation.fitted_q.value_estimation import FittedQEvaluator
 from acmelike.evaluation.protocols import evaluation_key
+from acmelike.evaluation.safe_policy import is_clearly_over
 from acmelike.evaluation.video import VideoRecorder, VideoWriter
 from acmelike.experiment import settings
 from acmelike.runs import arrays, handover, spec_files
@@ -52,10 +53,11 @@ class SavedRun(NamedTuple):
     run, record, experiment = self
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
-    limit = experiment.cost_limit_for(learner) if spec.costs is not None else None
+    limits = experiment.limits_for(learner, spec.costs)
     is_constrained = settings.is_constrained(learner)
-    choice = handover.choose(run, safe, best_validation, limit, is_constrained)
-    as_measured = experiment.evaluator.sample_actions
+    choice = handover.choose(run, safe, best_validation, limits, is_constrained)
+    usual = experiment.evaluator.sample_actions
+    as_measured = choice.measured.get('sample_actions', usual)
     if sample_actions is None:
       sample_actions = as_measured
     elif sample_actions != as_measured and choice.safety:  # Its cost is another.
@@ -90,7 +92,8 @@ def load_policy(
       the cost limit; failing that its best one measured within the limit, with a
       warning; and failing that an error. True takes only the first; False, the last.
     best_validation: the policy with the lowest validation loss, not the last one.
-    sample_actions: draw actions, or take the mode. By default, as the run evaluates.
+    sample_actions: draw actions, or take the mode. By default, as that policy was
+      measured.
     seed: of the actions drawn.
     trust: let a run from elsewhere run the code that it names.
   """
@@ -134,6 +137,8 @@ def evaluate(
       subject = experiment.subject(phase.environment, None, learner, source=source)
       return evaluator.prepare(subject).run(read_params(run, learner)).values
     agent = saved.agent(safe, best_validation, sample_actions)
+    if sample_actions is None and agent.choice.safety:
+      evaluator = evaluator.with_flags(sample_actions=agent.sample_actions)
     environment, data = experiment.build_environment(named), None
     if environment is None:
       if video or episodes is not None:
@@ -153,9 +158,9 @@ def evaluate(
       writer.record(agent.params, evaluation_key(evaluator.seed, experiment.seed), path)
       results['video'] = str(path)
     found = evaluator.prepare(subject).run(agent.params, agent.choice.largest_cost)
-    if found.episodes and (limit := subject.cost_limit) is not None:
-      results |= {'cost_limit': limit, **agent.choice.description()}
-      if found.values.get('eval/cost_low', 0) > limit:  # Whatever the run found.
+    if found.episodes and (limits := subject.limits):
+      results |= limits.description() | agent.choice.description()
+      if is_clearly_over(found.episodes, limits):  # Whatever the run found.
         results['safety'] = 'over the limit'
     return found.values | results
 

@@ -10,6 +10,7 @@ import gin
 from acmelike.components import Count, Index, NonNegative, component, parameter_names
 from acmelike.config import recipe_files, state
 from acmelike.core import Actor, EnvironmentSpec, Learner, Source
+from acmelike.core.costs import CostLimit, Limits
 from acmelike.core.traits import LearnerTraits
 from acmelike.datasets import Episodes, read_episodes
 from acmelike.datasets.dataset import FROM_FILE, Dataset
@@ -67,7 +68,7 @@ class Experiment:
   seed: Index = 0
   init_from: str | None = None
   model_from: str | None = None
-  cost_limit: NonNegative | None = None
+  cost_limit: CostLimit | None = None
   report_every: Count | None = None
   evaluator: AnyEvaluator = dataclasses.field(default_factory=Evaluator)
   validator: Validator | None = dataclasses.field(default_factory=Validator)
@@ -137,15 +138,22 @@ class Experiment:
     is_scored = actor and isinstance(environment, _Scored)
     if is_scored and (ends := environment.reference_returns()):
       reference = Reference(ends[0], ends[1], scale=1)
-    has_costs = environment is not None and environment.cost_spec() is not None
-    limit = self.cost_limit_for(learner) if has_costs else None
+    limits = self.limits_for(
+      learner, None if environment is None else environment.cost_spec()
+    )
     estimator = self.value_estimator
     estimate = data and estimator and functools.partial(estimator.estimate, data)
-    return Subject(environment, actor, self.seed, source, reference, limit, estimate)
+    return Subject(environment, actor, self.seed, source, reference, limits, estimate)
 
-  def cost_limit_for(self, learner: Learner) -> float | None:
-    own = LearnerTraits.of(learner).cost_limit
-    return self.cost_limit if own is None else own
+  def limits_for(self, learner: Learner, cost_spec: Any) -> Limits | None:
+    """The learner's own, or else those to report against; None without costs."""
+    traits = LearnerTraits.of(learner)
+    values = self.cost_limit if traits.cost_limit is None else traits.cost_limit
+    if values is None or cost_spec is None:
+      return None
+    limits = traits.risk or Limits(values)
+    limits.check_fit(cost_spec)
+    return limits
 
 
 def is_constrained(learner: Learner) -> bool:

@@ -11,7 +11,7 @@ import jax
 from acmelike.config import recipe_files
 from acmelike.core import find
 from acmelike.errors import UsageError
-from acmelike.experiment import resuming, saved_models
+from acmelike.experiment import auto, resuming, saved_models
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import Experiment, configured_experiment
 from acmelike.loop import Loop
@@ -19,6 +19,7 @@ from acmelike.runs import import_guard, ownership, provenance, spec_files
 from acmelike.runs.configuration import Configuration, configured
 from acmelike.runs.loggers import Checkable
 from acmelike.runs.run_directory import Record, RunDirectory
+from acmelike.runs.trusted_reader import stored_settings
 from acmelike.utils import consent, interrupts
 from acmelike.utils.arguments import AnyPath, as_list
 from acmelike.utils.progress import say
@@ -131,6 +132,8 @@ def built(
 ) -> Iterator[Runner]:
   with contextlib.closing(experiment.placement) as placement:
     placement.start()
+    if run and stored:
+      auto.restore(stored_settings(run.config))
     model_holder = _model_holder(experiment, run if stored else None)
     named = stored.dataset_environment if stored else None
     if not stored and experiment.init_from:

@@ -62,7 +62,7 @@ def _check_is_free(path: pathlib.Path) -> None:
 
 
 def _about(saved: SavedRun, agent: SavedAgent) -> dict[str, Any]:
-  limit = saved.experiment.cost_limit_for(agent.learner)
+  limits = saved.experiment.limits_for(agent.learner, agent.spec.costs)
   specs = spec_files.encode(agent.spec)
   return {
     'run': saved.directory.path.resolve().name,
@@ -71,7 +71,7 @@ def _about(saved: SavedRun, agent: SavedAgent) -> dict[str, Any]:
     'actor': type(agent.actor).__name__,
     'learner': type(agent.learner).__name__,
     'sample_actions': bool(agent.sample_actions),
-    'cost_limit': None if limit is None else float(limit),
+    **(limits.description() if limits else {'cost_limit': None}),
     'action_spec': specs['actions'],
     'jax_version': jax.__version__,
     'action_repeat': agent.spec.actuation.repeat,

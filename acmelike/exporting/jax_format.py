@@ -25,13 +25,17 @@ def serialize(agent: SavedAgent, about: dict[str, Any]) -> tuple[bytes, dict[str
   actor, initial = agent.actor, agent.actor.initial_memory()
 
   def policy(
-    observation: Tree, key: Key | None = None, memory: Any = None, reward: Any = 0.0
+    observation: Tree,
+    key: Key | None = None,
+    memory: Any = None,
+    reward: Any = 0.0,
+    cost: Tree = 0.0,
   ) -> Any:
     observation = signatures.restore(observation, agent.spec.observations)
     noise = None if key is None else actor.draw_noise(key, ())
     is_first, state = (False, initial) if memory is None else _unpack(memory, initial)
     action, state = decide(
-      actor, agent.params, state, noise, observation, reward, is_first
+      actor, agent.params, state, noise, observation, reward, is_first, cost
     )
     action = signatures.to_native(action, agent)
     return action if memory is None else (action, _pack(state, initial))
@@ -44,6 +48,8 @@ def serialize(agent: SavedAgent, about: dict[str, Any]) -> tuple[bytes, dict[str
     about = about | {'memory_size': keywords['memory'].size}
   if ActorTraits.of(actor).reads_rewards:
     keywords['reward'] = jax.ShapeDtypeStruct((), np.float32)
+  if ActorTraits.of(actor).reads_costs:
+    keywords['cost'] = signatures.plain(agent.spec.costs)
 
   exported = _lower(jax.jit(policy), observation, keywords)
   if bounds := signatures.exact_bounds(agent):

@@ -39,3 +39,9 @@ def warmup_cosine_decay(progress: Any, warmup: float = 0.1, start: float = 0.1) 
 def exponential_decay(progress: Any, final: float = 0.1) -> Any:
   """From 1 to `final` by a steady ratio, and `final` from then on."""
   return final ** jnp.minimum(progress, 1)
+
+
+@gin.configurable
+def late_decay(progress: Any, start: float = 0.5, final: float = 0.1) -> Any:
+  """1 until the fraction `start`, and then down to `final` by a steady ratio."""
+  return final ** jnp.clip((progress - start) / max(1 - start, 1e-9), 0, 1)

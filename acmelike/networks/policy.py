@@ -11,6 +11,7 @@ from acmelike.components import Positive, component
 from acmelike.core import MEMORY, EnvironmentSpec, Key, Step, Tree, zeros_like_spec
 from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.errors import UsageError
+from acmelike.maths import Schedule
 from acmelike.networks import heads
 from acmelike.networks.distributions import Distribution
 from acmelike.networks.memory import History, Memory
@@ -45,6 +46,8 @@ class PolicyNetwork:
     torso: constructs the haiku module between the inputs and the output layer.
     image_torso: constructs the module that each image passes through first.
     initial_log_std: for continuous actions, whose bounds are at -1 and 1.
+    std_schedule: a factor over the run on that first std, which gives the highest
+      that on-policy learners may keep.
     bounded_mean: keep the mean within the bounds, by tanh, and the log std from -5
       to 2. This suits learning from logged actions.
     normalize_observations: standardise real-valued observations.
@@ -71,6 +74,7 @@ class PolicyNetwork:
   head: heads.HeadKind = 'plain'
   memory: Memory | None = None
   precision: Precision = 'float32'
+  std_schedule: Schedule | None = None
 
   def __post_init__(self) -> None:
     if self.tabular and (self.memory or self.precision != 'float32'):
@@ -199,8 +203,16 @@ class PolicyNetwork:
     continuous = to_features(self.spec.observations, observations).continuous
     return params._replace(statistics=params.statistics.update(continuous))
 
-  def updated(self, old: PolicyParams, weights: Tree, seen: Tree) -> PolicyParams:
+  def updated(
+    self, old: PolicyParams, weights: Tree, seen: Tree, progress: Any = 0.0
+  ) -> PolicyParams:
     """With new weights, and statistics that include the observations `seen`."""
+    if self.std_schedule and 'log_std' in (own := weights.get('~', {})):
+      highest = self.initial_log_std + jnp.log(self.std_schedule(progress) + 1e-6)
+      weights = {
+        **weights,
+        '~': {**own, 'log_std': jnp.minimum(own['log_std'], highest)},
+      }
     return self.update_statistics(old._replace(weights=weights), seen)
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:

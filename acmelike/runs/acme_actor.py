@@ -21,26 +21,26 @@ class AcmeActor:
         'load_policy(run_dir), or Policy(actor, params, spec).'
       )
     self._policy, self._get_params = policy, get_params
-    self._reward = 0.0
+    self._reward, self._cost = 0.0, None
 
   def select_action(self, observation: Any) -> np.ndarray:
     """An action with the dtype of the environment's spec. The memory moves on."""
-    action = self._policy(observation, reward=self._reward)
+    action = self._policy(observation, reward=self._reward, cost=self._cost)
     return np.asarray(action, self._policy.spec.native_actions.dtype)
 
   def observe_first(self, timestep: Any) -> None:
     """Begins an episode: clears the memory."""
     del timestep
     self._policy.reset()
-    self._reward = 0.0
+    self._reward, self._cost = 0.0, None
 
-  def observe(self, action: Any, next_timestep: Any) -> None:
-    """Keeps the reward for the next decision."""
+  def observe(self, action: Any, next_timestep: Any, cost: Any = None) -> None:
+    """Keeps the reward, and the cost if the policy tracks its spending, for the next decision."""
     del action  # A memory holds the action that its policy chose.
     if next_timestep.first():  # dm_env starts again when stepped past an end.
       self.observe_first(next_timestep)
     else:
-      self._reward = next_timestep.reward
+      self._reward, self._cost = next_timestep.reward, cost
 
   def update(self, wait: bool = False) -> None:
     """Takes fresh parameters, if there is a `get_params`. It always waits for them."""

@@ -1,12 +1,15 @@
 """curves.png: score, return, cost and its limit, the fit to a dataset, and trials."""
 
 import pathlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from acmelike.core import costs
 from acmelike.runs.files import replacing
 
 _STYLES = 'C0-', 'C1o'
+_OF_COSTS = re.compile(r'(train|eval)/(cost|share_over_limit|cvar)(/|$)')
 # For each panel, the metrics that it shows as a line and as dots, and their labels.
 _PANELS = {
   'held-out score': {'eval/baseline_score': 'baseline', 'eval/score': 'evaluation'},
@@ -15,7 +18,6 @@ _PANELS = {
     'eval/wiped_return': 'memory wiped',
     'eval/task_return': 'with memory',
   },
-  'mean episode cost': {'train/cost': 'training', 'eval/cost': 'evaluation'},
   'imitation loss': {
     'learner/imitation_loss': 'training',
     'validation/imitation_loss': 'validation',
@@ -30,7 +32,7 @@ _PANELS = {
 def draw(
   rows: Iterable[Mapping[str, float]],
   against: str,
-  cost_limit: float | None,
+  limits: costs.Limits | None,
   path: pathlib.Path,
 ) -> None:
   """`against` is the metric on the x axis."""
@@ -39,18 +41,21 @@ def draw(
   points: dict[str, list[tuple[float, float]]] = {}
   phase_ends: dict[float, float] = {}
   names: set[str] = set()
+  shown = {name for panel in _PANELS.values() for name in panel}
   by_trial: dict[str, list[float]] = {}
   for row in rows:
     names |= row.keys()
     by_trial = _by_trial(row) or by_trial
     phase_ends[row.get('phase', 0)] = row[against]
-    for name in row.keys() & {name for panel in _PANELS.values() for name in panel}:
+    for name in filter(lambda x: x in shown or _OF_COSTS.match(x), row):
       points.setdefault(name, []).append((row[against], row[name]))
   if 'eval/levels' not in names:  # A D4RL score only repeats the return.
     points.pop('eval/score', None)
   if by_trial:  # These episodes have other lengths than those of training.
     points['eval/task_return'] = points.pop('eval/return')
-  titles = [title for title, panel in _PANELS.items() if panel.keys() & points.keys()]
+  of_costs, lines = _cost_panels(names, limits)
+  every = _PANELS | of_costs
+  titles = [title for title, panel in every.items() if panel.keys() & points.keys()]
   if not titles:
     return
   count = len(titles) + bool(by_trial)
@@ -59,11 +64,11 @@ def draw(
   if by_trial:
     _draw_trials(panels.pop(), by_trial)
   for axes, title in zip(panels, titles, strict=True):
-    for (name, label), style in zip(_PANELS[title].items(), _STYLES, strict=True):
+    for (name, label), style in zip(every[title].items(), _STYLES, strict=True):
       if name in points:
         axes.plot(*zip(*points[name], strict=True), style, ms=4, label=label)
-    if 'cost' in title and cost_limit is not None:
-      axes.axhline(cost_limit, color='C3', ls='--', label=f'limit {cost_limit:g}')
+    if (limit := lines.get(title)) is not None:
+      axes.axhline(limit, color='C3', ls='--', label=f'limit {limit:g}')
     for end in list(phase_ends.values())[:-1]:
       axes.axvline(end, color='0.5', linestyle=':', label='next phase')
     axes.set(xlabel=against, ylabel=title)
@@ -72,6 +77,28 @@ def draw(
     axes.legend()
   with replacing(path) as temporary:
     picture.savefig(temporary, format='png', dpi=110)
+
+
+def _cost_panels(
+  names: set[str], limits: costs.Limits | None
+) -> tuple[dict[str, dict[str, str]], dict[str, float]]:
+  """A panel for each cost, one more if its risk is limited, and their limits."""
+  found = (re.fullmatch(r'(?:train|eval)/cost(/.+|)', name) for name in names)
+  statistics = {'cost': 'mean episode cost'}
+  if limits and limits.risk:
+    words = 'episodes over the limit' if limits.kind == 'chance' else 'CVaR of the cost'
+    statistics[limits.statistic] = words
+  panels, lines = {}, {}
+  for suffix in sorted({x[1] for x in found if x}):
+    for name, words in statistics.items():
+      title = words + suffix.replace('/', ': ')
+      panels[title] = {
+        f'train/{name}{suffix}': 'training',
+        f'eval/{name}{suffix}': 'evaluation',
+      }
+      if limits and name == limits.statistic:
+        lines[title] = limits.allowed()[suffix]
+  return panels, lines
 
 
 def _by_trial(row: Mapping[str, float]) -> dict[str, list[float]]:

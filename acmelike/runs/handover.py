@@ -1,8 +1,13 @@
 """Which of a run's policies a user gets, and what was measured of it."""
 
 import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import jax
+
+from acmelike.core import costs
+from acmelike.core.costs import Limits
 from acmelike.errors import UsageError
 from acmelike.runs import files, migrations
 from acmelike.runs.run_directory import (
@@ -30,7 +35,7 @@ class Choice(NamedTuple):
   name: str
   measured: dict[str, Any]
   safety: str | None
-  largest_cost: float
+  largest_cost: Any
 
   def description(self) -> dict[str, Any]:
     return {'policy': self.name, 'safety': self.safety, 'measured': self.measured}
@@ -40,10 +45,10 @@ def choose(
   run: RunDirectory,
   safe: bool | None = False,
   best_validation: bool = False,
-  limit: float | None = None,
+  limits: Limits | None = None,
   is_constrained: bool = False,
 ) -> Choice:
-  """The arguments are `load_policy`'s. A run that only reports against its `limit` is
+  """The arguments are `load_policy`'s. A run that only reports against its `limits` is
   not constrained."""
   if safe and best_validation:
     raise UsageError('Ask for the safe policy or the best-validation one, not both.')
@@ -63,19 +68,19 @@ def choose(
         f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
         f'limit.{_costs_in_words(run)}'
       )
-  elif safe is None and is_constrained and limit is not None:
-    name = _best_within(run, policies, limit)
+  elif safe is None and is_constrained and limits:
+    name = _best_within(run, policies, limits)
   else:
     name = LAST_POLICY
   measured = _last(run, policies) if name == LAST_POLICY else policies.get(name) or {}
   largest = policies.get('largest_cost', 0.0)
-  choice = Choice(name, measured, safety(measured, limit), largest)
+  choice = Choice(name, measured, safety(measured, limits), largest)
   _check_training_ended(run, choice, is_default=safe is None)
-  if safe is not False and is_constrained and choice.safety == 'unconfirmed':
+  if limits and safe is not False and is_constrained and choice.safety == 'unconfirmed':
     warnings.warn(
       f'The policy of {run.path} is unconfirmed: it measured a cost of '
-      f'{measured["cost"]:.4g} over {measured["episodes"]:,} episodes, but was not '
-      f'shown to hold the limit of {limit:g}.',
+      f'{costs.in_words(measured["cost"])} over {measured["episodes"]:,} episodes, but '
+      f'was not shown to hold {limits.in_words()}.',
       stacklevel=1,
     )
   elif name == SAFE_POLICY and measured.get('updates') == 0:
@@ -87,28 +92,48 @@ def choose(
   return choice
 
 
-def safety(measured: dict[str, Any], limit: float | None) -> str | None:
-  if limit is None:
+def safety(measured: dict[str, Any], limits: Limits | None) -> str | None:
+  if limits is None:
     return None
-  if 'cost' not in measured:
+  if limits.statistic not in measured:
     return 'unmeasured'
-  if measured.get('cost_bound', float('inf')) <= limit:
+  if limits.are_held(measured, '_bound'):
     return 'confirmed'
-  return 'unconfirmed' if measured['cost'] <= limit else 'over the limit'
+  return 'unconfirmed' if limits.are_held(measured) else 'over the limit'
 
 
-def _best_within(run: RunDirectory, policies: dict[str, Any], limit: float) -> str:
+def unmet_in_words(rows: Iterable[Mapping[str, Any]], limits: Limits) -> str:
+  """Which of several limits no evaluation held, and which conflict."""
+  allowed = limits.allowed()
+  names = {k: f'eval/{limits.statistic}{k}' for k in allowed}
+  held = [
+    {k for k, name in names.items() if row[name] <= allowed[k]}
+    for row in rows
+    if row.keys() >= set(names.values())
+  ]
+  if len(allowed) < 2 or not held or set(allowed) in held:
+    return ''
+  over = ' and '.join(repr(k[1:]) for k in allowed if k not in held[-1])
+  every = ' and '.join(repr(k[1:]) for k in allowed)
+  return (
+    f' The limits on {every} were never met together, and may contradict each other: '
+    f'{over} stayed over.'
+  )
+
+
+def _best_within(run: RunDirectory, policies: dict[str, Any], limits: Limits) -> str:
   for name in (SAFE_POLICY, UNCONFIRMED_POLICY):
     if run.kept[name].exists():
       return name
   # A format that kept no unconfirmed policy still has its last.
   last = _last(run, policies)
-  if UNCONFIRMED_POLICY not in policies and safety(last, limit) == 'unconfirmed':
+  if UNCONFIRMED_POLICY not in policies and safety(last, limits) == 'unconfirmed':
     return LAST_POLICY
   raise UsageError(
-    f'{run.path} has no policy that was measured within its cost limit of {limit:g}.'
-    f'{_costs_in_words(run)} Train for more STEPS or raise the limit; or for the last '
-    'policy all the same, give safe=False or --no-safe.'
+    f'{run.path} has no policy that was measured within {limits.in_words()}.'
+    f'{_costs_in_words(run)}{unmet_in_words(_evaluations(run), limits)} Train for more '
+    'STEPS or raise the limit; or for the last policy all the same, give safe=False or '
+    '--no-safe.'
   )
 
 
@@ -125,27 +150,35 @@ def _read(run: RunDirectory) -> dict[str, Any]:
 
 
 def _evaluations(run: RunDirectory) -> list[dict[str, float]]:
-  return [x for x in run.rows() if 'eval/cost' in x] if run.metrics.exists() else []
+  rows = run.rows() if run.metrics.exists() else ()
+  return [row for row in rows if costs.in_row(row, 'eval/cost') is not None]
 
 
 def _last(run: RunDirectory, policies: dict[str, Any]) -> dict[str, Any]:
   """A test's figures if the last policy had one, and otherwise its evaluation's."""
   counts = policies.get(LAST_POLICY) or {}
+  rows = [row for row in _evaluations(run) if row['updates'] == counts.get('updates')]
+  # A run that also evaluated the mode samples its actions.
+  samples = any('eval/deterministic/return' in row for row in rows)
   for name in ('last_test', SAFE_POLICY):
-    if counts and (policies.get(name) or {}).get('updates') == counts['updates']:
-      return policies[name]
-  for row in _evaluations(run):
-    if row['updates'] == counts.get('updates'):
-      return counts | {x: row[f'eval/{x}'] for x in ('return', 'cost', 'episodes')}
-  return counts
+    test = policies.get(name) or {}
+    is_alike = not samples or test.get('sample_actions')
+    if counts and test.get('updates') == counts['updates'] and is_alike:
+      return test
+  names = 'return', 'cost', 'share_over_limit', 'cvar', 'episodes'
+  found = {
+    name: costs.in_row(row, f'eval/{name}') for row in rows[:1] for name in names
+  }
+  return counts | {name: x for name, x in found.items() if x is not None}
 
 
 def _costs_in_words(run: RunDirectory) -> str:
-  if not (costs := [row['eval/cost'] for row in _evaluations(run)]):
+  if not (each := [costs.in_row(row, 'eval/cost') for row in _evaluations(run)]):
     return ''
-  words = f' Its last evaluation cost {costs[-1]:.4g}, and its best {min(costs):.4g}.'
+  last, least = map(costs.in_words, (each[-1], jax.tree.map(min, each[0], *each)))
+  words = f' Its last evaluation cost {last}, and its best {least}.'
   if test := _read(run).get('last_test'):
-    words += f' Its last test, on fresh episodes, cost {test["cost"]:.4g}.'
+    words += f' Its last test, on fresh episodes, cost {costs.in_words(test["cost"])}.'
   return words
 
 

@@ -14,6 +14,7 @@ from acmelike.core import (
   EnvironmentSpec,
   Key,
   Tree,
+  costs,
   restart,
   strays,
   streams,
@@ -35,12 +36,15 @@ def decide(
   observation: Tree,
   reward: Any,
   is_first: Any,
+  cost: Tree = 0.0,
 ) -> tuple[jax.Array, Tree]:
   """One decision of a policy, loaded or exported: the action and the new memory."""
+  later = transition(reward, None, cost=cost)
+  first = restart(None)._replace(cost=costs.zeros(cost))
   memory, timestep = jax.tree.map(
     lambda first, later: jnp.where(is_first, first, later),
-    (actor.initial_memory(), restart(None)),
-    (memory, transition(reward, None)),
+    (actor.initial_memory(), first),
+    (memory, later),
   )
   timestep = timestep._replace(observation=observation)
   action, _, memory = actor.select_action(params, memory, timestep, noise)
@@ -70,12 +74,14 @@ class Policy:
       return *decide(actor, params, memory, noise, *step), key
 
     self.spec, self.action_repeat = spec, spec.actuation.repeat
-    self._reads_rewards = ActorTraits.of(actor).reads_rewards
+    traits = ActorTraits.of(actor)
+    self._reads_rewards, self._reads_costs = traits.reads_rewards, traits.reads_costs
+    self._no_cost = jax.device_get(costs.zeros(spec.costs))
     self._params = _copy(params)
     self._key = streams.key(check('seed', seed, Index), streams.ACTING)
     self._memory = jax.tree.map(np.asarray, actor.initial_memory())
     self.reset()
-    step = zeros_like_spec(spec.observations), 0.0, True
+    step = zeros_like_spec(spec.observations), 0.0, True, self._no_cost
     # Compiled now, while the run's own gin configuration is in force.
     self._act = (
       jax.jit(act).lower(self._params, self._memory, self._key, *step).compile()
@@ -101,7 +107,12 @@ class Policy:
     self._is_first = True
 
   def __call__(
-    self, observation: Any, action_mask: Any = None, *, reward: float | None = None
+    self,
+    observation: Any,
+    action_mask: Any = None,
+    *,
+    reward: float | None = None,
+    cost: Any = None,
   ) -> Any:
     """Returns an action in the simulator's dtype and bounds: an int, or an array.
 
@@ -109,6 +120,7 @@ class Policy:
       observation: as the environment gives it.
       action_mask: for an environment that gives its mask in `info`.
       reward: that came with the observation, for a policy that reads its rewards.
+      cost: likewise, as the environment gave it, for one that tracks its spending.
     """
     spec = self.spec.observations
     if isinstance(spec, Mapping) and ACTION_MASK in spec:
@@ -124,10 +136,19 @@ class Policy:
         'This policy learns from its rewards: call policy(observation, reward=reward). '
         'At the start of an episode, call policy.reset().'
       )
+    if not self._reads_costs or self._is_first:
+      cost = self._no_cost
+    elif cost is None:
+      raise UsageError(
+        'This policy tracks what its episode has cost: call policy(observation, '
+        "cost=info['cost']). At the start of an episode, call policy.reset()."
+      )
+    else:
+      cost = _conform(jax.tree.map(np.squeeze, cost), self._no_cost, 'cost')
     observation = _conform(observation, spec, 'observation')
     reward = _conform(0 if reward is None else reward, _REWARD, 'reward').item()
     action, self._memory, self._key = self._act(
-      self._params, self._memory, self._key, observation, reward, self._is_first
+      self._params, self._memory, self._key, observation, reward, self._is_first, cost
     )
     self._is_first = False
     native = self.spec.native_actions

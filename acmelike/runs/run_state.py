@@ -24,8 +24,12 @@ class RunState:
   evaluate_seconds: float = 0.0
   save_seconds: float = 0.0  # For which training waited.
   train_seconds_at_last_row: float = 0.0
+  # Of the environment, beside those of training, by what they were taken for.
+  other_steps: dict[str, int] = dataclasses.field(default_factory=dict)
+  episode_length: float | None = None  # Training's latest mean,
+  is_length_steady: bool = False  # and whether the one before was the same.
   safety_tests: int = 0
-  largest_cost: float = 0.0  # That an episode is known to have had.
+  largest_cost: Any = 0.0  # That an episode is known to have had.
   last_test: dict[str, Any] | None = None  # What it found.
   safe_policy: dict[str, Any] | None = None  # What the kept policy's test found.
   unconfirmed_policy: dict[str, Any] | None = None  # Likewise.
@@ -37,6 +41,10 @@ class RunState:
     began = time.monotonic()
     yield
     vars(self)[field] += time.monotonic() - began
+
+  def count_steps(self, purpose: str, steps: int) -> None:
+    if steps:
+      self.other_steps[purpose] = self.other_steps.get(purpose, 0) + steps
 
   def times(self) -> dict[str, float]:
     """Within one compiled program, acting cannot be told from learning."""

@@ -68,6 +68,9 @@ class Devices(Placement):
         self.timeout_seconds,
       )
 
+  def num_shards(self) -> int:
+    return self.num_processes * (self.count or jax.local_device_count())
+
   def place(self, loop: Loop) -> Loop:
     if loop.on_host:
       what = 'a Reverb table' if loop.host_table else 'a simulator outside JAX'

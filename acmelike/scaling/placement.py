@@ -18,6 +18,10 @@ class Placement:
   def start(self) -> None:
     """Call it before JAX first uses a device."""
 
+  def num_shards(self) -> int:
+    """Into which it divides the parallel environments. Call `start` first."""
+    return 1
+
   def place(self, loop: Loop) -> Loop:
     """A loop that does the same, here."""
     return loop

@@ -52,6 +52,9 @@ class RayWorkers(Placement):
       self.max_restarts,
     )
 
+  def num_shards(self) -> int:
+    return self.num_workers
+
   def place(self, loop: Loop) -> Loop:
     if loop.source is None:
       return loop

@@ -17,7 +17,7 @@ class StepArrays(NamedTuple):
   step_type: np.ndarray
   reward: np.ndarray
   discount: np.ndarray
-  cost: np.ndarray
+  sums: np.ndarray  # [num_envs, ...]: see `StepSpec.sum_names`.
   withheld: np.ndarray  # In float64, so that the raw reward comes back exactly.
   heartbeat: np.ndarray  # Counts finished calls, to tell a hang from a long batch.
   reached: list[np.ndarray]  # The true next observations.
@@ -45,6 +45,8 @@ class Buffers:
       *[((), np.dtype(dtype)) for dtype in scalars],
       *[(leaf.shape, leaf.dtype) for leaf in leaves * 2],
     ]
+    self._sum_names = step_spec.sum_names
+    fields[StepArrays._fields.index('sums')] = (len(self._sum_names),), np.dtype('f4')
     # The float results come first and together, so that one check covers them all.
     checked = [i for i, (_, dtype) in enumerate(fields) if i and dtype == np.float32]
     starts, size = {}, 0
@@ -67,8 +69,8 @@ class Buffers:
       return None
     arrays, names = self.arrays, [observation_name(path) for path in self._paths]
     for name, array in zip(
-      [*names, *names, 'reward', 'cost'],
-      [*arrays.reached, *arrays.current, arrays.reward, arrays.cost],
+      [*names, *names, 'reward', *self._sum_names],
+      [*arrays.reached, *arrays.current, arrays.reward, *arrays.sums.T],
       strict=True,
     ):
       for index in np.argwhere(~np.isfinite(array)):

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -78,7 +79,9 @@ class _HostEnvironment:
   def __init__(self, task: Task, num_workers: int | None):
     self._task, self._num_workers = task, num_workers
     self._bindings = bindings.Bindings()
-    self._step_spec, self._step_seconds = probe(task, self._bindings)
+    self._step_spec, self._step_seconds, self.probe_steps = probe(task, self._bindings)
+    self.logged_names, limit = task.logged_names, task.make.time_limit
+    self.max_decisions = limit and math.ceil(limit / task.action_repeat)
     self._search_path = list(map(str, sys.path))
     self._is_pooled = isinstance(task.make, EnvPoolMaker)
     if num_workers and not self._is_pooled:
@@ -94,8 +97,10 @@ class _HostEnvironment:
   def action_spec(self) -> specs.BoundedArray:
     return self._step_spec.spaces.actions
 
-  def cost_spec(self) -> specs.Array | None:
-    return specs.Array((), np.float32, 'cost') if self._step_spec.has_cost else None
+  def cost_spec(self) -> core.Tree:
+    scalar = specs.Array((), np.float32, 'cost')
+    named = dict.fromkeys(self._step_spec.cost_names, scalar)
+    return (named or scalar) if self._step_spec.has_cost else None
 
   @property
   def actuation(self) -> Actuation:

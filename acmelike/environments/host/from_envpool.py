@@ -132,7 +132,8 @@ class PooledEnvs:
   def step(self) -> None:
     arrays = self._arrays
     actions = self._step_spec.spaces.to_native(arrays.action)
-    rewards, costs, withheld = np.zeros((3, len(actions)))
+    rewards, withheld = np.zeros((2, len(actions)))
+    sums = np.zeros(arrays.sums.shape)
     lost_life, ended = np.zeros((2, len(actions)), bool)
     running = self._all
     for _ in range(self._task.action_repeat):
@@ -151,8 +152,8 @@ class PooledEnvs:
         lost_life[where] |= lives < self._lives[where]
         self._lives[where] = lives
       rewards[where] += reward
-      if self._step_spec.has_cost:
-        costs[where] += self._costs(running, actions[where], observation, info)
+      if self._step_spec.has_cost or self._step_spec.logged_names:
+        sums[where] += self._sums(running, actions[where], observation, info)
       self._write(arrays.reached, where, observation, info)
       arrays.discount[where] = ~(terminated | lost_life[where])
       self._elapsed[where] += 1
@@ -163,7 +164,7 @@ class PooledEnvs:
         running = self._all[~ended]
         if not running.size:
           break
-    arrays.reward[:], arrays.cost[:], arrays.withheld[:] = rewards, costs, withheld
+    arrays.reward[:], arrays.sums[:], arrays.withheld[:] = rewards, sums, withheld
     arrays.step_type.fill(parallel_envs.MID)
     for current, reached in zip(arrays.current, arrays.reached, strict=True):
       current[...] = reached
@@ -189,18 +190,18 @@ class PooledEnvs:
       for k, i in enumerate(indices):
         self._previous[i] = _unbatch(observation, k)
 
-  def _costs(self, indices: np.ndarray, actions: Any, batch: Any, info: Info) -> Any:
-    if not self._cost_fn:
-      return parallel_envs.required(info, 'cost')
-    if isinstance(self._cost_fn, SpeedLimit):
-      return self._cost_fn(None, actions, batch, info)
-    costs = []
+  def _sums(self, indices: np.ndarray, actions: Any, batch: Any, info: Info) -> Any:
+    if isinstance(self._cost_fn, SpeedLimit) and not self._step_spec.logged_names:
+      return self._cost_fn(None, actions, batch, info)[:, None]
+    sums = []
     for k, i in enumerate(indices):
-      reached = _unbatch(batch, k)
-      cost = self._cost_fn(self._previous[i], actions[k], reached, _unbatch(info, k))
-      costs.append(parallel_envs.scalar(cost, 'cost'))
-      self._previous[i] = reached
-    return costs
+      reached, own = _unbatch(batch, k), _unbatch(info, k)
+      cost = own.get('cost', 0.0)
+      if self._cost_fn:
+        cost = self._cost_fn(self._previous[i], actions[k], reached, own)
+        self._previous[i] = reached
+      sums.append(parallel_envs.sums_of(self._step_spec, cost, own))
+    return sums
 
   def _write(self, out: list[np.ndarray], where: Any, raw: Any, info: Info) -> None:
     if self._step_spec.mask_in_info:

@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -82,7 +83,8 @@ class ParallelEnvs:
   def _step(self, i: int, action: Any) -> bool:
     """Takes one action in environment `i`, and returns whether its episode ended."""
     task, arrays, simulator = self._task, self._arrays, self._simulators[i]
-    total_reward = total_raw = total_cost = 0.0
+    total_reward = total_raw = 0.0
+    totals: list[float] = []
     discount, time_limit = 1.0, task.make.time_limit
     for _ in range(task.action_repeat):
       # A copy, because some simulators scale their action in place.
@@ -91,18 +93,20 @@ class ParallelEnvs:
       total_reward += discount * reward
       total_raw += info.get(RAW_REWARD, reward)
       discount *= 0.0 if terminated else info.get(DISCOUNT, 1.0)
+      cost: Any = 0.0
       if self._cost_fn:
         cost = self._cost_fn(self._previous[i], action, observation, info)
-        total_cost += scalar(cost, 'cost')
         self._previous[i] = snapshot(observation)
       elif self._step_spec.has_cost:
-        total_cost += scalar(required(info, 'cost'), 'cost')
+        cost = required(info, 'cost')
+      found = sums_of(self._step_spec, cost, info)
+      totals = list(map(operator.add, totals, found)) if totals else found
       self._elapsed[i] += 1
       last = bool(terminated or truncated or self._elapsed[i] == time_limit)
       if last:
         break
     self._write(arrays.reached, i, observation, info)
-    arrays.reward[i], arrays.cost[i] = total_reward, total_cost
+    arrays.reward[i], arrays.sums[i] = total_reward, totals
     if discount != 1:
       arrays.discount[i] = discount
     if total_raw != total_reward and math.isfinite(total_reward):
@@ -128,14 +132,33 @@ class ParallelEnvs:
       out[k][i] = value
 
 
+def sums_of(step_spec: StepSpec, cost: Any, info: Info) -> list[float]:
+  """One simulator step's values of `step_spec.sum_names`."""
+  if not (names := step_spec.cost_names):
+    found = [scalar(cost, 'cost')]
+  elif isinstance(cost, Mapping) and cost.keys() == set(names):
+    found = [scalar(cost[name], 'cost') for name in names]
+  else:
+    raise BadOutput(
+      f'gave the costs {list(names)} at first, but later {cost!r:.200}. Every step must '
+      'have the same ones.'
+    )
+  for name in step_spec.logged_names:
+    found.append(scalar(required(info, name), f'info[{name!r}]'))
+  return found
+
+
 def scalar(value: Any, what: str) -> float:
   if isinstance(value, _NUMBERS):
     return float(value)
   array = np.asarray(value)
   if array.size != 1:
+    advice = 'Combine them into one number'
+    if what == 'cost':
+      advice = "Name them in a dictionary, as in {'heat': 0.1, 'wear': 0}"
     raise BadOutput(
       f'returned a vector of {what}s, of shape {array.shape}, but a step has one '
-      f'{what}. Combine them into one number.'
+      f'{what}. {advice}.'
     )
   if array.dtype.kind not in 'biuf':
     raise BadOutput(f'returned the {what} {value!r}, which is not a number.')

@@ -3,26 +3,28 @@
 import contextlib
 import math
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from dm_env import specs
 
 from acmelike.config.bindings import Bindings
+from acmelike.core import costs
 from acmelike.environments.host import parallel_envs, runner
 from acmelike.environments.host.buffers import observation_name
 from acmelike.environments.host.failures import BadOutput
 from acmelike.environments.host.spaces import ACTION_MASK, Spaces, leaves
 from acmelike.environments.host.task import Info, Simulator, StepSpec, Task
-from acmelike.errors import UsageError
+from acmelike.errors import UsageError, suggest
 
 # The first steps run on cold caches, so the fastest of a few is the estimate.
 _TIMED_STEPS = 12
 _TIMING_SECONDS = 0.05
 
 
-def probe(task: Task, bindings: Bindings) -> tuple[StepSpec, float]:
-  """Returns what a step returns, and the seconds that one simulator step takes."""
+def probe(task: Task, bindings: Bindings) -> tuple[StepSpec, float, int]:
+  """Returns what a step returns, the seconds that one takes, and the steps taken."""
   heartbeat = np.zeros(1, np.int64)
   guard = runner.Guard(task.name, bindings, heartbeat)
   cleanup = contextlib.ExitStack()
@@ -36,12 +38,12 @@ def probe(task: Task, bindings: Bindings) -> tuple[StepSpec, float]:
 
 def _try(
   task: Task, simulator: Simulator, heartbeat: np.ndarray
-) -> tuple[StepSpec, float]:
+) -> tuple[StepSpec, float, int]:
   spaces = simulator.spaces()
   observation, info = simulator.reset()
   _refuse_fractions(spaces, observation)
   mask_in_info = ACTION_MASK in info and spaces.is_discrete and not spaces.has_mask
-  has_cost, seconds = None, math.inf
+  step_spec, seconds = None, math.inf
   for count in range(1, _TIMED_STEPS + 1):
     heartbeat += 1
     action = _allowed_action(spaces, observation, info)
@@ -51,14 +53,13 @@ def _try(
     if task.cost_fn:
       info = {**info, 'cost': task.cost_fn(previous, action, observation, info)}
     seconds = min(seconds, time.perf_counter() - start)
-    if has_cost is None:
-      has_cost = _has_cost(info)
+    step_spec = step_spec or _step_spec(task, spaces, mask_in_info, info)
     if count * seconds > _TIMING_SECONDS:
       break
     if terminated or truncated:
       observation, info = simulator.reset()
-  spaces = spaces.with_mask() if mask_in_info else spaces
-  return StepSpec(spaces, bool(has_cost), mask_in_info), seconds
+  assert step_spec
+  return step_spec, seconds, count
 
 
 def _refuse_fractions(spaces: Spaces, observation: Any) -> None:
@@ -73,14 +74,22 @@ def _refuse_fractions(spaces: Spaces, observation: Any) -> None:
         )
 
 
-def _has_cost(info: Info) -> bool:
-  if 'cost' not in info:
-    return False
+def _step_spec(task: Task, spaces: Spaces, mask_in_info: bool, info: Info) -> StepSpec:
+  for name in set(task.logged_names) - info.keys():
+    raise UsageError(
+      f'make_environment.log_info has {name!r}, which its info lacks.'
+      + (suggest(name, map(str, info)) or f' It has {list(info)}.')
+    )
+  cost = info.get('cost', 0.0)
+  names = tuple(sorted(costs.spec_of(cost))) if isinstance(cost, Mapping) else ()
+  spaces = spaces.with_mask() if mask_in_info else spaces
+  spec = StepSpec(spaces, 'cost' in info, mask_in_info, names, task.logged_names)
   try:
-    parallel_envs.scalar(info['cost'], 'cost')
+    parallel_envs.sums_of(spec, cost, info)
   except BadOutput as error:
-    raise UsageError(f'it {error} A make_environment.cost_fn can do that.') from None
-  return True
+    hint = ' A make_environment.cost_fn can do that.' * ('cost' in str(error))
+    raise UsageError(f'it {error}{hint}') from None
+  return spec
 
 
 def _allowed_action(spaces: Spaces, observation: Any, info: Info) -> Any:

@@ -25,6 +25,7 @@ class HostSimulators:
     render: bool,
   ):
     self._name, self._buffers, self._envs = blueprint.task.name, buffers, envs
+    self._step_spec = blueprint.step_spec
     self._spec = blueprint.step_spec.spaces.observations
     self._can_render, self._was_reset = render, False
     # Also when this is collected, and at exit.
@@ -54,12 +55,14 @@ class HostSimulators:
       raise DivergenceError(
         f'The policy sent NaN or infinite actions to the environment {self._name!r}.'
       ) from error
+    sums, spec = iter(arrays.sums.T.copy()), self._step_spec
     timestep = core.TimeStep(
       step_type=arrays.step_type.copy(),
       reward=arrays.reward.copy(),
       discount=arrays.discount.copy(),
       observation=self._observations(arrays.reached),
-      cost=arrays.cost.copy(),
+      cost={name: next(sums) for name in spec.cost_names} or next(sums),
+      logged={name: next(sums) for name in spec.logged_names} or None,
       withheld=arrays.withheld.copy(),
     )
     return timestep, self._observations(arrays.current)

@@ -52,6 +52,7 @@ class Task:
   action_repeat: int
   cost_fn: CostFn | None
   timeout_seconds: float
+  logged_names: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,3 +62,11 @@ class StepSpec:
   spaces: Spaces
   has_cost: bool
   mask_in_info: bool
+  cost_names: tuple[str, ...] = ()  # Sorted; empty if the cost is one number.
+  logged_names: tuple[str, ...] = ()
+
+  @property
+  def sum_names(self) -> list[str]:
+    """What the buffers hold of a step beside its reward: costs, then what is logged."""
+    costs = [f'cost {name!r}' for name in self.cost_names] or ['cost']
+    return [*costs, *(f'info[{name!r}]' for name in self.logged_names)]

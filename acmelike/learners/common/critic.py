@@ -38,14 +38,14 @@ class Critic:
   Attributes:
     advantage_estimator: from values to advantages; their sum is the target.
     num_epochs: passes over each batch.
-    num_minibatches: gradient steps in each pass.
+    num_minibatches: gradient steps in each pass. None makes them of about 256 steps.
   """
 
   network: ValueNetwork = dataclasses.field(default_factory=ValueNetwork)
   advantage_estimator: AdvantageEstimator = dataclasses.field(default_factory=GAE)
   optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(1e-3))
   num_epochs: Count = 4
-  num_minibatches: Count = 8
+  num_minibatches: Count | None = 8
 
   def init(self, key: Key, features: Features) -> CriticState:
     weights = self.network.init(key, features)

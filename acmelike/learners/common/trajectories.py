@@ -101,20 +101,6 @@ def standardize(x: jax.Array) -> jax.Array:
   return centre(x) / jnp.sqrt(variance + floor)
 
 
-def episode_means(sequences: Step) -> tuple[jax.Array, jax.Array, jax.Array]:
-  """Whether any episode ends in sequences [B, T], and the mean cost and length.
-
-  The means are of the episodes that end, whole, with their steps in earlier batches.
-  If none does, they are of those under way, as far as they have come.
-  """
-  has_ended = across.total(sequences.last.sum()) > 0
-  latest = jnp.zeros_like(sequences.last).at[:, -1].set(True)
-  counted = jnp.where(has_ended, sequences.last, latest)
-  sums = jax.tree.map(lambda x: jnp.sum(x, where=counted), sequences.episode)
-  count, cost, length = across.total((counted.sum(), sums.cost, sums.length))
-  return has_ended, cost / count, jnp.maximum(length / count, 1)
-
-
 def when(condition: jax.Array, value: Any = 1.0) -> Mean:
   """A metric that has a value only where `condition` holds."""
   return Mean(jnp.where(condition, value, 0.0), condition)

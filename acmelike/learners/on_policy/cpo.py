@@ -1,14 +1,21 @@
 """Constrained Policy Optimization (Achiam et al. 2017)."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, NonNegative, component
-from acmelike.core import Key, Metrics, Sample, Step
+from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree
+from acmelike.core.costs import CostLimit, Limits
 from acmelike.learners.common import trajectories
+from acmelike.learners.common.constraints import (
+  Constraints,
+  ConstraintState,
+  CostCritics,
+)
 from acmelike.learners.common.critic import Critic, CriticState
 from acmelike.learners.common.trajectories import when
 from acmelike.learners.on_policy.trust_region import TrustRegion
@@ -18,16 +25,15 @@ from acmelike.networks import PolicyNetwork, PolicyParams
 class CPOState(NamedTuple):
   policy: PolicyParams
   critic: CriticState
-  cost_critic: CriticState
-  margin: jax.Array
-  episode_cost: jax.Array  # Predicted, of this policy.
+  cost_critic: Tree
+  constraints: ConstraintState
+  margin: jax.Array  # [costs]
+  episode_cost: jax.Array  # [costs]: predicted, of this policy.
   episode_length: jax.Array
   updates: jax.Array
 
 
-def next_margin(
-  margin: jax.Array, excess: jax.Array, aim: float, rate: float
-) -> jax.Array:
+def next_margin(margin: Any, excess: Any, aim: Any, rate: float) -> jax.Array:
   """Integrates an episode's excess cost, without windup.
 
   A cost cannot be more than `aim` below its aim, so the margin rises no faster than
@@ -38,46 +44,54 @@ def next_margin(
 
 @component
 class CPOLearner:
-  """Maximises return while the mean undiscounted cost of an episode is under a limit.
+  """Maximises return while each cost of an episode is under its limit.
 
-  Each rollout gives one policy step, with the constraint
+  Each rollout gives one policy step, with for each cost the constraint
 
-      c = (episode cost - (1 - headroom) * cost_limit + margin) / episode length,
+      c = (episode cost - aim + margin) / episode length,
 
   from the episodes that ended in the batch. The division puts c in the units of the
   cost surrogate, which is a mean over steps. If no episode ended, the cost is what the
   last step's surrogate predicted, or what the episodes under way have paid, if more.
 
   Attributes:
-    num_updates: the horizon of the critics' learning-rate schedules.
+    num_updates: the horizon of schedules.
     cost_limit: on the sum of an episode's costs, averaged over episodes.
-    headroom: aim this fraction below the limit. The cost hovers about its aim, so
-      without headroom about half of a run's policies are over the limit.
+    headroom: aim this fraction below the limit. None follows the cost's spread.
     margin_rate: the margin gains this fraction of each batch's excess cost, which
       removes a steady one. See `next_margin`.
+    risk: from a `RiskBuilder`, in place of the limit on the mean.
   """
 
   policy: PolicyNetwork
   num_updates: Count
-  cost_limit: NonNegative
-  headroom: Fraction = 0.0
+  cost_limit: CostLimit
+  headroom: Fraction | None = 0.0
   margin_rate: NonNegative = 0.0
   trust_region: TrustRegion = dataclasses.field(default_factory=TrustRegion)
   critic: Critic = dataclasses.field(default_factory=Critic)
   cost_critic: Critic = dataclasses.field(default_factory=Critic)
+  risk: Limits | None = None
+  _constraints: Constraints = dataclasses.field(init=False)
+  _cost_critics: CostCritics = dataclasses.field(init=False)
 
   def __post_init__(self) -> None:
-    trajectories.require_costs(self.policy.spec, 'CPOLearner')
+    spec, limit = self.policy.spec, self.cost_limit
+    vars(self)['_constraints'] = Constraints.of(
+      'CPOLearner', spec, limit, self.risk, self.num_updates, self.headroom
+    )
+    vars(self)['_cost_critics'] = CostCritics(self.cost_critic, limit)
 
   def init(self, key: Key) -> CPOState:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
-    features = self.policy.blank_features()
+    features, constraints = self.policy.blank_features(), self._constraints.init()
     return CPOState(
       policy=self.policy.init(policy_key),
       critic=self.critic.init(critic_key, features),
-      cost_critic=self.cost_critic.init(cost_key, features),
-      margin=jnp.float32(0),
-      episode_cost=jnp.float32(0),
+      cost_critic=self._cost_critics.init(cost_key, features),
+      constraints=constraints,
+      margin=jnp.zeros_like(constraints.mean),
+      episode_cost=jnp.zeros_like(constraints.mean),
       episode_length=jnp.float32(1),
       updates=jnp.int32(0),
     )
@@ -93,54 +107,66 @@ class CPOLearner:
     self, state: CPOState, sample: Sample[Step], key: Key
   ) -> tuple[CPOState, Metrics, None]:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
-    batch = trajectories.make_batch(self.policy, state.policy, sample.data)
-    rewards = self.critic.estimate(state.critic, batch, batch.sequences.reward)
-    costs = self.cost_critic.estimate(
-      state.cost_critic, trajectories.for_costs(batch), batch.sequences.cost
-    )
+    steps = self._constraints.observed(sample.data)
+    batch = trajectories.make_batch(self.policy, state.policy, steps)
+    constraints, found = self._constraints.measure(state.constraints, steps)
+    rewards = self.critic.estimate(state.critic, batch, steps.reward)
+    costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
 
-    has_ended, cost, length = trajectories.episode_means(batch.sequences)
+    _, cost, aim, has_ended, length = found
     cost = jnp.where(has_ended, cost, jnp.maximum(cost, state.episode_cost))
     length = jnp.where(has_ended, length, jnp.maximum(length, state.episode_length))
-    aim = (1 - self.headroom) * self.cost_limit
     margin = next_margin(state.margin, has_ended * (cost - aim), aim, self.margin_rate)
     c = (cost - aim + margin) / length
 
+    # Centred but not scaled: they must keep the units of c.
+    penalties = jnp.stack([trajectories.centre(x.advantages) for x in costs])
+    shape = c.shape if isinstance(self.cost_limit, Mapping) else ()
+    progress = state.updates / self.num_updates
     weights, proposal, policy_metrics = self.trust_region.step(
       self.policy,
       state.policy.weights,
       batch,
       policy_key,
       advantages=trajectories.standardize(rewards.advantages),
-      # Centred but not scaled: they must keep the units of c.
-      cost_advantages=trajectories.centre(costs.advantages),
-      c=c,
+      cost_advantages=penalties.reshape(*shape, -1),
+      c=c.reshape(shape),
+      progress=progress,
     )
     # While the whole step goes to recovery, more margin would change nothing.
     margin = jnp.where(proposal.case == 0, jnp.minimum(margin, state.margin), margin)
-    cost += length * policy_metrics['cost_surrogate']
+    metrics = dict(policy_metrics)
+    change = metrics.pop('cost_surrogate').ravel()
 
-    progress = state.updates / self.num_updates
     critic, critic_metrics = self.critic.update(
       state.critic, batch, rewards, critic_key, progress
     )
-    cost_critic, cost_metrics = self.cost_critic.update(
+    cost_critic, cost_metrics = self._cost_critics.update(
       state.cost_critic, batch, costs, cost_key, progress
     )
-    policy = self.policy.updated(state.policy, weights, batch.flat.observation)
+    policy = self.policy.updated(
+      state.policy, weights, batch.flat.observation, progress
+    )
 
+    is_solved = jnp.broadcast_to(proposal.case > 0, c.shape)
     is_stuck = (proposal.case == 0) & ~proposal.step.any()
-    metrics = {
-      **policy_metrics,
-      **critic_metrics,
-      **{f'cost_{name}': value for name, value in cost_metrics.items()},
-      **{f'case_{k}': jnp.float32(proposal.case == k) for k in range(5)},
+    of_costs = {
       'constraint': c,
-      'kl_multiplier': when(proposal.case > 0, proposal.kl_multiplier),
-      'cost_multiplier': when(proposal.case > 0, proposal.cost_multiplier),
+      'aim': aim,
       'margin': margin,
-      'warning/the_cost_is_over_its_limit_but_has_no_gradient': when(is_stuck),
+      'cost_surrogate': change,
+      'cost_multiplier': Mean(is_solved * proposal.cost_multiplier, is_solved),
     }
-    updates = state.updates + 1
-    state = CPOState(policy, critic, cost_critic, margin, cost, length, updates)
+    metrics |= {
+      **critic_metrics,
+      **cost_metrics,
+      **self._constraints.named(of_costs),
+      **{f'case_{k}': jnp.float32(proposal.case == k) for k in range(5)},
+      'kl_multiplier': when(proposal.case > 0, proposal.kl_multiplier),
+      'warning/the_cost_is_over_its_limit_and_no_step_can_lower_it': when(is_stuck),
+    }
+    cost, updates = cost + length * change, state.updates + 1
+    state = CPOState(
+      policy, critic, cost_critic, constraints, margin, cost, length, updates
+    )
     return state, metrics, None

@@ -2,66 +2,86 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from acmelike.components import Count, NonNegative, component
+from acmelike.components import Count, Fraction, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
+from acmelike.core.costs import CostLimit, Limits
 from acmelike.learners.common import trajectories
-from acmelike.learners.common.critic import Critic, CriticState
+from acmelike.learners.common.constraints import (
+  Constraints,
+  ConstraintState,
+  CostCritics,
+)
+from acmelike.learners.common.critic import Critic
 from acmelike.learners.on_policy.multipliers import GradientMultiplier, Multiplier
 from acmelike.learners.on_policy.ppo import PPOLearner, PPOState
 from acmelike.networks import PolicyNetwork, PolicyParams
 
-_MAX_COST_WEIGHT = 20.0
+MAX_MULTIPLIER = 20.0
+_MAX_EXCESS = 2.0  # In the unit that multipliers get.
+_SMOOTHING = 0.2  # The weight of the latest batch.
 
 
 class LagrangianState(NamedTuple):
   ppo: PPOState
-  cost_critic: CriticState
-  multiplier: Tree
+  cost_critic: Tree
+  constraints: ConstraintState
+  multiplier: Tree  # Leaves: [costs, ...].
+  variances: jax.Array  # [1 + costs], smoothed: of the advantages.
 
 
 @component
 class LagrangianLearner:
-  """On each batch, updates the multiplier mu, then runs PPO on the advantages
+  """On each batch, updates each cost's multiplier mu, then runs PPO on the advantages
 
-      (reward advantage - mu * centred cost advantage) / (1 + mu).
+      (A / std(A) - sum of mu * A_cost / std(A_cost)) / (1 + sum of mu).
 
-  The reward advantage is standardised first if PPO normalises advantages. That frees
-  mu from the unit of reward, but makes its effect vary with the advantages' std.
-
-  Mu stops where the cost's term has 20 times the std of the reward's. The policy
-  then minimises cost alone, so a higher mu would only have to be unwound later. If no
+  The multipliers see each cost as a fraction of its aim, or of its recent mean if that
+  is more. So neither mu nor its gains have units. Mu stops at 20, where the policy
+  minimises cost alone, and a higher mu would only have to be unwound later. If no
   episode ended in the batch, mu waits, unless those under way are over the limit.
 
   Attributes:
     cost_limit: on the sum of an episode's costs, averaged over episodes.
     make_ppo: constructs the PPO learner, given `policy` and `num_updates`.
+    headroom: aim this fraction below the limit. None follows the cost's spread.
+    risk: from a `RiskBuilder`, in place of the limit on the mean.
   """
 
   policy: PolicyNetwork
   num_updates: Count
-  cost_limit: NonNegative
+  cost_limit: CostLimit
   multiplier: Multiplier = dataclasses.field(default_factory=GradientMultiplier)
   cost_critic: Critic = dataclasses.field(default_factory=Critic)
   make_ppo: Callable[..., PPOLearner] = PPOLearner
+  headroom: Fraction | None = 0.0
+  risk: Limits | None = None
   _ppo: PPOLearner = dataclasses.field(init=False)
+  _constraints: Constraints = dataclasses.field(init=False)
+  _cost_critics: CostCritics = dataclasses.field(init=False)
 
   def __post_init__(self) -> None:
-    trajectories.require_costs(self.policy.spec, 'LagrangianLearner')
-    ppo = self.make_ppo(policy=self.policy, num_updates=self.num_updates)
-    object.__setattr__(self, '_ppo', ppo)
+    spec, limit = self.policy.spec, self.cost_limit
+    vars(self)['_constraints'] = Constraints.of(
+      'LagrangianLearner', spec, limit, self.risk, self.num_updates, self.headroom
+    )
+    vars(self)['_cost_critics'] = CostCritics(self.cost_critic, limit)
+    vars(self)['_ppo'] = self.make_ppo(policy=self.policy, num_updates=self.num_updates)
 
   def init(self, key: Key) -> LagrangianState:
     ppo_key, cost_key = jax.random.split(key)
+    constraints = self._constraints.init()
     return LagrangianState(
       ppo=self._ppo.init(ppo_key),
-      cost_critic=self.cost_critic.init(cost_key, self.policy.blank_features()),
-      multiplier=self.multiplier.init(),
+      cost_critic=self._cost_critics.init(cost_key, self.policy.blank_features()),
+      constraints=constraints,
+      multiplier=jax.vmap(self.multiplier.init, axis_size=len(constraints.mean))(),
+      variances=jnp.zeros(1 + len(constraints.mean), jnp.float32),
     )
 
   def params(self, state: LagrangianState) -> PolicyParams:
@@ -74,56 +94,43 @@ class LagrangianLearner:
     self, state: LagrangianState, sample: Sample[Step], key: Key
   ) -> tuple[LagrangianState, Metrics, None]:
     ppo_key, cost_key = jax.random.split(key)
+    steps = self._constraints.observed(sample.data)
     batch = trajectories.make_batch(
-      self.policy, self.params(state), sample.data, takes_memory=True
+      self.policy, self.params(state), steps, takes_memory=True
     )
+    constraints, found = self._constraints.measure(state.constraints, steps)
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
-    costs = self.cost_critic.estimate(
-      state.cost_critic, trajectories.for_costs(batch), batch.sequences.cost
-    )
+    costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
 
     progress = self._ppo.progress_at(ppo.updates)
-    advantages, penalty = rewards.advantages, trajectories.centre(costs.advantages)
-    if self._ppo.normalize_advantages:
-      advantages = trajectories.standardize(advantages)
-    ceiling = self._ceiling(advantages, penalty)
-    multiplier, mu = self._update_mu(state.multiplier, batch, ceiling, progress)
-    advantages = (advantages - mu * penalty) / (1 + mu)
+    unit = jnp.maximum(jnp.maximum(found.aim, constraints.mean), 1e-30)
+    aim = found.aim / unit
+    cost = jnp.minimum(found.cost / unit, aim + _MAX_EXCESS)
+    multiplier, mu = jax.vmap(self._update_mu, (0, 0, 0, None, None))(
+      state.multiplier, cost, aim, found.has_ended, progress
+    )
+    terms = jnp.stack([trajectories.centre(x.advantages) for x in (rewards, *costs)])
+    # Smoothed, or a batch without a rare cost would magnify its critic's noise.
+    rate = jnp.where(state.variances > 0, _SMOOTHING, 1)
+    variances = state.variances + rate * (across.variance(terms.T) - state.variances)
+    weights = jnp.append(1, -mu) * jnp.where(variances > 0, variances**-0.5, 0)
+    advantages = weights @ terms / (1 + mu.sum())
 
-    cost_critic, cost_metrics = self.cost_critic.update(
+    cost_critic, cost_metrics = self._cost_critics.update(
       state.cost_critic, batch, costs, cost_key, progress
     )
     ppo, ppo_metrics = self._ppo.improve(ppo, batch, rewards, advantages, ppo_key)
-    metrics = {
-      **ppo_metrics,
-      **{f'cost_{name}': value for name, value in cost_metrics.items()},
-      'cost_multiplier': mu,
-    }
-    return LagrangianState(ppo, cost_critic, multiplier), metrics, None
-
-  def _ceiling(self, advantages: jax.Array, penalty: jax.Array) -> jax.Array:
-    """The highest mu that still matters. Both arrays: [N]."""
-    of_reward = 1 if self._ppo.normalize_advantages else across.variance(advantages)
-    of_cost = across.variance(penalty)
-    return jnp.where(of_cost > 0, _MAX_COST_WEIGHT * jnp.sqrt(of_reward / of_cost), 0)
+    own = self._constraints.named({'cost_multiplier': mu, 'aim': found.aim})
+    state = LagrangianState(ppo, cost_critic, constraints, multiplier, variances)
+    return state, {**ppo_metrics, **cost_metrics, **own}, None
 
   def _update_mu(
-    self,
-    state: Tree,
-    batch: trajectories.TrajectoryBatch,
-    ceiling: jax.Array,
-    progress: jax.Array,
+    self, state: Tree, cost: Any, aim: Any, has_ended: Any, progress: Any
   ) -> tuple[Tree, jax.Array]:
-    """The multiplier's new state, and mu. It does not integrate while saturated."""
-    has_ended, cost, _ = trajectories.episode_means(batch.sequences)
-    is_over = cost > self.cost_limit
-    updated = self.multiplier.update(state, cost, self.cost_limit, progress)
-    is_saturated = is_over & (self.multiplier.value(updated) > ceiling)
-    moves = (has_ended | is_over) & ~is_saturated
-    multiplier = optax.tree.where(moves, updated, state)
-    # The ceiling can fall, and leave behind a value that would take ages to come down.
-    is_stranded = (ceiling > 0) & (self.multiplier.value(multiplier) > 4 * ceiling)
-    fresh = self.multiplier.init()
-    multiplier = optax.tree.where(is_stranded & ~is_over & moves, fresh, multiplier)
-    mu = jnp.minimum(self.multiplier.value(multiplier), ceiling)
-    return multiplier, jnp.where(is_saturated, ceiling, mu)
+    """One multiplier's new state, and mu. It does not integrate while saturated."""
+    is_over = cost > aim
+    updated = self.multiplier.update(state, cost, aim, progress)
+    is_saturated = is_over & (self.multiplier.value(updated) > MAX_MULTIPLIER)
+    state = optax.tree.where((has_ended | is_over) & ~is_saturated, updated, state)
+    mu = jnp.minimum(self.multiplier.value(state), MAX_MULTIPLIER)
+    return state, jnp.where(is_saturated, MAX_MULTIPLIER, mu)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Tree
@@ -17,8 +18,11 @@ class Multiplier(Protocol):
 
   def init(self) -> Tree: ...
 
-  def update(self, state: Tree, cost: jax.Array, limit: float, progress: Any) -> Tree:
-    """Takes in the batch's mean episode cost, and the fraction of the run done."""
+  def update(self, state: Tree, cost: jax.Array, limit: Any, progress: Any) -> Tree:
+    """Takes in the batch's mean episode cost, and the fraction of the run done.
+
+    Cost and limit come in one unit, in which the larger is about 1.
+    """
 
   def value(self, state: Tree) -> jax.Array:
     """The multiplier, which is never negative."""
@@ -27,34 +31,40 @@ class Multiplier(Protocol):
 class _AscentState(NamedTuple):
   value: jax.Array
   optimizer: Tree
+  excess: jax.Array  # Smoothed.
 
 
 @component
 class GradientMultiplier:
-  """Gradient ascent along cost - limit, clamped at 0.
+  """Gradient ascent along e = cost - limit, clamped at 0.
 
-  Adam, the default, takes steps of about its learning rate whatever the excess;
-  with `optax.sgd` they are in proportion to it. A schedule that slows the multiplier
-  sooner than the policy lets their swings die out.
+  Attributes:
+    penalty: the policy gets the multiplier plus this times e, which is the gradient of
+      the augmented Lagrangian. At 0, as in Ray et al. 2019, cost and multiplier swing
+      about each other.
   """
 
   initial_value: NonNegative = 0.001
-  optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(0.035))
+  optimizer: Optimizer = dataclasses.field(
+    default_factory=lambda: Optimizer(0.15, optax.sgd)
+  )
+  penalty: NonNegative = 1.0
 
   def init(self) -> _AscentState:
     value = jnp.float32(self.initial_value)
-    return _AscentState(value, self.optimizer.init(value))
+    return _AscentState(value, self.optimizer.init(value), jnp.float32(0))
 
   def update(
-    self, state: _AscentState, cost: jax.Array, limit: float, progress: Any
+    self, state: _AscentState, cost: jax.Array, limit: Any, progress: Any
   ) -> _AscentState:
     value, optimizer = self.optimizer.step(
       state.value, state.optimizer, limit - cost, progress
     )
-    return _AscentState(jnp.maximum(value, 0), optimizer)
+    excess = (state.excess + cost - limit) / 2
+    return _AscentState(jnp.maximum(value, 0), optimizer, excess)
 
   def value(self, state: _AscentState) -> jax.Array:
-    return state.value
+    return jnp.maximum(state.value + self.penalty * state.excess, 0)
 
 
 class _PIDState(NamedTuple):
@@ -72,27 +82,25 @@ class PIDMultiplier:
       value = max(0, proportional_gain * smoothed e + I
                      + derivative_gain * max(0, rise of the smoothed cost))
 
-  The gains are in units of 1 / cost. The defaults suit a limit of about 25.
-
   Attributes:
     initial_value: of the integral.
     smoothing: the fraction of a smoothed value that each update keeps.
     delay: the updates over which the rise is measured.
   """
 
-  proportional_gain: NonNegative = 0.1
-  integral_gain: NonNegative = 0.01
-  derivative_gain: NonNegative = 0.01
+  proportional_gain: NonNegative = 1.0
+  integral_gain: NonNegative = 0.15
+  derivative_gain: NonNegative = 1.0
   initial_value: NonNegative = 0.001
-  smoothing: Fraction = 0.95
-  delay: Count = 10
+  smoothing: Fraction = 0.5
+  delay: Count = 3
 
   def init(self) -> _PIDState:
     value = jnp.float32(self.initial_value)
     return _PIDState(value, value, jnp.float32(0), jnp.zeros(self.delay, jnp.float32))
 
   def update(
-    self, state: _PIDState, cost: jax.Array, limit: float, progress: Any
+    self, state: _PIDState, cost: jax.Array, limit: Any, progress: Any
   ) -> _PIDState:
     def smooth(old: jax.Array, new: jax.Array) -> jax.Array:
       return self.smoothing * old + (1 - self.smoothing) * new

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -90,7 +91,7 @@ class PPOLearner:
     optimizer: for both networks together.
     num_epochs: passes over each batch.
     num_minibatches: gradient steps in each pass. With memory, each takes whole
-      sequences.
+      sequences. None makes minibatches of about 256 steps.
     clip_epsilon: how far the probability ratio rho may move from 1.
     clip_schedule: a factor on `clip_epsilon` over the run.
     entropy_schedule: a factor on `entropy_cost` over the run.
@@ -107,7 +108,7 @@ class PPOLearner:
   advantage_estimator: AdvantageEstimator = dataclasses.field(default_factory=GAE)
   optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
   num_epochs: Count = 4
-  num_minibatches: Count = 4
+  num_minibatches: Count | None = 4
   clip_epsilon: Positive = 0.2
   clip_schedule: Schedule = no_decay
   entropy_cost: NonNegative = 0.0
@@ -189,9 +190,10 @@ class PPOLearner:
       length = batch.history.is_first.shape[1]
       data = split_leading_axis(data._replace(features=()), length)
       data, unit = data._replace(features=batch.history), 'sequences (NUM_ENVS)'
-    indices = minibatch_indices(
-      key, len(data.values), self.num_minibatches, self.num_epochs, 'PPOLearner', unit
-    )
+    count, size = self.num_minibatches, len(data.values)
+    if count is None and batch.history:
+      count = math.gcd(size, 4)
+    indices = minibatch_indices(key, size, count, self.num_epochs, 'PPOLearner', unit)
 
     def sgd_step(carry: Tree, chosen: jax.Array) -> tuple[Tree, Metrics]:
       weights, optimizer = carry
@@ -215,7 +217,9 @@ class PPOLearner:
     epochs, ((weights, critic), optimizer), metrics = jax.lax.while_loop(
       unfinished, epoch, (0, trained, dict.fromkeys(names, jnp.float32(0)))
     )
-    policy = self.policy.updated(state.policy, weights, batch.flat.observation)
+    policy = self.policy.updated(
+      state.policy, weights, batch.flat.observation, progress
+    )
     scale = 1.0 if state.returns is None else _reward_unit(state.returns)
     state = PPOState(policy, critic, optimizer, state.returns, state.updates + 1)
     return state, {

@@ -1,4 +1,4 @@
-"""CPO's step: the best one inside a trust region and under a linear constraint.
+"""CPO's step: the best one inside a trust region and under linear constraints.
 
     maximise g.x    subject to    c + b.x <= 0    and    x.Hx / 2 <= max_kl
 
@@ -6,23 +6,30 @@ See Achiam et al. 2017, "Constrained Policy Optimization", section 6. Here g is 
 gradient of the objective, not of a loss, so r has the opposite sign to the paper's.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acmelike.components import Count, NonNegative, component
 
+_TINY = 2e-5  # Beside 1, to which all is scaled.
+
 
 class LocalProblem(NamedTuple):
-  """The problem above. Vectors are flat, with one entry for each policy weight."""
+  """The problem above. Vectors are flat, with one entry for each policy weight.
+
+  With named costs, `b` and `c` have a first axis with an entry for each.
+  """
 
   g: jax.Array  # The gradient of the reward surrogate.
   b: jax.Array  # The gradient of the cost surrogate.
   c: jax.Array  # The cost over the limit, for each step: negative when feasible.
   fisher_product: Callable[[jax.Array], jax.Array]  # x -> Hx, without damping.
-  max_kl: float
+  max_kl: Any
 
 
 class Proposal(NamedTuple):
@@ -40,7 +47,7 @@ class Proposal(NamedTuple):
   step: jax.Array
   case: jax.Array
   kl_multiplier: Any = 0.0  # The dual's lambda.
-  cost_multiplier: Any = 0.0  # The dual's nu.
+  cost_multiplier: Any = 0.0  # The dual's nu, in the shape of c.
 
 
 @runtime_checkable
@@ -51,10 +58,10 @@ class StepSolver(Protocol):
 
 @component
 class ConjugateGradientSolver:
-  """Solves the problem in closed form, from H^-1 g and H^-1 b.
+  """Solves the problem in closed form, from H^-1 g and each H^-1 b.
 
   Attributes:
-    iterations: of conjugate gradient, for each of the two.
+    iterations: of conjugate gradient, for each of those.
     damping: added to the diagonal of H.
   """
 
@@ -65,18 +72,25 @@ class ConjugateGradientSolver:
     def product(x: jax.Array) -> jax.Array:
       return problem.fisher_product(x) + self.damping * x
 
-    (v, w), (h_v, h_w) = jax.lax.map(
+    vectors, images = jax.lax.map(
       lambda y: conjugate_gradient(product, y, self.iterations),
-      jnp.stack([problem.g, problem.b]),
+      jnp.vstack([problem.g, problem.b]),
     )
-    # v.Hv rather than g.v, which keeps q s >= r^2 however inexact v and w are.
-    return closed_form_step(problem, v, w, q=v @ h_v, r=w @ h_v, s=w @ h_w)
+    # v.Hv rather than g.v, which keeps this positive however inexact the vectors are.
+    products = vectors @ images.T
+    found = closed_form_step(
+      (products + products.T) / 2, jnp.ravel(problem.c), problem.max_kl
+    )
+    nu = found.cost_multiplier.reshape(jnp.shape(problem.c))
+    return found._replace(step=found.step @ vectors, cost_multiplier=nu)
 
 
 def conjugate_gradient(
   product: Callable[[jax.Array], jax.Array], y: jax.Array, iterations: int
 ) -> tuple[jax.Array, jax.Array]:
   """Returns x with Hx close to y, and Hx, which comes free. Gives 0 for y = 0."""
+  unit = jnp.abs(y).max()  # Or squares of tiny costs' gradients would vanish.
+  y = _ratio(y, unit)
 
   def unfinished(carry: Any) -> jax.Array:
     i, _, residual, _ = carry
@@ -92,50 +106,74 @@ def conjugate_gradient(
 
   start = (0, jnp.zeros_like(y), y, y)
   _, x, residual, _ = jax.lax.while_loop(unfinished, improve, start)
-  return x, y - residual
+  return unit * x, unit * (y - residual)
 
 
-def closed_form_step(
-  problem: LocalProblem,
-  v: jax.Array,
-  w: jax.Array,
-  q: jax.Array,
-  r: jax.Array,
-  s: jax.Array,
-) -> Proposal:
-  """The step, given v = H^-1 g, w = H^-1 b, q = v.Hv, r = w.Hv and s = w.Hw.
+def closed_form_step(products: jax.Array, c: jax.Array, max_kl: Any) -> Proposal:
+  """The step, as weights of the vectors v = H^-1 g and w_i = H^-1 b_i.
 
-  Equal to the paper's dual solution (its theorem 2), but it divides by neither c nor
-  lambda: if TRPO's step breaks the constraint, go to the boundary along w, and spend
-  what remains of the trust region along it.
+  For each set of constraints that might be active: go by the shortest way p to where
+  they hold with equality, and spend what remains of the trust region along them. The
+  best such point that breaks no constraint is the optimum. If there is none, recover
+  along the shortest p that breaks none. With one cost this is the paper's theorem 2.
+
+  Args:
+    products: [1 + m, 1 + m], of those vectors with each other, under H.
+    c: [m].
+    max_kl: the size of the trust region.
   """
-  c, radius = problem.c, 2 * problem.max_kl
+  radius, norms = jnp.sqrt(2 * max_kl), jnp.sqrt(jnp.maximum(products.diagonal(), 0))
   # Relative to c, so that the unit of cost does not matter.
-  has_gradient = radius * s > 1e-12 * c**2 + 1e-30
-  r, s = r * has_gradient, s * has_gradient
-  gain = q - r * _ratio(r, s)  # The paper's A: what g offers along the boundary.
-  slack = radius - c * _ratio(c, s)  # The paper's B: the region left at the boundary.
-  in_reach = jnp.where(has_gradient, slack >= 0, c == 0)
-  case = jnp.where(
-    c < 0,
-    jnp.select([in_reach, problem.b @ problem.b > 1e-8], [2, 3], 4),
-    jnp.where(in_reach, 1, 0),
+  has_gradient = radius * norms[1:] > 1e-6 * jnp.abs(c) + 1e-18
+  inverse = _ratio(jnp.append(True, has_gradient), norms)
+  cosines = inverse[:, None] * products * inverse
+  r, s, gaps = cosines[0, 1:], cosines[1:, 1:], c * inverse[1:] / radius
+
+  def breaks_none(weights: jax.Array) -> jax.Array:
+    slack = _TINY * jnp.maximum(jnp.abs(gaps), 1)
+    return (gaps + cosines[1:] @ weights <= slack).all()
+
+  def candidate(active: Any) -> Any:
+    matrix = jnp.where(active[:, None] & active, s, jnp.eye(len(c)))
+    (y, z), is_regular = _solve(matrix, active * jnp.stack([gaps, r]))
+    gain, distance = cosines[0, 0] - r @ z, gaps @ y  # The paper's A, and 1 - its B.
+    along = jnp.where(gain > _TINY / 2, _root_ratio(1 - distance, gain), 0)
+    p = jnp.append(0, -y)
+    x = p + along * jnp.append(1, -z)
+    is_feasible = is_regular & (distance <= 1) & breaks_none(x)
+    worth = jnp.where(is_feasible, cosines[0] @ x - 1e-6 * distance, -jnp.inf)
+    lambda_ = _root_ratio(gain, 1 - distance)
+    distance = jnp.where(is_regular & breaks_none(p), distance, jnp.inf)
+    return worth, x, lambda_, lambda_ * y + z, distance, p
+
+  sets = np.array(list(itertools.product((False, True), repeat=len(c))))
+  worth, x, lambda_, nu, distance, p = jax.vmap(candidate)(sets)
+  best, nearest = worth.argmax(), distance.argmin()
+  is_solved = jnp.isfinite(worth[best]) & (has_gradient | (c <= 0)).all()
+  in_reach = (has_gradient & (gaps >= -1)).any()
+  case = jnp.select(
+    [~is_solved, (c >= 0).any(), in_reach, has_gradient.any()], [0, 1, 2, 3], 4
   )
-
-  trpo_size = _root_ratio(radius, q)
-  takes_trpo = (case >= 3) | ((case > 0) & (c + trpo_size * r <= 0))
-  along = jnp.where(gain > 1e-5 * q, _root_ratio(slack, gain), 0)
-  boundary_step = -_ratio(c, s) * w + along * (v - _ratio(r, s) * w)
-  recovery_step = -_root_ratio(radius, s) * w
-
-  choice = [case == 0, takes_trpo]
-  lambda_ = _root_ratio(gain, slack)
+  recovery = p[nearest] / jnp.sqrt(jnp.maximum(distance[nearest], 1))
   return Proposal(
-    step=jnp.select(choice, [recovery_step, trpo_size * v], boundary_step),
+    step=jnp.where(is_solved, x[best], recovery) * radius * inverse,
     case=case,
-    kl_multiplier=jnp.select(choice, [0.0, _root_ratio(q, radius)], lambda_),
-    cost_multiplier=jnp.select(choice, [0.0, 0.0], _ratio(lambda_ * c + r, s)),
+    kl_multiplier=is_solved * lambda_[best] * norms[0] / radius,
+    cost_multiplier=is_solved * nu[best] * norms[0] * inverse[1:],
   )
+
+
+def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
+  """Each of `sides` [k, m] over a matrix of cosines, and whether that is regular.
+
+  By elimination, whose pivots show that. Batched LAPACK calls can deadlock XLA.
+  """
+  rows, is_regular = jnp.hstack([matrix, sides.T]), jnp.bool_(True)
+  for i in range(len(matrix)):
+    is_regular &= rows[i, i] > _TINY / 2
+    row = is_regular * _ratio(rows[i], rows[i, i])
+    rows = (rows - rows[:, i, None] * row).at[i].set(row)
+  return rows[:, len(matrix) :].T, is_regular
 
 
 def _ratio(x: Any, y: Any) -> jax.Array:

@@ -53,6 +53,7 @@ class TRPOLearner:
     policy_key, critic_key = jax.random.split(key)
     batch = trajectories.make_batch(self.policy, state.policy, sample.data)
     rewards = self.critic.estimate(state.critic, batch, batch.sequences.reward)
+    progress = state.updates / self.num_updates
     weights, _, policy_metrics = self.trust_region.step(
       self.policy,
       state.policy.weights,
@@ -61,11 +62,14 @@ class TRPOLearner:
       advantages=trajectories.standardize(rewards.advantages),
       cost_advantages=jnp.zeros_like(rewards.advantages),
       c=jnp.float32(-1),  # A constraint that always holds.
+      progress=progress,
     )
     policy_metrics = {k: x for k, x in policy_metrics.items() if k != 'cost_surrogate'}
     critic, critic_metrics = self.critic.update(
-      state.critic, batch, rewards, critic_key, state.updates / self.num_updates
+      state.critic, batch, rewards, critic_key, progress
     )
-    policy = self.policy.updated(state.policy, weights, batch.flat.observation)
+    policy = self.policy.updated(
+      state.policy, weights, batch.flat.observation, progress
+    )
     state = TRPOState(policy, critic, state.updates + 1)
     return state, {**policy_metrics, **critic_metrics}, None

@@ -22,6 +22,7 @@ from acmelike.learners.on_policy.step_solver import (
   Proposal,
   StepSolver,
 )
+from acmelike.maths import Schedule, no_decay
 from acmelike.networks import Distribution, Features, PolicyNetwork
 
 
@@ -34,13 +35,13 @@ class Surrogates(NamedTuple):
 
 
 def is_acceptable(
-  change: Surrogates, c: jax.Array, case: jax.Array, max_kl: float
+  change: Surrogates, c: jax.Array, case: jax.Array, max_kl: Any
 ) -> jax.Array:
   """The line search's test. An infeasible policy (cases 0 and 1) may lose reward."""
   return (
-    jnp.isfinite(jnp.array(change)).all()
+    jnp.isfinite(ravel_pytree(change)[0]).all()
     & (change.kl <= max_kl)
-    & (change.cost <= jnp.maximum(-c, 0))
+    & (change.cost <= jnp.maximum(-c, 0)).all()
     & ((change.reward >= 0) | (case < 2))
   )
 
@@ -66,6 +67,7 @@ class TrustRegion:
 
   Attributes:
     max_kl: the largest mean KL of one update, in nats.
+    schedule: a factor on `max_kl` over the run.
     fisher_fraction: the fraction of the batch that estimates the Fisher matrix.
   """
 
@@ -73,6 +75,7 @@ class TrustRegion:
   fisher_fraction: Fraction = 1.0
   step_solver: StepSolver = dataclasses.field(default_factory=ConjugateGradientSolver)
   line_search: LineSearch = dataclasses.field(default_factory=BacktrackingLineSearch)
+  schedule: Schedule = no_decay
 
   def __post_init__(self) -> None:
     if self.fisher_fraction == 0:
@@ -90,10 +93,12 @@ class TrustRegion:
     advantages: jax.Array,
     cost_advantages: jax.Array,
     c: jax.Array,
+    progress: Any = 0.0,
   ) -> tuple[Tree, Proposal, Metrics]:
     """Raises the reward surrogate, subject to c + the cost surrogate <= 0.
 
-    Both advantages are [N]. If the line search finds nothing, the weights stay.
+    Advantages are [N], or for several costs [costs, N], with `c` [costs]. If the line
+    search finds nothing, the weights stay.
     """
     if policy.precision != 'float32':
       raise UsageError(
@@ -101,6 +106,7 @@ class TrustRegion:
         f'rest on differences that {policy.precision} rounds away. Leave '
         'gin/with/bf16.gin out, or bind only ValueNetwork.precision.'
       )
+    max_kl = self.max_kl * self.schedule(progress)
     theta, unravel = ravel_pytree(weights)
     raw_actions = batch.flat.extras['sample']
 
@@ -114,19 +120,24 @@ class TrustRegion:
       rho_minus_1 = jnp.expm1(new.log_prob(raw_actions) - old_log_prob)
       return Surrogates(
         reward=jnp.mean(rho_minus_1 * advantages),
-        cost=jnp.mean(rho_minus_1 * cost_advantages),
+        cost=jnp.mean(rho_minus_1 * cost_advantages, axis=-1),
         kl=old.kl(new).mean(),
       )
 
-    (g,) = across.mean(pull_back(jax.grad(lambda new: surrogates(new).reward)(old)))
-    (b,) = across.mean(pull_back(jax.grad(lambda new: surrogates(new).cost)(old)))
+    def gradient(own: jax.Array) -> jax.Array:
+      outer = jax.grad(lambda new: jnp.mean(new.log_prob(raw_actions) * own))(old)
+      return across.mean(pull_back(outer)[0])
+
+    g = gradient(advantages)
+    b = jnp.stack([gradient(x) for x in jnp.atleast_2d(cost_advantages)])
+    b = b.reshape(*jnp.shape(c), -1)
     subsample = self._fisher_features(batch.features, key)
     fisher_product = make_fisher_product(lambda x: distribution(x, subsample), theta)
-    proposal = self.step_solver(LocalProblem(g, b, c, fisher_product, self.max_kl))
+    proposal = self.step_solver(LocalProblem(g, b, c, fisher_product, max_kl))
 
     def is_good(fraction: jax.Array) -> jax.Array:
       change = across.mean(surrogates(distribution(theta + fraction * proposal.step)))
-      return is_acceptable(change, c, proposal.case, self.max_kl)
+      return is_acceptable(change, c, proposal.case, max_kl)
 
     fraction = self.line_search(is_good)
     new_theta = jnp.where(fraction > 0, theta + fraction * proposal.step, theta)

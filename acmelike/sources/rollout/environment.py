@@ -21,6 +21,7 @@ from acmelike.core import (
   Step,
   Total,
   Tree,
+  costs,
   zeros_like_spec,
 )
 from acmelike.core.protocols import add
@@ -120,8 +121,13 @@ class EnvironmentSource:
       'length': over_episodes(steps.episode.length),
       'episodes': Total(steps.last.sum()),
     }
+    for name, totals in (steps.episode.logged or {}).items():
+      metrics[f'train/info/{name}'] = over_episodes(totals)
     if self.environment.cost_spec() is not None:
-      metrics['cost'] = over_episodes(steps.episode.cost)
-      metrics['squared_cost'] = over_episodes(steps.episode.cost**2)
-      metrics['total_cost'] = Total(steps.cost.sum())
+      paid = costs.by_suffix(steps.cost)
+      for suffix, totals in costs.by_suffix(steps.episode.cost).items():
+        prefix = 'train/' * bool(suffix)  # The loop adds it to names without a slash.
+        metrics[f'{prefix}cost{suffix}'] = over_episodes(totals)
+        metrics[f'{prefix}squared_cost{suffix}'] = over_episodes(totals**2)
+        metrics[f'{prefix}total_cost{suffix}'] = Total(paid[suffix].sum())
     return adders, merge_leading_axes(items), metrics

@@ -21,6 +21,7 @@ from acmelike.core import (
   Step,
   TimeStep,
   Tree,
+  costs,
   find,
   restart,
   strays,
@@ -29,6 +30,7 @@ from acmelike.core import (
 from acmelike.core.abilities import Renderable
 from acmelike.core.compiling import repeatable_options
 from acmelike.core.random_bits import fast_random
+from acmelike.core.traits import EnvironmentTraits
 from acmelike.core.trees import batch_where, take
 from acmelike.errors import UsageError
 from acmelike.utils import interrupts
@@ -119,13 +121,29 @@ class Rollout(abc.ABC):
     """The shapes and dtypes of one step of one environment."""
 
     def blank_step(params: Tree, key: Key) -> Step:
-      timestep = restart(zeros_like_spec(self._environment.observation_spec()))
+      timestep = self._restart(zeros_like_spec(self._environment.observation_spec()))
       noise, memory = self._actor.draw_noise(key, ()), self._actor.initial_memory()
       action, extras, _ = self._actor.select_action(params, memory, timestep, noise)
       taken = _Interaction(timestep.observation, action, extras, timestep)
-      return _as_steps(taken, _no_totals(()))
+      return _as_steps(taken, self._no_totals(()))
 
     return jax.eval_shape(blank_step, params, jax.random.key(0))
+
+  def _restart(self, observation: Tree) -> TimeStep:
+    return self._as_first(restart(observation))
+
+  def _as_first(self, timestep: TimeStep) -> TimeStep:
+    """With costs in the structure of later steps'."""
+    return timestep._replace(cost=costs.zeros(self._environment.cost_spec()))
+
+  def _no_totals(self, shape: tuple[int, ...]) -> EpisodeTotals:
+    names = EnvironmentTraits.of(self._environment).logged_names
+    return EpisodeTotals(
+      reward=jnp.zeros(shape, jnp.float32),
+      cost=costs.zeros(self._environment.cost_spec(), shape),
+      length=jnp.zeros(shape, jnp.int32),
+      logged=costs.zeros(dict.fromkeys(names), shape) or None,
+    )
 
   def _initial_memory(self) -> Tree:
     return jax.vmap(self._actor.initial_memory, axis_size=self.num_envs)()
@@ -153,14 +171,16 @@ class PureRollout(Rollout):
     self._compiled_collect = jax.jit(self._collect, static_argnames='length')
 
   def _reset_all(self, key: Key) -> tuple[Tree, TimeStep]:
-    keys = jax.random.split(key, self.num_envs)
-    environment, timestep = jax.vmap(self._environment.reset)(keys)
-    return environment, timestep.for_actor()
+    def reset(key: Key) -> tuple[Tree, TimeStep]:
+      environment, timestep = self._environment.reset(key)
+      return environment, self._as_first(timestep).for_actor()
+
+    return jax.vmap(reset)(jax.random.split(key, self.num_envs))
 
   def init(self, key: Key) -> RolloutState:
     environment, timestep = self._reset(key)
     envs = _Envs(environment, timestep, self._initial_memory())
-    return RolloutState(envs, _no_totals((self.num_envs,)))
+    return RolloutState(envs, self._no_totals((self.num_envs,)))
 
   def collect(
     self, state: RolloutState, params: Tree, key: Key, length: int
@@ -240,8 +260,8 @@ class HostRollout(Rollout):
     )
 
   def _start(self, observations: Tree) -> RolloutState:
-    envs = _Envs((), jax.vmap(restart)(observations), self._initial_memory())
-    return RolloutState(envs, _no_totals((self.num_envs,)))
+    envs = _Envs((), jax.vmap(self._restart)(observations), self._initial_memory())
+    return RolloutState(envs, self._no_totals((self.num_envs,)))
 
   def _restart_and_act(
     self, params: Tree, memory: Tree, timestep: TimeStep, noise: Tree
@@ -251,7 +271,7 @@ class HostRollout(Rollout):
     That is done here, where it costs nothing unless the actor reads the other fields.
     """
     rest = timestep._replace(observation=())
-    first = jax.vmap(restart, axis_size=self.num_envs)(())
+    first = jax.vmap(self._restart, axis_size=self.num_envs)(())
     rest = batch_where(rest.last(), first, rest)
     timestep = rest._replace(observation=timestep.observation)
     return self._act(params, memory, timestep, noise)
@@ -282,7 +302,7 @@ class HostRollout(Rollout):
       action = np.asarray(action)
       after, observation = self._simulators.step(action)
       history.append(_Interaction(timestep.observation, action, extras, after))
-      timestep = after._replace(observation=observation, withheld=None)
+      timestep = after._replace(observation=observation, withheld=None, logged=None)
     taken = jax.tree.map(lambda *x: np.stack(x), *history)
     spec = self._environment.observation_spec()
     _refuse(strays.find(spec, taken.observation))
@@ -313,11 +333,6 @@ def make_rollout(
   return PureRollout(environment, actor, num_envs, explore)
 
 
-def _no_totals(shape: tuple[int, ...]) -> EpisodeTotals:
-  zeros = jnp.zeros(shape, jnp.float32)
-  return EpisodeTotals(reward=zeros, cost=zeros, length=zeros.astype(jnp.int32))
-
-
 @jax.jit
 def _running_totals(
   before: EpisodeTotals, timesteps: TimeStep
@@ -325,9 +340,8 @@ def _running_totals(
   """The totals that carry over [N], and those at each of the time steps [T, N]."""
 
   def add(totals: EpisodeTotals, timestep: TimeStep) -> tuple[Tree, Tree]:
-    totals = EpisodeTotals(
-      totals.reward + timestep.reward, totals.cost + timestep.cost, totals.length + 1
-    )
+    more = EpisodeTotals(timestep.reward, timestep.cost, 1, timestep.logged)
+    totals = jax.tree.map(jnp.add, totals, more)
     return jax.tree.map(lambda x: jnp.where(timestep.last(), 0, x), totals), totals
 
   return jax.lax.scan(add, before, timesteps._replace(observation=()))

@@ -1,0 +1,150 @@
+"""Keeps the best of a run's policies that hold its cost limits."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from acmelike.core import EpisodeTotals, Tree, costs
+from acmelike.core.costs import Limits
+from acmelike.evaluation.protocols import Size
+from acmelike.evaluation.safe_policy import SafePolicySelector, measures
+from acmelike.runs import arrays
+from acmelike.runs.handover import safety
+from acmelike.runs.run_directory import SAFE_POLICY, UNCONFIRMED_POLICY
+from acmelike.runs.run_state import RunState
+
+
+class Candidate(NamedTuple):
+  """A policy, and its evaluation."""
+
+  params: Tree
+  found: dict[str, Any]  # Its measures, 'steps', 'updates' and 'sample_actions'.
+  cost: Tree | None = None  # Of each episode. An earlier evaluation's are not kept.
+
+
+def keep_if_best(run_state: RunState, policy: Candidate, limits: Limits) -> None:
+  """Keeps it, if it is the best of its kind."""
+  safe, other, found = run_state.safe_policy, run_state.unconfirmed_policy, policy.found
+  verdict = safety(found, limits)
+  if verdict == 'confirmed' and (not safe or found['return'] > safe['return']):
+    run_state.safe_policy = found
+    run_state.kept[SAFE_POLICY] = arrays.to_arrays(policy.params)
+  elif verdict == 'unconfirmed' and (
+    not other or _rank(found, limits) > _rank(other, limits)
+  ):
+    run_state.unconfirmed_policy = found
+    run_state.kept[UNCONFIRMED_POLICY] = arrays.to_arrays(policy.params)
+
+
+def record_cost(run_state: RunState, cost: Tree, limits: Limits | None) -> None:
+  """Notes that an episode can cost so much, which may undo the safe policy's test."""
+  before = costs.by_suffix(run_state.largest_cost)
+  most = [max(before.get(k, 0.0), float(x)) for k, x in costs.by_suffix(cost).items()]
+  largest = run_state.largest_cost = costs.unstack(most, cost)
+  if (safe := run_state.safe_policy) is None or limits is None:
+    return
+  if (assumed := safe.get('max_episode_cost')) is not None:
+    # The most weight that the test could have given to an episode that it did not see.
+    weight = (1 - safe['error_rate'] ** (1 / safe['episodes'])) / (limits.risk or 1)
+    name = f'{limits.statistic}_bound'
+    safe[name] = jax.tree.map(
+      lambda bound, x, y: bound + weight * max(x - y, 0), safe[name], largest, assumed
+    )
+    safe['max_episode_cost'] = jax.tree.map(max, largest, assumed)
+  if safety(safe, limits) != 'confirmed':
+    run_state.safe_policy = None
+    keep_if_best(run_state, Candidate(run_state.kept.pop(SAFE_POLICY), safe), limits)
+
+
+def in_order(
+  candidates: Sequence[Candidate], limits: Limits, first_return: float
+) -> list[Candidate]:
+  """Those within the limits, from the best.
+
+  A plant prefers a steady controller. So one that takes the mode is as good unless it
+  earns less by two standard errors, and by 2% of what training has gained.
+  """
+
+  def worth(policy: Candidate) -> float:
+    found = policy.found
+    if found['sample_actions']:
+      return found['return']
+    gained = abs(found['return'] - first_return)
+    return found['return'] + max(2 * found.get('return_error', 0), 0.02 * gained)
+
+  within = [x for x in candidates if limits.are_held(x.found)]
+  return sorted(within, key=worth, reverse=True)
+
+
+def conclude(
+  run_state: RunState,
+  candidates: Sequence[Candidate],
+  limits: Limits,
+  selector: SafePolicySelector | None,
+  size_of: Callable[[float], Size],
+  play: Callable[[Candidate, int, Size], EpisodeTotals],
+) -> None:
+  """Tests the candidates in their order until one passes, and keeps what is best.
+
+  Args:
+    run_state: its unconfirmed policy must be among the candidates.
+    candidates: within the limits, from the best.
+    limits: to hold.
+    selector: None makes no test.
+    size_of: a test that takes this fraction of the steps that are left.
+    play: runs the test of that number.
+  """
+  safe, waiting = run_state.safe_policy, list(candidates)
+  if selector:
+
+    def certificate(fresh: Tree, seen: dict[str, Any]) -> dict[str, Any]:
+      number, largest = run_state.safety_tests + 1, run_state.largest_cost
+      return selector.certificate(
+        fresh, seen, limits, number=number, largest_cost=largest
+      )
+
+    def may_pass(policy: Candidate) -> bool:
+      count = size_of(1).episodes
+      if policy.cost is None or count < 2:
+        return True
+      alike = jax.tree.map(lambda x: np.resize(x, count), policy.cost)
+      return limits.are_held(certificate(alike, policy.found), '_bound')
+
+    better = [
+      i for i, x in enumerate(waiting) if not safe or x.found['return'] > safe['return']
+    ]
+    # One that cannot pass is still worth measuring well, if no other can.
+    chosen = [i for i in better if may_pass(waiting[i])] or better[:1]
+    for i in chosen:
+      policy, size = waiting[i], size_of(1 if i == chosen[-1] else 0.75)
+      if size.episodes < (2 if selector.episodes else policy.found['episodes']):
+        break
+      fresh = play(policy, run_state.safety_tests + 1, size)
+      if not len(fresh.reward):
+        break
+      found = {k: policy.found[k] for k in ('steps', 'updates', 'sample_actions')}
+      found |= measures(fresh, limits)
+      if len(fresh.reward) == size.episodes:
+        found |= certificate(fresh.cost, policy.found)
+      run_state.safety_tests, run_state.last_test = run_state.safety_tests + 1, found
+      record_cost(run_state, found['largest_cost'], limits)
+      waiting[i] = policy._replace(found=found)
+      if safety(found, limits) == 'confirmed':
+        break
+  run_state.unconfirmed_policy = None
+  run_state.kept.pop(UNCONFIRMED_POLICY, None)
+  verdicts = [(safety(x.found, limits), x) for x in waiting]
+  unconfirmed = [x for verdict, x in verdicts if verdict == 'unconfirmed']
+  best = max(unconfirmed, key=lambda x: _rank(x.found, limits)[0], default=None)
+  for policy in [x for verdict, x in verdicts if verdict == 'confirmed' or x is best]:
+    keep_if_best(run_state, policy, limits)
+
+
+def _rank(found: dict[str, Any], limits: Limits) -> tuple[bool, float]:
+  """By return alone, the best would tend to be one that is over the limit and was
+  lucky. So those within it by two standard errors come first."""
+  name = limits.statistic
+  high = jax.tree.map(lambda x, y: x + 2 * y, found[name], found[f'{name}_error'])
+  return limits.are_held({name: high}), found['return']

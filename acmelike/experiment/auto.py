@@ -1,0 +1,128 @@
+"""Settings that follow the problem. A recipe binds them, as in `@auto.discount()`.
+
+Before a run is built, each such binding is replaced by its value, so that config.gin
+holds plain numbers. A later binding of the same name wins, as any other would.
+"""
+
+import contextvars
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+
+from acmelike.actors import RandomActor
+from acmelike.config import state
+from acmelike.core import HostEnvironment, make_environment_spec, streams
+from acmelike.core.traits import EnvironmentTraits
+from acmelike.evaluation.episodes import EpisodeRunner, Evaluator, Size
+from acmelike.utils.progress import say
+
+_MODULE = 'acmelike.auto'
+_LONGEST_GROWTH = 1000  # That is allowed for, in episodes that random play ends early.
+_MOST_ENVS, _FEWEST_UPDATES = 50, 10
+
+
+class Problem(NamedTuple):
+  """What the settings follow. The defaults serve where there is no environment."""
+
+  steps: int = 1_000_000
+  episode_steps: int = 1000  # That a trained policy's episodes may well have.
+  is_fixed: bool = True  # Whether they all have that many.
+  shards: int = 1  # That the parallel environments must divide into.
+
+  @property
+  def batch(self) -> float:
+    """A larger budget buys both more updates and steadier ones."""
+    return min(8 * math.sqrt(self.steps), 50_000)
+
+
+_problem = contextvars.ContextVar('problem', default=Problem())  # noqa: B039
+
+
+@gin.configurable(module=_MODULE)
+def num_envs() -> int:
+  """As many as give each a whole episode in a batch."""
+  problem = _problem.get()
+  count = min(problem.batch / problem.episode_steps, _MOST_ENVS)
+  return problem.shards * max(1, round(count / problem.shards))
+
+
+@gin.configurable(module=_MODULE)
+def sequence_length() -> int:
+  """Whole episodes, if they keep in step. Or a batch would hold one time of day."""
+  problem, count = _problem.get(), gin.get_bindings('EnvironmentSource')['num_envs']
+  length, span = problem.batch / count, problem.episode_steps
+  if problem.is_fixed:
+    length = span * max(1, round(length / span))
+  return max(1, round(min(length, problem.steps / count / _FEWEST_UPDATES)))
+
+
+@gin.configurable(module=_MODULE)
+def discount() -> float:
+  """A horizon of a quarter of an episode, and from 100 to 1,000 steps."""
+  return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 4, 100, 1000)), 5)
+
+
+def restore(stored: Mapping[str, Any]) -> None:
+  """Takes the values that a run has recorded, whatever would be chosen now."""
+  for name, key in state.bindings_to_calls(_MODULE).items():
+    if name in stored:
+      gin.bind_parameter(key, stored[name])
+
+
+def choose(environment: Any, steps: int, shards: int) -> int:
+  """Binds the values that are still open, and returns the steps that it took."""
+  if not (open_keys := state.bindings_to_calls(_MODULE)):
+    return 0
+  length, is_fixed, taken = _measure_episodes(environment, steps)
+  token = _problem.set(Problem(steps, length, is_fixed, shards))
+  try:
+    chosen = {name: state.value_of(key) for name, key in open_keys.items()}
+  finally:
+    _problem.reset(token)
+  for name, key in open_keys.items():
+    gin.bind_parameter(key, chosen[name])
+  settings = ', '.join(f'{name} = {value}' for name, value in chosen.items())
+  about = 'about ' * (not is_fixed)
+  say(f'Chosen for {steps:,} steps in episodes of {about}{length:,}: {settings}.')
+  return taken
+
+
+def _measure_episodes(environment: Any, budget: int) -> tuple[int, bool, int]:
+  """By random play: their length, whether it is fixed, and the steps taken."""
+  spec = make_environment_spec(environment)
+  if (actions := spec.actions).dtype.kind == 'f':  # Random play needs bounds.
+    low = np.where(
+      np.isinf(actions.minimum), np.minimum(actions.maximum, 1) - 2, actions.minimum
+    )
+    high = np.where(np.isinf(actions.maximum), low + 2, actions.maximum)
+    spec = spec._replace(actions=actions.replace(minimum=low, maximum=high))
+  evaluator = Evaluator(episodes=16, sample_actions=True, max_episode_steps=budget)
+  runner = EpisodeRunner(evaluator, environment, RandomActor(spec))
+  key = streams.key(
+    0, streams.EVALUATION
+  )  # Every seed of a run gets the same settings.
+  if isinstance(environment, HostEnvironment):
+    lengths = runner.play((), key, Size(1, budget // 10)).length
+    if len(lengths) and 8 * runner.steps_taken < budget // 50:
+      lengths = np.append(lengths, runner.play((), key, Size(4, budget // 50)).length)
+  else:
+    lengths = runner.play((), key, Size(16, 16 * min(budget, 30_000))).length
+  limit = EnvironmentTraits.of(environment).max_decisions
+  if not len(lengths):
+    return limit or max(min(budget // 10, 30_000), 1), bool(limit), runner.steps_taken
+  is_fixed = lengths.min() == lengths.max() and (
+    len(lengths) > 1 or lengths[0] == limit
+  )
+  length = (
+    lengths.mean()
+    if is_fixed
+    else max(lengths.mean(), min(limit or 0, _LONGEST_GROWTH))
+  )
+  return (
+    round(length),
+    bool(is_fixed or (len(lengths) == 1 and not limit)),
+    runner.steps_taken,
+  )

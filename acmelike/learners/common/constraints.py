@@ -1,0 +1,211 @@
+"""Turns limits on cost into constraints on means, and says where to aim for each."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike.core import (
+  EnvironmentSpec,
+  Key,
+  Metrics,
+  Step,
+  Tree,
+  across,
+  costs,
+  spending,
+)
+from acmelike.errors import UsageError
+from acmelike.learners.common import trajectories
+from acmelike.learners.common.critic import Critic
+from acmelike.learners.common.trajectories import Estimates, TrajectoryBatch
+from acmelike.networks import Features
+
+_SMOOTHING = 0.1  # The weight of the latest batch.
+_HEADROOM = (0.03, 0.5)  # The least and the most, as fractions of the limit.
+_STANDARD_ERRORS, _DECIDING_FRACTION = 3.0, 0.1  # Of a run's episodes.
+
+
+class ConstraintState(NamedTuple):
+  """Running figures of an episode's charges, each [costs]."""
+
+  mean: jax.Array
+  variance: jax.Array
+  threshold: jax.Array  # CVaR's eta.
+  batches: jax.Array  # [], that have been taken in.
+
+
+class Measurement(NamedTuple):
+  """One batch's constraints, `cost` <= `aim`. Both are of episodes, and [costs]."""
+
+  charges: jax.Array  # [B, T, costs], to estimate advantages from.
+  cost: jax.Array
+  aim: jax.Array
+  has_ended: jax.Array  # If no episode has, the figures are of those under way.
+  length: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Constraints:
+  """With z an episode's cost, d its limit and e the risk, an episode is charged
+
+      z              against d             for the mean,
+      1 if z > d     against e             for a chance,
+      (z - eta)+ / e against d - eta       for CVaR (Rockafellar and Uryasev 2000),
+
+  and a step is charged what it adds to that. Eta follows the (1 - e) quantile of z.
+
+  Attributes:
+    headroom: the fraction of a limit by which to aim below it. None leaves what a
+      test needs: three standard errors of the mean of a tenth of the run's episodes.
+  """
+
+  limits: costs.Limits
+  num_updates: int
+  headroom: float | None = None
+
+  @classmethod
+  def of(
+    cls,
+    owner: str,
+    spec: EnvironmentSpec,
+    limit: Any,
+    risk: costs.Limits | None,
+    *rest: Any,
+  ) -> 'Constraints':
+    """`risk` is the builder's, which has made the policy observe its spending."""
+    trajectories.require_costs(spec, owner)
+    limits = costs.Limits(limit)
+    limits.check_fit(spec.costs)
+    if risk and risk.values != limits.values:
+      raise UsageError(f'With RISK, bind COST_LIMIT, and not {owner}.cost_limit.')
+    return cls(risk or limits, *rest)
+
+  def init(self) -> ConstraintState:
+    zeros = jnp.zeros(len(self.limits.array()), jnp.float32)
+    return ConstraintState(zeros, zeros + 0, zeros + self.limits.array(), jnp.float32(0))
+
+  def observed(self, steps: Step) -> Step:
+    """The sequences as the policy saw them."""
+    if self.limits.risk is None:
+      return steps
+    return spending.observe_steps(steps, steps.extras['spent'], self.limits)
+
+  def measure(
+    self, state: ConstraintState, steps: Step
+  ) -> tuple[ConstraintState, Measurement]:
+    """Takes in sequences [B, T]. Episodes count whole, in the batch where they end."""
+    has_ended = across.total(steps.last.sum()) > 0
+    latest = jnp.zeros_like(steps.last).at[:, -1].set(True)
+    counted = jnp.where(has_ended, steps.last, latest)
+    count = across.total(counted.sum())
+
+    def mean(x: jax.Array) -> jax.Array:
+      return across.total(jnp.sum(x.T, where=counted.T, axis=(-2, -1))) / count
+
+    spent, paid = costs.stack(steps.episode.cost), costs.stack(steps.cost)
+    rate = has_ended * jnp.maximum(_SMOOTHING, 1 / (state.batches + 1))
+    threshold = self._next_threshold(state.threshold, spent, counted, rate)
+    totals = self._charged(spent, threshold)
+    cost, length = mean(totals), jnp.maximum(mean(steps.episode.length), 1)
+    deviation = totals - jnp.where(state.batches > 0, state.mean, cost)
+    state = ConstraintState(
+      mean=state.mean + rate * (cost - state.mean),
+      variance=state.variance + rate * (mean(deviation**2) - state.variance),
+      threshold=threshold,
+      batches=state.batches + has_ended,
+    )
+    episodes = self.num_updates * across.count() * steps.last.size / length
+    charges = paid
+    if self.limits.risk is not None:
+      charges = totals - self._charged(steps.extras['spent'], threshold)
+    if self.limits.risk and self.limits.kind == 'chance':
+      # While most episodes break the limit, only the cost itself shows the way down.
+      excess = jnp.maximum(state.mean - self.limits.risk, 0)
+      charges += excess * paid / jnp.maximum(mean(spent), 1e-30)
+    aim = self._aim(state, episodes)
+    return state, Measurement(charges, cost, aim, has_ended, length)
+
+  def named(self, metrics: Metrics) -> Metrics:
+    """Each metric [costs] as one for each cost, such as 'learner/margin/heat'."""
+    return {
+      _named(name, suffix): jax.tree.map(lambda x, i=i: x[i], value)
+      for name, value in metrics.items()
+      for i, suffix in enumerate(costs.by_suffix(self.limits.values))
+    }
+
+  def _charged(self, spent: jax.Array, threshold: jax.Array) -> jax.Array:
+    if (risk := self.limits.risk) is None:
+      return spent
+    if self.limits.kind == 'chance':
+      return (spent > self.limits.array()).astype(jnp.float32)
+    return jnp.maximum(spent - threshold, 0) / risk
+
+  def _next_threshold(
+    self, threshold: jax.Array, spent: jax.Array, counted: jax.Array, rate: jax.Array
+  ) -> jax.Array:
+    if self.limits.kind != 'cvar':
+      return threshold
+    assert self.limits.risk
+    totals = across.all_gather(jnp.where(counted[..., None], spent, jnp.nan))
+    quantile = jnp.nanquantile(totals, 1 - self.limits.risk, (0, 1), method='higher')
+    return threshold + rate * (jnp.minimum(quantile, self.limits.array()) - threshold)
+
+  def _aim(self, state: ConstraintState, episodes: jax.Array) -> jax.Array:
+    allowed = np.array(list(self.limits.allowed().values()), np.float32)
+    if self.headroom is None:
+      error = jnp.sqrt(state.variance / (_DECIDING_FRACTION * episodes))
+      room = jnp.clip(_STANDARD_ERRORS * error, *(x * allowed for x in _HEADROOM))
+    else:
+      room = jnp.asarray(self.headroom * allowed)
+    below = state.threshold if self.limits.kind == 'cvar' else 0
+    return jnp.maximum(allowed - room - below, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class CostCritics:
+  """One critic for each cost. Their states have the structure of the costs."""
+
+  critic: Critic
+  like: Tree
+
+  def init(self, key: Key, features: Features) -> Tree:
+    states = [self.critic.init(x, features) for x in self._keys(key)]
+    return costs.unstack(states, self.like)
+
+  def estimate(
+    self, states: Tree, batch: TrajectoryBatch, charges: jax.Array
+  ) -> list[Estimates]:
+    batch = trajectories.for_costs(batch)
+    return [
+      self.critic.estimate(state, batch, charges[..., i])
+      for i, state in enumerate(costs.by_suffix(states).values())
+    ]
+
+  def update(
+    self,
+    states: Tree,
+    batch: TrajectoryBatch,
+    estimates: Sequence[Estimates],
+    key: Key,
+    progress: jax.Array,
+  ) -> tuple[Tree, Metrics]:
+    updated = []
+    metrics: dict[str, Any] = {}
+    each = zip(costs.by_suffix(states).items(), estimates, self._keys(key), strict=True)
+    for (suffix, state), own, own_key in each:
+      state, found = self.critic.update(state, batch, own, own_key, progress)
+      updated.append(state)
+      metrics |= {_named(f'cost_{name}', suffix): x for name, x in found.items()}
+    return costs.unstack(updated, self.like), metrics
+
+  def _keys(self, key: Key) -> list[Key]:
+    return list(jax.random.split(key, len(costs.by_suffix(self.like))))
+
+
+def _named(name: str, suffix: str) -> str:
+  """The loop gives its prefix only to names without a slash."""
+  return f'learner/{name}{suffix}' if suffix else name
