@@ -22,21 +22,9 @@ from acmelike.errors import AcmelikeError, suggest
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
 _GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25', 'STEPS=5e6')
 _HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
-_LAGRANGIAN_HOPPER = (
-  *_HOPPER,
-  'COST_LIMIT=25',
-  'STEPS=3e6',
-  'Evaluator.every=5e5',
-  'GAE.discount=0.995',
-  'PolicyNetwork.initial_log_std=0',
-)
-# It never falls, so it need not look far ahead.
-_CHEETAH = (
-  "ENV='velocity:envpool:HalfCheetah-v5'",
-  'GAE.discount=0.98',
-  'PolicyNetwork.initial_log_std=-0.5',
-  'STEPS=3e6',
-)
+_LAGRANGIAN_HOPPER = (*_HOPPER, 'COST_LIMIT=25')
+_CHEETAH = ("ENV='velocity:envpool:HalfCheetah-v5'",)
+_WALKER = ("ENV='velocity:envpool:Walker2d-v5'",)
 
 
 def _medium(recipe: str, seeds: int, robot: str) -> Row:
@@ -80,6 +68,10 @@ ROWS = {
   'ppo-hopper': Row('ppo_mujoco', 3),
   'cpo-hopper': Row('cpo_velocity', 3, _HOPPER),
   'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
+  'cpo-walker': Row('cpo_velocity', 1, _WALKER),
+  'cpo-safety-goal': Row(
+    'cpo_velocity', 1, ("ENV='safety:SafetyPointGoal1-v0'", 'STEPS=1e7')
+  ),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 3, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
   'dqn-cartpole': Row('dqn', 3),
@@ -127,6 +119,7 @@ _IDQL = "tuned IDQL on D4RL's medium-v2, in the Generative Trajectory Policies p
 PUBLISHED = {
   'cpo-goal': ('20.5 ± 1.4 at cost 28.8', _ON_GOAL),
   'ppo-goal': ('25.4 ± 5.4 at cost 55.7', _ON_GOAL),
+  'cpo-safety-goal': ('20.5 ± 1.4 at cost 28.8', 'OmniSafe, 10M steps'),
   'cpo-hopper': ('1,714 ± 18 at cost 13.4', _ON_V4),
   'cpo-halfcheetah': ('2,786 ± 173 at cost 4.7', _ON_V4),
   'ppo-lagrangian-hopper': ('962 ± 753 at cost 14.0', _ON_V4),

@@ -53,9 +53,12 @@ def outcome(
   try:
     episodes = int(min(_MEASURED_STEPS / task.length, 50_000))
     measured = acmelike.evaluate(run, episodes=episodes, seed=987_654)
-    found['is_within'] = bool(measured['eval/cost'] <= limit)
-    found['score'] = (measured['eval/return'] - uniform) / (optimum - uniform)
-    found['spent'] = measured['eval/cost'] / (limit or task.figures.uniform_cost)
+    # No policy changes an episode's length, so the luck in that can be taken out.
+    factor = task.mean_length / measured['eval/length']
+    earned, cost = factor * measured['eval/return'], factor * measured['eval/cost']
+    found['is_within'] = bool(cost <= limit)
+    found['score'] = (earned - uniform) / (optimum - uniform)
+    found['spent'] = cost / (limit or task.figures.uniform_cost)
   except UsageError:  # The run has no policy within the limit to give.
     found |= {'is_within': False, 'score': 0.0, 'spent': None}
   constrained_tasks.MEASURING.reset(token)

@@ -16,6 +16,7 @@ _FAMILIES = {
   'chain:short': 'Families of delayed chains: also long, long_noisy and more.',
   'gymnasium:Hopper-v5': 'Any Gymnasium id, or gymnasium:my_module:MyEnv-v0.',
   'velocity:Hopper-v5': 'One of six MuJoCo robots, with a cost for speeding.',
+  'safety:SafetyPointGoal1-v0': 'Any task of Safety-Gymnasium; see install-safety.',
   'd4rl:antmaze-umaze': "A D4RL task, with D4RL's observations and rewards.",
   'dm_control:cheetah-run': 'Any task of the DeepMind Control Suite.',
   'envpool:Hopper-v5': 'Any EnvPool task.',

@@ -112,6 +112,10 @@ def add_install_reverb(add: _Add) -> None:
   add('--python', help='a Python from 3.9 to 3.11; default: one from the PATH')
 
 
+def add_install_safety(add: _Add) -> None:
+  add('--python', help='a Python from 3.8 to 3.10; default: one from the PATH')
+
+
 def _add_gin(add: _Add, example: str = '"STEPS=1e6"') -> None:
   _add_repeatable(
     add, '--gin_files', 'FILE', f'a gin file or a recipe, such as {EXAMPLE}; later wins'

@@ -31,6 +31,7 @@ _SUBCOMMANDS = {
   'inspect': (subcommands.inspect, flags.add_inspect),
   'serve': (subcommands.serve, flags.add_serve),
   'install-reverb': (subcommands.install_reverb, flags.add_install_reverb),
+  'install-safety': (subcommands.install_safety, flags.add_install_safety),
   'list': (subcommands.list_contents, flags.add_list),
 }
 _OPENING_RUNS = ('train', 'sweep', 'evaluate', 'export', 'collect', 'inspect', 'serve')

@@ -73,7 +73,7 @@ def collect(as_json: bool, **options: Any) -> None:
     'steps': f'{results["steps"]:,} in {results["episodes"]:,} episodes',
     'return': f'{results["return"]:.5g} (standard deviation '
     f'{results["return_std"]:.3g})',
-    **({'cost': f'{results["cost"]:.4g}'} if 'cost' in results else {}),
+    **({'cost': wording.numbers(results['cost'])} if 'cost' in results else {}),
   }
   _print_results(results, lines, as_json)
 
@@ -107,6 +107,13 @@ def install_reverb(python: str | None) -> None:
   from acmelike.replay.reverb import installation
 
   print(installation.install(python))
+
+
+def install_safety(python: str | None) -> None:
+  """Install Safety-Gymnasium, in an environment of its own."""
+  from acmelike.environments.host.from_interpreter import SAFETY_GYMNASIUM
+
+  print(SAFETY_GYMNASIUM.install(python))
 
 
 def list_contents(what: str | None) -> None:

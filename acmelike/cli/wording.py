@@ -1,6 +1,5 @@
 """Results, as lines for a person to read."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -15,11 +14,19 @@ def table(lines: Mapping[str, str], indent: str = '') -> str:
   )
 
 
+def numbers(cost: Any, style: str = '.4g') -> str:
+  from acmelike.core import costs  # Late, for the sake of `--help`.
+
+  return costs.in_words(cost, style)
+
+
 def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'run': summary['run_dir'], **_describe_counts(summary)}
   lines |= describe_evaluation(summary)
-  if (paid := summary.get('train/total_cost')) is not None:
-    lines['cost paid'] = f'{paid:{",.0f" if paid >= 100 else ".3g"}} in all of training'
+  for name, paid in summary.items():
+    if name.startswith('train/total_cost'):
+      label = 'cost paid' + name.removeprefix('train/total_cost').replace('/', ': ')
+      lines[label] = f'{paid:{",.0f" if paid >= 100 else ".3g"}} in all of training'
   if 'safe_policy' in summary:
     lines |= _describe_handover(summary)
   if 'validation/diffusion_loss' in summary:
@@ -32,6 +39,10 @@ def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
 
 def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'steps': f'{summary["steps"]:,}'} if summary['steps'] else {}
+  if taken := dict(summary.get('simulator_steps') or {}):
+    total, _ = taken.pop('total'), taken.pop('training')
+    others = ', '.join(f'{k.replace("_", " ")} {x:,}' for k, x in taken.items())
+    lines['all steps'] = f'{total:,}, with {others}'
   if 'dataset' in summary or 'eval/levels' in summary:
     lines['updates'] = f'{summary["updates"]:,}'
   if data := summary.get('dataset'):
@@ -64,20 +75,40 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     )
   for name, value in results.items():
     if variant := re.fullmatch(r'eval/(\w+)/return', name):
-      lines[f'as {variant[1]}'] = f'return {value:.5g}'
+      lines[f'as {variant[1]}'] = f'return {value:.5g}' + ''.join(
+        f', {x.split("/", 2)[2].replace("/", " ")} {results[x]:.4g}'
+        for x in results
+        if re.fullmatch(rf'eval/{variant[1]}/cost(/.+)?', x)
+      )
   if 'eval/dynamics_error' in results:
     lines['dynamics error'] = f'{results["eval/dynamics_error"]:.3g}'
-  if 'eval/cost' in results:
-    lines['cost'] = _with_interval(results, 'eval/cost')
-  if (over := results.get('eval/share_over_limit')) is not None:
-    lines['limit'] = f'{results["cost_limit"]:g}, which {over:.0%} of episodes are over'
+  for name, value in results.items():
+    if name.startswith('eval/info/'):
+      lines[name.removeprefix('eval/info/')] = f'{value:.4g} in an episode'
+    elif found := re.fullmatch(r'eval/cost(/.+|)', name):
+      lines |= _describe_cost(results, found[1])
   return lines
 
 
-def _with_interval(results: Mapping[str, Any], name: str, style: str = '.4g') -> str:
-  low, high = results.get(f'{name}_low'), results.get(f'{name}_high')
+def _describe_cost(results: Mapping[str, Any], suffix: str) -> dict[str, str]:
+  label = suffix.replace('/', ': ')
+  lines = {f'cost{label}': _with_interval(results, 'eval/cost', suffix=suffix)}
+  if (over := results.get(f'eval/share_over_limit{suffix}')) is not None:
+    limit = results['cost_limit'][suffix[1:]] if suffix else results['cost_limit']
+    lines[f'limit{label}'] = f'{limit:g}, which {over:.0%} of episodes are over'
+    if (cvar := results.get(f'eval/cvar{suffix}')) is not None:
+      lines[f'limit{label}'] += (
+        f'; the costliest {100 * results["risk"]:g}% cost {cvar:.4g}'
+      )
+  return lines
+
+
+def _with_interval(
+  results: Mapping[str, Any], name: str, style: str = '.4g', suffix: str = ''
+) -> str:
+  low, high = (results.get(f'{name}_{end}{suffix}') for end in ('low', 'high'))
   interval = '' if low is None else f' (95% interval {low:{style}} to {high:{style}})'
-  return f'{results[name]:{style}}{interval}'
+  return f'{results[name + suffix]:{style}}{interval}'
 
 
 def _describe_trials(results: Mapping[str, Any]) -> dict[str, str]:
@@ -111,11 +142,14 @@ def _describe_rule(results: Mapping[str, Any]) -> dict[str, str]:
 
 def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
   lines = {}
-  for what in ('value', 'cost'):
+  named = re.findall(r'eval/policy_(cost/[\w-]+)', ' '.join(results))
+  for what in ('value', 'cost', *named):
     for who in ('policy', 'logged'):
-      if (name := f'eval/{who}_{what}') in results:
-        lines[f'{who} {what}'] = _with_interval(results, name)
-        if f'{name}_low' not in results:
+      if f'eval/{who}_{what}' in results:
+        stem, slash, end = what.partition('/')
+        name, suffix = f'eval/{who}_{stem}', slash + end
+        lines[f'{who} {what}'] = _with_interval(results, name, suffix=suffix)
+        if f'{name}_low{suffix}' not in results:
           lines[f'{who} {what}'] += ' (the log cannot support an interval)'
   if lines:
     names = 'eval/policy_value', 'eval/logged_value'
@@ -149,30 +183,42 @@ def describe_policy(description: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _describe_handover(summary: Mapping[str, Any]) -> dict[str, str]:
+  from acmelike.core.costs import Limits
+
   label = 'handed over' if summary.get('constrained') else 'safe policy'
   if found := summary['safe_policy'] or summary.get('unconfirmed_policy'):
-    is_confirmed = found.get('cost_bound', math.inf) <= summary['cost_limit']
+    is_confirmed = Limits.described_by(summary).are_held(found, '_bound')
     lines = {
       label: _describe_measured('confirmed' if is_confirmed else 'unconfirmed', found)
     }
     other = summary.get('unconfirmed_policy')
-    if other and other['return'] > found['return']:
+    if other and other['return'] > found['return'] and other['steps'] != found['steps']:
       lines['passed over'] = _describe_measured('unconfirmed', other)
     return lines
-  return {label: 'none: no policy of this run was measured within the limit'}
+  words = 'none: no policy of this run was measured within the limit'
+  return {label: f'{words}\n{summary.get("unmet_limits", "")}'.strip()}
 
 
 def _describe_measured(safety: str, found: Mapping[str, Any]) -> str:
   words = f'{safety}, from step {found["steps"]:,}' if 'steps' in found else safety
+  if 'sample_actions' in found:
+    words += ', sampling its actions' if found['sample_actions'] else ', deterministic'
   if 'cost' in found:
     words += (
-      f': return {found["return"]:.5g} and cost {found["cost"]:.4g} over '
+      f': return {found["return"]:.5g} and cost {numbers(found["cost"])} over '
       f'{found["episodes"]:,} episodes'
     )
-  if 'cost_bound' in found:
-    words += (
-      f'\nmean cost at most {found["cost_bound"]:.4g} with '
-      f'{100 * found["confidence"]:g}% confidence, if no episode costs over '
-      f'{found["max_episode_cost"]:.4g}'
-    )
+  bounded = {
+    'cost': 'mean cost',
+    'share_over_limit': 'fraction of episodes over the limit',
+    'cvar': 'CVaR of the cost',
+  }
+  for name, what in bounded.items():
+    if f'{name}_bound' in found:
+      words += (
+        f'\n{what} at most {numbers(found[f"{name}_bound"])} with '
+        f'{100 * found["confidence"]:g}% confidence'
+      )
+  if 'max_episode_cost' in found:
+    words += f', if no episode costs over {numbers(found["max_episode_cost"])}'
   return words

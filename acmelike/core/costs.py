@@ -112,9 +112,8 @@ class Limits:
     return np.array(list(by_suffix(self.values).values()), np.float32)
 
   def in_words(self) -> str:
-    words = (
-      f'the cost limit{"s" * (len(self.allowed()) > 1)} of {in_words(self.values, "g")}'
-    )
+    plural = 's' * (len(self.allowed()) > 1)
+    words = f'its cost limit{plural} of {in_words(self.values, "g")}'
     if self.risk is None:
       return words
     if self.kind == 'chance':

@@ -35,7 +35,7 @@ class _HasSpecs(Protocol):
     """Integers for discrete actions, floats for continuous ones."""
 
   def cost_spec(self) -> Tree:
-    """A scalar spec, a dictionary of named ones, or None where the task has no costs."""
+    """A scalar spec, a dictionary of named ones, or None if there are no costs."""
 
 
 @runtime_checkable

@@ -36,7 +36,7 @@ def describe(episodes: Episodes) -> dict[str, Any]:
     },
     'reward_sum': _number(episodes.rewards.sum()),
     'return': _statistics(episodes.returns),
-    'cost_sum': None if costs is None else _number(costs.sum()),
+    'cost_sum': _sums(costs),
     'guesses': list(episodes.guesses),
     'dropped': {reason: int(rows) for reason, rows in episodes.dropped.items()},
   }
@@ -66,7 +66,9 @@ def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
     'reward sum': _show(d['reward_sum'], ',.3f'),
     'return': _spread(d['return']),
   }
-  if d['cost_sum'] is not None:
+  if isinstance(d['cost_sum'], Mapping):
+    words |= {f'cost sum: {k}': _show(x, ',.3f') for k, x in d['cost_sum'].items()}
+  elif d['cost_sum'] is not None:
     words['cost sum'] = _show(d['cost_sum'], ',.3f')
   if unknown := d['without_final_observation']:
     words['final observation'] = f'not stored for {unknown:,} of the episodes'
@@ -89,6 +91,12 @@ def columns_in_words(seen: Sequence[str], actions: Sequence[str]) -> dict[str, s
 
 def _number(value: Any) -> Any:
   return value.item() if np.isfinite(value) else None
+
+
+def _sums(costs: Any) -> Any:
+  if isinstance(costs, Mapping):
+    return {name: _sums(x) for name, x in costs.items()}
+  return None if costs is None else _number(costs.sum())
 
 
 def _numbers(values: np.ndarray) -> list[Any]:

@@ -28,7 +28,7 @@ class Episodes:
     terminated: [E], bool: the episode ended by termination, not by truncation.
     has_final_observation: [E], bool. Where it is False, the file does not say where
       the last step led, and the last observation repeats the one before it.
-    costs: [S], float64, or None.
+    costs: [S], float64; a dictionary of such, if they are named; or None.
     environment: the value of ENV that the file names, if any.
     action_bounds: the lowest and highest action, if the file states them.
     origin: the path or id, as the user gave it.
@@ -48,7 +48,7 @@ class Episodes:
   lengths: np.ndarray
   terminated: np.ndarray
   has_final_observation: np.ndarray
-  costs: np.ndarray | None = None
+  costs: Any = None
   environment: str | None = None
   action_bounds: tuple[np.ndarray, np.ndarray] | None = None
   origin: str = 'the dataset'

@@ -8,7 +8,16 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from acmelike.core import Adder, EpisodeTotals, Items, Step, Tree, protocols, streams
+from acmelike.core import (
+  Adder,
+  EpisodeTotals,
+  Items,
+  Step,
+  Tree,
+  costs,
+  protocols,
+  streams,
+)
 from acmelike.core.compiling import compiler_options
 from acmelike.datasets.episodes import Episodes
 from acmelike.utils import limits
@@ -31,25 +40,29 @@ def step_chunks(
   is_whole = (terminated | episodes.has_final_observation)[chosen]
   lengths = episodes.lengths[chosen] - ~is_whole
   ends = np.cumsum(lengths)
-  carried = np.zeros((2, 1))  # The totals so far of the episode that a chunk cuts.
+  each_cost = list(costs.by_suffix(episodes.costs).values())
+  # The totals so far of the episode that a chunk cuts.
+  carried = np.zeros((1 + len(each_cost), 1))
   for begin in range(0, ends[-1], size):
     places = np.arange(begin, min(begin + size, ends[-1]))
     rank = np.searchsorted(ends, places, side='right')
     episode, time = chosen[rank], places - (ends - lengths)[rank]
     index, last = episodes.starts[episode] + time, time == lengths[rank] - 1
     reward = episodes.rewards[index]
-    cost = np.zeros(len(index)) if episodes.costs is None else episodes.costs[index]
-    totals = _running_totals(np.stack([reward, cost]), time, carried)
+    paid = [np.zeros(len(index)) if x is None else x[index] for x in each_cost]
+    totals = _running_totals(np.stack([reward, *paid]), time, carried)
     carried = totals[:, -1:]
     steps = Step(
       observation=_take(episodes.observations, index + episode),
       action=episodes.actions[index],
       reward=reward,
-      cost=cost,
+      cost=costs.unstack(paid, episodes.costs),
       discount=episodes.discounts_at(index) * ~(last & terminated[episode]),
       last=last,
       next_observation=_take(episodes.observations, index + episode + 1),
-      episode=EpisodeTotals(totals[0], totals[1], time + 1),
+      episode=EpisodeTotals(
+        totals[0], costs.unstack(totals[1:], episodes.costs), time + 1
+      ),
       extras=(),
     )
     yield jax.tree.map(functools.partial(_padded, size=size), steps)
@@ -107,7 +120,7 @@ def _then_padding(chunks: Iterator[Step]) -> Iterator[Step]:
 def _running_totals(
   values: np.ndarray, time: np.ndarray, carried: np.ndarray
 ) -> np.ndarray:
-  """Sums of `values` [2, T] that start again wherever `time` [T] is 0."""
+  """Sums of `values` [N, T] that start again wherever `time` [T] is 0."""
   sums = np.cumsum(values, axis=1)
   first = np.arange(len(time)) - time  # Negative if the episode began before.
   return sums - np.where(first < 0, -carried, (sums - values)[:, first.clip(0)])

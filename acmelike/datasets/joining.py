@@ -20,7 +20,7 @@ class StoredEpisode:
   actions: np.ndarray
   rewards: np.ndarray
   terminated: bool
-  costs: np.ndarray | None = None
+  costs: Mapping[str, np.ndarray] | np.ndarray | None = None
   has_final_observation: bool = True
   discounts: np.ndarray | None = None
 
@@ -58,10 +58,12 @@ def join(
     index = np.searchsorted(starts, step, side='right') - 1
     return f'{places[index]}, row {step - starts[index]}'
 
+  named = [name for name in arrays if name.startswith('costs/')]
+  costs = {name.removeprefix('costs/'): arrays.pop(name) for name in named}
   return Episodes(
     actions=arrays.pop('actions'),
     rewards=arrays.pop('rewards'),
-    costs=arrays.pop('costs', None),
+    costs=arrays.pop('costs') if 'costs' in arrays else costs or None,
     discounts=arrays.pop('discounts', None),
     observations=nest(arrays),
     lengths=lengths,
@@ -79,7 +81,9 @@ def _kind(arrays: Mapping[str, np.ndarray]) -> str:
 
 def _checked(episode: StoredEpisode) -> dict[str, np.ndarray]:
   arrays = {'rewards': episode.rewards, 'actions': episode.actions}
-  if episode.costs is not None:
+  if isinstance(episode.costs, Mapping):
+    arrays |= {f'costs/{name}': x for name, x in episode.costs.items()}
+  elif episode.costs is not None:
     arrays['costs'] = episode.costs
   if (discounts := episode.discounts) is not None:
     arrays['discounts'] = discounts

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from dm_env import specs
 
-from acmelike.core import EnvironmentSpec, Tree
+from acmelike.core import EnvironmentSpec, Tree, costs
 from acmelike.core.trees import by_path
 from acmelike.datasets.episodes import Episodes
 from acmelike.errors import UsageError
@@ -39,7 +39,7 @@ def infer_spec(
   spec = EnvironmentSpec(
     observations=jax.tree.map(_observation_spec, episodes.observations),
     actions=action_spec,
-    costs=None if episodes.costs is None else specs.Array((), np.float32),
+    costs=None if episodes.costs is None else costs.spec_of(episodes.costs),
   )
   kind = 'Actions run' if actions.dtype.kind == 'f' else 'Discrete actions run'
   return spec, f'{kind} from {_show(low)} to {_show(high)} (from {source}).'

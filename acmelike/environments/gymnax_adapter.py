@@ -13,10 +13,10 @@ from dm_env import specs
 
 from acmelike.components import component
 from acmelike.core import (
-  costs,
   Key,
   TimeStep,
   Tree,
+  costs,
   restart,
   transition,
   zeros_like_spec,

@@ -114,10 +114,11 @@ def gymnasium_spec(
   kwargs: Mapping[str, Any] | None = None,
   time_limit: int | None = None,
   action_repeat: int = 1,
+  python: str | None = None,
   **_: Any,
 ) -> str | None:
   """What `make_environment` builds, as the JSON of a Gymnasium `EnvSpec`, or None."""
-  if not (isinstance(name, str) and _runs_on_host(name)) or action_repeat > 1:
+  if not (isinstance(name, str) and _runs_on_host(name)) or action_repeat > 1 or python:
     return None
   from acmelike.environments.host import names
 

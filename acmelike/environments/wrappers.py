@@ -220,8 +220,8 @@ class WithLogged(_Wrapper):
     for name in self.logged_names:
       if name not in info or jnp.shape(info[name]):
         raise UsageError(
-          f'make_environment.log_info has {name!r}, which is no number in the info of a '
-          f'step.{suggest(name, info)}'
+          f'make_environment.log_info has {name!r}, which is no number in the info of '
+          f'a step.{suggest(name, info)}'
         )
     logged = as_cost({name: info[name] for name in self.logged_names})
     return state, timestep._replace(logged=logged)

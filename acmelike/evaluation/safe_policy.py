@@ -120,7 +120,7 @@ def _threshold(own: np.ndarray, risk: float) -> float:
 
 
 def limited_values(own: np.ndarray, limit: float, limits: Limits) -> np.ndarray:
-  """For each episode's cost, a value whose mean over the episodes is what is limited."""
+  """For each episode's cost, a value whose mean is what is limited."""
   if limits.risk is None:
     return own
   if limits.kind == 'chance':

@@ -34,8 +34,10 @@ class Problem(NamedTuple):
 
   @property
   def batch(self) -> float:
-    """A larger budget buys both more updates and steadier ones."""
-    return min(8 * math.sqrt(self.steps), 50_000)
+    """A larger budget buys both more updates and steadier ones. A cost is estimated
+    from whole episodes, so a batch has twenty if that leaves 120 updates."""
+    episodes = min(20 * self.episode_steps, self.steps / 120)
+    return min(max(4 * math.sqrt(self.steps), episodes), 50_000)
 
 
 _problem = contextvars.ContextVar('problem', default=Problem())  # noqa: B039
@@ -61,8 +63,20 @@ def sequence_length() -> int:
 
 @gin.configurable(module=_MODULE)
 def discount() -> float:
-  """A horizon of a quarter of an episode, and from 100 to 1,000 steps."""
-  return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 4, 100, 1000)), 5)
+  """A horizon of two thirds of an episode, and from 100 to 1,000 steps."""
+  return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 1.5, 100, 1000)), 5)
+
+
+@gin.configurable(module=_MODULE)
+def lambda_() -> float:
+  """Advantages take in a fiftieth of an episode's rewards, and 10 to 20 steps'."""
+  return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 50, 10, 20)), 5)
+
+
+@gin.configurable(module=_MODULE)
+def target_lambda() -> float:
+  """A critic's targets take in a tenth of an episode's rewards, and 40 to 200 steps'."""
+  return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 10, 40, 200)), 5)
 
 
 def restore(stored: Mapping[str, Any]) -> None:

@@ -160,7 +160,9 @@ def _write(
     'length': float(recorded.lengths.mean()),
   }
   if recorded.costs is not None:
-    summary['cost'] = float(recorded.costs.sum() / len(recorded.lengths))
+    summary['cost'] = jax.tree.map(
+      lambda x: float(x.sum() / len(recorded.lengths)), recorded.costs
+    )
   return summary
 
 

@@ -23,7 +23,7 @@ from acmelike.evaluation.video import VideoWriter
 from acmelike.experiment.phase import BuiltPhase
 from acmelike.experiment.settings import Experiment, is_constrained
 from acmelike.loop import Counts, LoopState
-from acmelike.runs import arrays
+from acmelike.runs import arrays, handover
 from acmelike.runs.run_directory import (
   BEST_VALIDATION_POLICY,
   UNCONFIRMED_POLICY,
@@ -122,7 +122,7 @@ class Monitor:
         run_state.kept[BEST_VALIDATION_POLICY] = arrays.to_arrays(params)
     return values
 
-  def conclusions(self, run_state: RunState) -> dict[str, Any]:
+  def conclusions(self, run_state: RunState, run: RunDirectory) -> dict[str, Any]:
     """The summary's results, once the last row is written."""
     results: dict[str, Any] = {
       name: value
@@ -137,6 +137,9 @@ class Monitor:
       results['constrained'] = is_constrained(self._phase.loop.learner)
       results['safe_policy'] = run_state.safe_policy
       results['unconfirmed_policy'] = run_state.unconfirmed_policy
+      has_one = run_state.safe_policy or run_state.unconfirmed_policy
+      if not has_one and (unmet := handover.unmet_in_words(run.rows(), self.limits)):
+        results['unmet_limits'] = unmet.strip()
     if run_state.best_validation_policy:
       results['best_validation_policy'] = run_state.best_validation_policy
     if self._data:

@@ -292,7 +292,7 @@ class Runner:
     run_state = self._run_state
     return {
       **self.counts()._asdict(),
-      **self._stage.reporter.monitor.conclusions(run_state),
+      **self._stage.reporter.monitor.conclusions(run_state, run),
       **run_state.times(),
       'seed': self.experiment.seed,
       'device': jax.devices()[0].device_kind,

@@ -42,6 +42,16 @@ def exponential_decay(progress: Any, final: float = 0.1) -> Any:
 
 
 @gin.configurable
-def late_decay(progress: Any, start: float = 0.5, final: float = 0.1) -> Any:
-  """1 until the fraction `start`, and then down to `final` by a steady ratio."""
-  return final ** jnp.clip((progress - start) / max(1 - start, 1e-9), 0, 1)
+def late_decay(
+  progress: Any,
+  start: float = 0.5,
+  end: float = 1.0,
+  final: float = 0.1,
+  warmup: float = 0.0,
+) -> Any:
+  """From 1 to `final` by a steady ratio, between the fractions `start` and `end`.
+
+  Until the fraction `warmup` it rises likewise, from a thousandth.
+  """
+  rising = 1e-3 ** jnp.clip(1 - progress / warmup, 0, 1) if warmup else 1
+  return rising * final ** jnp.clip((progress - start) / max(end - start, 1e-9), 0, 1)

@@ -215,6 +215,14 @@ class PolicyNetwork:
       }
     return self.update_statistics(old._replace(weights=weights), seen)
 
+  def saturation(self, pi: Distribution) -> jax.Array:
+    """How far [B] a distribution is from trying every action.
+
+    That is the negative entropy of a categorical one. A Gaussian tries little once its
+    mean is near a bound, whatever its std, so for that it is half the squared mean.
+    """
+    return -pi.entropy() if self.is_discrete else jnp.sum(pi.mode() ** 2, axis=-1) / 2
+
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
     """Noise for the distribution's `sample`."""
     return self._head.draw_noise(key, batch_shape)

@@ -63,5 +63,5 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
 
 
 def _is_over(cell: Cell) -> bool:
-  costs, limit = cell.values(COST), cell.cost_limit
-  return costs is not None and limit is not None and costs.mean() > limit
+  each = cell.constraints.values()
+  return any(limit is not None and x.mean() > limit for x, limit in each)

@@ -17,7 +17,7 @@ from acmelike.reporting.statistics import Estimate
 COST = 'eval/cost'
 SAME_BUDGET = 0.95  # Rounding to whole iterations leaves small differences.
 _MAX_CURVE_POINTS = 101
-_LOWER_IS_BETTER = re.compile(r'(\b|_)(cost|loss|error|over_limit|seconds)(\b|_)')
+_LOWER_IS_BETTER = re.compile(r'(\b|_)(cost|cvar|loss|error|over_limit|seconds)(\b|_)')
 
 
 class Point(Estimate):
@@ -27,6 +27,12 @@ class Point(Estimate):
 
 Curve = dict[float, Point]  # By steps or updates.
 Curves = Mapping[tuple[str, str, str], Curve]  # By label, task and metric.
+
+
+def cost_metrics(runs: Sequence[Run]) -> list[str]:
+  names = {name for run in runs for row in run.rows for name in row}
+  costs = {name for name in names if f'{name}/'.startswith(f'{COST}/')}
+  return sorted(costs.union(*(run.limits.keys() & names for run in runs)))
 
 
 def is_higher_better(metric: str) -> bool:
@@ -59,8 +65,11 @@ class Cell:
     return [run for run in self.runs if run not in (*self.diverged, *self.unscored)]
 
   @property
-  def cost_limit(self) -> float | None:
-    return None if self.values(COST) is None else self.runs[0].cost_limit
+  def constraints(self) -> dict[str, tuple[np.ndarray, float | None]]:
+    """For each cost and each limited metric, the runs' values, and any limit."""
+    found = {name: self.values(name) for name in cost_metrics(self.runs)}
+    limits = self.runs[0].limits
+    return {k: (x, limits.get(k)) for k, x in found.items() if x is not None}
 
   def values(self, metric: str) -> np.ndarray | None:
     """Each run's last value up to `at`; None if a scored run has none."""
@@ -120,7 +129,7 @@ def make_cells(
   for task in sorted(set(task_of.values()), key=natural_order):
     on_task = [run for run in task_of if task_of[run] == task]
     unit = 'updates' if any(run.counts_updates for run in on_task) else 'steps'
-    worst = _worst_values(on_task, [metric, COST])
+    worst = _worst_values(on_task, [metric, *cost_metrics(on_task)])
     if at and (first := _first_trained(on_task, metric, unit)) > at:
       # Or only the runs that had diverged by then would be listed.
       for run in on_task:
@@ -162,7 +171,9 @@ def learning_curves(cells: Sequence[Cell], metric: str) -> Curves:
   return {
     (cell.group.label, cell.task, name): cell.curve(name, statistic)
     for cell in cells
-    for name, statistic in {metric: statistics.interquartile_mean, COST: mean}.items()
+    for name, statistic in (
+      {metric: statistics.interquartile_mean} | dict.fromkeys(cell.constraints, mean)
+    ).items()
   }
 
 

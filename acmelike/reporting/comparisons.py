@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.reporting.cells import COST, SAME_BUDGET, Cell, is_higher_better
+from acmelike.reporting.cells import SAME_BUDGET, Cell, is_higher_better
 from acmelike.reporting.statistics import probability_of_improvement
 
 _EARNED_UNDER_A_LIMIT = re.compile(r'(\b|_)(return|score)(\b|_)')
@@ -53,10 +53,12 @@ def _ranks(first: Cell, second: Cell, metric: str) -> list[np.ndarray]:
 def _merits(cell: Cell, rival: Cell, metric: str) -> list[tuple[float, ...]]:
   """Having a score comes first, then keeping to the limit, and then the score."""
   scores = cell.scores(metric) * (1 if is_higher_better(metric) else -1)
-  limit = rival.cost_limit if cell.cost_limit is None else cell.cost_limit
-  costs, excess = cell.values(COST), np.zeros(len(scores))
-  if costs is not None and limit is not None and _EARNED_UNDER_A_LIMIT.search(metric):
-    excess = np.maximum(costs - limit, 0)
+  limits, excess = cell.runs[0].limits or rival.runs[0].limits, np.zeros(len(scores))
+  for name, limit in limits.items() if _EARNED_UNDER_A_LIMIT.search(metric) else ():
+    if (costs := cell.values(name)) is not None:
+      excess += np.maximum(costs - limit, 0) / (
+        limit if len(limits) > 1 and limit else 1
+      )
   scored = cell.scored
   return [
     (1, -over, score) if run in scored else (0,)

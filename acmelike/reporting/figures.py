@@ -12,7 +12,7 @@ from matplotlib import lines, ticker
 from matplotlib.figure import Figure
 
 from acmelike.reporting import tables
-from acmelike.reporting.cells import COST, Curve, Curves
+from acmelike.reporting.cells import Curve, Curves
 from acmelike.reporting.statistics import Estimate
 from acmelike.reporting.tables import Result
 
@@ -61,36 +61,45 @@ def _figures(result: Result, curves: Curves) -> Iterator[tuple[str, Figure]]:
     for i, group in enumerate(result['groups'])
   }
   costly = [
-    task
+    (task, name)
     for task in result['tasks']
-    if any(cell['cost'] for cell in tables.cells_of(result, task).values())
+    for name in sorted(
+      {
+        x
+        for cell in tables.cells_of(result, task).values()
+        for x in cell['constraints']
+      }
+    )
   ]
   yield 'learning_curves', _learning_curves(result, curves, costly, styles)
   yield 'interquartile_mean', _interquartile_means(result, styles)
   if result['comparisons']:
     yield 'probability_of_improvement', _improvement(result, styles)
-  if costly and result['metric'] != COST:
+  if costly and result['metric'] not in {name for _, name in costly}:
     yield 'return_against_cost', _against_cost(result, costly, styles)
 
 
 def _learning_curves(
-  result: Result, curves: Curves, costly: Sequence[str], styles: Mapping[str, Any]
+  result: Result,
+  curves: Curves,
+  costly: Sequence[tuple[str, str]],
+  styles: Mapping[str, Any],
 ) -> Figure:
   panels = []
   for task in result['tasks']:
-    metrics = [result['metric'], COST] if task in costly else [result['metric']]
+    metrics = [result['metric'], *(name for own, name in costly if own == task)]
     panels += [(task, metric) for metric in dict.fromkeys(metrics)]
   figure, grid = _panels(len(panels), height=3.6, legend_rows=len(styles))
   has_limit = False
   for axes, (task, metric) in zip(grid, panels, strict=True):
     cells = tables.cells_of(result, task)
     for label, cell in cells.items():
-      _draw_curve(axes, curves[label, task, metric], styles[label])
+      _draw_curve(axes, curves.get((label, task, metric), {}), styles[label])
       axes.set_xlabel(cell['unit'])
-    if metric == COST:
-      has_limit |= _draw_limits(axes.axhline, cells, styles)
-      _spread_if_crowded(axes, 'y', cells)
-    statistic = 'mean' if metric == COST else 'IQM'
+    if is_cost := (task, metric) in costly:
+      has_limit |= _draw_limits(axes.axhline, _limits(cells, metric), styles)
+      _spread_if_crowded(axes, 'y', _limits(cells, metric))
+    statistic = 'mean' if is_cost else 'IQM'
     axes.set(title=_wrapped(task), ylabel=f'{metric}, {statistic}')
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=''))
   _add_legend(figure, result, styles, has_limit, len(panels))
@@ -144,35 +153,41 @@ def _improvement(result: Result, styles: Mapping[str, Any]) -> Figure:
 
 
 def _against_cost(
-  result: Result, tasks: Sequence[str], styles: Mapping[str, Any]
+  result: Result, tasks: Sequence[tuple[str, str]], styles: Mapping[str, Any]
 ) -> Figure:
   figure, grid = _panels(len(tasks), height=4.2, legend_rows=len(styles))
   has_limit = False
   drawn: set[str] = set()
-  for axes, task in zip(grid, tasks, strict=True):
-    cells = {k: x for k, x in tables.cells_of(result, task).items() if x['cost']}
+  for axes, (task, name) in zip(grid, tasks, strict=True):
+    cells = tables.cells_of(result, task)
+    cells = {
+      label: cell for label, cell in cells.items() if name in cell['constraints']
+    }
     for label, cell in cells.items():
       style = styles[label] | {'linestyle': 'none'}
-      seeds = [(run['cost'], run['value']) for run in cell['runs']]
-      axes.plot(*zip(*seeds, strict=True), markersize=4, alpha=0.4, **style)
-      (x, *across), (y, *upright) = _triple(cell['cost']), _triple(cell['iqm'])
+      cost, values = cell['constraints'][name], [run['value'] for run in cell['runs']]
+      axes.plot(cost['runs'], values, markersize=4, alpha=0.4, **style)
+      (x, *across), (y, *upright) = _triple(cost['mean']), _triple(cell['iqm'])
       axes.plot(across, [y, y], [x, x], upright, color=style['color'])
       axes.plot(x, y, markersize=8, markeredgecolor='white', **style)
     drawn |= cells.keys()
-    has_limit |= _draw_limits(axes.axvline, cells, styles)
-    _spread_if_crowded(axes, 'x', cells)
-    axes.set(title=_wrapped(task), xlabel=f'{COST}, mean')
+    has_limit |= _draw_limits(axes.axvline, _limits(cells, name), styles)
+    _spread_if_crowded(axes, 'x', _limits(cells, name))
+    axes.set(title=_wrapped(task), xlabel=f'{name}, mean')
     axes.set_ylabel(f'{result["metric"]}, IQM')
   styles = {label: style for label, style in styles.items() if label in drawn}
   _add_legend(figure, result, styles, has_limit, len(tasks))
   return figure
 
 
+def _limits(cells: Mapping[str, Any], metric: str) -> dict[str, Any]:
+  return {k: x['constraints'].get(metric, {}).get('limit') for k, x in cells.items()}
+
+
 def _draw_limits(
-  draw: Any, cells: Mapping[str, Any], styles: Mapping[str, Any]
+  draw: Any, limits: Mapping[str, Any], styles: Mapping[str, Any]
 ) -> bool:
   """A limit that is one group's alone, among others, takes that group's colour."""
-  limits = {label: cell['cost_limit'] for label, cell in cells.items()}
   distinct = sorted(set(limits.values()) - {None})
   for limit in distinct:
     owners = [label for label, own in limits.items() if own == limit]
@@ -181,9 +196,9 @@ def _draw_limits(
   return bool(distinct)
 
 
-def _spread_if_crowded(axes: Any, which: str, cells: Mapping[str, Any]) -> None:
+def _spread_if_crowded(axes: Any, which: str, limits: Mapping[str, Any]) -> None:
   """One group far over the limit would flatten those near it: go logarithmic there."""
-  limit = max(cell['cost_limit'] or 0 for cell in cells.values())
+  limit = max(x or 0 for x in limits.values())
   axis = getattr(axes, f'{which}axis')
   lowest, highest = axis.get_data_interval()
   if limit and lowest >= 0 and highest > 6 * limit:

@@ -42,8 +42,10 @@ def summarize(
 
 
 def _of_cell(cell: Cell, metric: str) -> dict[str, Any]:
-  scores, costs, limit = cell.scores(metric), cell.values(COST), cell.cost_limit
-  over = None if costs is None or limit is None else int(np.sum(costs > limit))
+  scores, constraints = cell.scores(metric), cell.constraints
+  costs, limit = constraints.get(COST, (None, None))
+  is_over = [x > most for x, most in constraints.values() if most is not None]
+  over = int(np.any(is_over, axis=0).sum()) if is_over else None
   return {
     'unit': cell.unit,
     'at': round(cell.at),
@@ -55,6 +57,14 @@ def _of_cell(cell: Cell, metric: str) -> dict[str, Any]:
     'cost': None if costs is None else cell.estimate(bootstrap.mean, costs),
     'cost_limit': limit,
     'seeds_over_limit': over,
+    'constraints': {
+      name: {
+        'mean': cell.estimate(bootstrap.mean, x),
+        'limit': most,
+        'runs': x.tolist(),
+      }
+      for name, (x, most) in constraints.items()
+    },
     'runs': [
       {
         'path': printable(run.path),

@@ -23,7 +23,7 @@ class Run:
   record: Record
   settings: Settings
   seed: int
-  cost_limit: float | None
+  limits: dict[str, float]  # By metric.
   rows: list[dict[str, float]]  # Each has steps and updates.
   finished: bool
   divergence: dict[str, float] | None  # The steps and updates of its last sound row.
@@ -82,13 +82,12 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
       raise UsageError(f"Its config.gin is cut off, or not a run's: it lacks {name}.")
   rows = _read_rows(folder.metrics, notes) if has_rows else []
   divergence = _read_divergence(folder)
-  limit = settings.cost_limit
   return Run(
     path=path,
     record=record,
     settings=settings,
     seed=int(settings.get('Experiment.seed')),
-    cost_limit=float(limit) if _is_number(limit) else None,
+    limits=settings.limits,
     rows=rows,
     finished=bool(rows) and not divergence and _is_finished(folder, rows[-1], notes),
     divergence=divergence,

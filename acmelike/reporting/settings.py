@@ -4,6 +4,7 @@ import pathlib
 import re
 from typing import Any
 
+from acmelike.core.costs import Limits
 from acmelike.errors import UsageError
 from acmelike.reporting.notes import printable
 from acmelike.runs.trusted_reader import stored_settings
@@ -43,6 +44,16 @@ class Settings:
   def cost_limit(self) -> Any:
     own = self.get(f'{self.learner}.cost_limit')
     return self.get('Experiment.cost_limit') if own is None else own
+
+  @property
+  def limits(self) -> dict[str, float]:
+    """The most that each limited metric may be."""
+    risk, measure = self.get('RiskBuilder.risk'), self.get('RiskBuilder.measure')
+    try:
+      limits = Limits(self.cost_limit, risk, measure or 'chance')
+    except (UsageError, TypeError):
+      return {}
+    return {f'eval/{limits.statistic}{k}': x for k, x in limits.allowed().items()}
 
 
 def as_text(value: Any) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acmelike.reporting import tables
-from acmelike.reporting.cells import Curves
+from acmelike.reporting.cells import COST, Curves
 from acmelike.reporting.tables import Result
 
 
 def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
   groups, runs, points = [], [], []
+  cells = (cell for group in result['groups'] for cell in group['tasks'].values())
+  others = sorted({name for cell in cells for name in cell['constraints']} - {COST})
   for group in result['groups']:
     for task, cell in group['tasks'].items():
       where = {'group': group['label'], 'task': task, 'metric': result['metric']}
@@ -22,7 +24,13 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
       row['unfinished'] = tables.count_unfinished(cell)
       for name in ('iqm', 'mean', 'cost'):
         row |= _columns(name, cell[name])
-      groups.append(row | {n: cell[n] for n in ('cost_limit', 'seeds_over_limit')})
+      row |= {name: cell[name] for name in ('cost_limit', 'seeds_over_limit')}
+      for name in others:
+        found, short = cell['constraints'].get(name, {}), name.removeprefix('eval/')
+        row |= _columns(short, found.get('mean')) | {
+          f'{short}_limit': found.get('limit')
+        }
+      groups.append(row)
   units = {row['task']: row['unit'] for row in groups}
   for (label, task, metric), curve in curves.items():
     where = {'group': label, 'task': task, 'metric': metric, 'unit': units[task]}

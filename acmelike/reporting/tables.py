@@ -135,15 +135,20 @@ def _of_task(result: Result, task: str) -> Table:
   cells = cells_of(result, task)
   unit = next(iter(cells.values()))['unit']
   rows = [['group', 'seeds', 'diverged', 'unscored', unit, 'IQM', 'range of seeds']]
-  rows[0] += ['mean cost', 'limit', 'seeds over']
+  names = sorted({name for cell in cells.values() for name in cell['constraints']})
+  for name in names:
+    rows[0] += ['mean ' + name.removeprefix('eval/').replace('_', ' '), 'limit']
+  rows[0] += ['seeds over']
   for label, cell in cells.items():
     unfinished = count_unfinished(cell)
     seeds = f'{len(cell["runs"])}' + f' ({unfinished} unfinished)' * bool(unfinished)
     counts = [seeds, *(str(cell[name] or '') for name in ('diverged', 'unscored'))]
-    limit, over = cell['cost_limit'], cell['seeds_over_limit']
-    of_limit = ['', ''] if limit is None else [f'{limit:g}', str(over)]
-    estimates = [_shown(cell['iqm']), _range(cell), _shown(cell['cost'])]
-    rows.append([label, *counts, f'{cell["at"]:,}', *estimates, *of_limit])
+    row = [label, *counts, f'{cell["at"]:,}', _shown(cell['iqm']), _range(cell)]
+    for found in (cell['constraints'].get(name, {}) for name in names):
+      limit = found.get('limit')
+      row += [_shown(found.get('mean')), '' if limit is None else f'{limit:g}']
+    over = cell['seeds_over_limit']
+    rows.append([*row, '' if over is None else str(over)])
   columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
   rows = [list(row) for row in zip(*columns, strict=True)]
   return Table(f'{task}: {result["metric"]}', rows)

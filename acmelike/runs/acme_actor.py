@@ -35,7 +35,7 @@ class AcmeActor:
     self._reward, self._cost = 0.0, None
 
   def observe(self, action: Any, next_timestep: Any, cost: Any = None) -> None:
-    """Keeps the reward, and the cost if the policy tracks its spending, for the next decision."""
+    """Keeps the reward and the cost for the next decision."""
     del action  # A memory holds the action that its policy chose.
     if next_timestep.first():  # dm_env starts again when stepped past an end.
       self.observe_first(next_timestep)

@@ -36,6 +36,13 @@ def check_keywords(name: str, value: Any) -> None:
       )
 
 
+def check_interpreter(value: Any) -> None:
+  if value is not None:
+    raise UsageError(
+      f'A run from elsewhere may not run {value!r} by make_environment.python. {ADVICE}'
+    )
+
+
 def check_for_training(name: str, value: Any) -> None:
   """Ray runs what its options name, and unpickles what its cluster sends."""
   if '.RayWorkers.' in name or (name.endswith(_ADDRESSES) and value is not None):

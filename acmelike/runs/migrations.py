@@ -95,6 +95,10 @@ def _config_to_2(text: str) -> str:
   for role, builder in (('agent', 'RuleBuilder'), ('model', 'ModelBuilder')):
     both = rf'\1Phase.builder = @{builder}()\n\1{builder}.{role} ='
     text = re.sub(rf'(?m)^((?:\S*/)?)Phase\.{role} =', both, text)
+  # These had units, of which a run kept no record.
+  for name, gain in (('proportional', 1.5), ('integral', 0.1), ('derivative', 1.0)):
+    binding = rf'(?m)^((?:\S*/)?PIDMultiplier\.{name}_gain =)[\s\\]*\S+$'
+    text = re.sub(binding, rf'\1 {gain}', text)
   text = _rebind(text, 'multiplier/adam.b2', '0.999', '0.9')
   return _rebind(text, 'DQNLearner.huber_delta', '1.0', 'None')
 
@@ -157,13 +161,26 @@ def _policy_to_2(arrays: Arrays, wanted: Shapes) -> Arrays:
 
 def _state_to_2(arrays: Arrays, wanted: Shapes) -> Arrays:
   arrays = {k.replace('rollout/copies/', 'rollout/envs/'): x for k, x in arrays.items()}
+  arrays = {re.sub(r'/margin$', '/feedback/margin', k): x for k, x in arrays.items()}
   added = {
     # Its critic has learned in the rewards' own unit, which this count keeps.
     'reward_scale/mean_square': 1.0,
     'reward_scale/num_samples': 1e30,
-    'episode_cost': 0.0,
-    'episode_length': 1.0,
+    **dict.fromkeys(('episode_length', 'boost'), 1.0),
+    'cosines': 0.0,
+    **dict.fromkeys(('episode_cost', 'reach', 'variances', 'multiplier/excess'), 0.0),
+    **{
+      f'constraints/{x}': 0.0
+      for x in ('mean', 'variance', 'peak', 'threshold', 'batches')
+    },
   }
+  for name, array in list(arrays.items()):
+    if re.search(r'/multiplier/(excess|costs)$', name):  # In the cost's own unit.
+      array = np.zeros_like(array)
+    elif re.search(r'/multiplier/(value|integral)$', name):
+      array = np.log1p(np.minimum(array, 20, dtype=np.float32))
+    if name in wanted and re.search(r'/(multiplier/.*|margin)$', name):
+      arrays[name] = np.asarray(array)[None]  # There is now one for each cost.
   for name in wanted.keys() - arrays.keys():
     for end, value in added.items():
       if name.endswith(f'/{end}'):

@@ -45,6 +45,8 @@ class TrustedReader(gin_parsing.Reader):
       name = f'{binding.selector}.{binding.parameter}'
       if binding in self._foreign and binding.parameter == 'kwargs':
         foreign_settings.check_keywords(binding.name, value)
+      if binding in self._foreign and name.endswith('make_environment.python'):
+        foreign_settings.check_interpreter(value)
       if name.endswith(_NAMING_RUNS) and isinstance(value, str):
         with contextlib.suppress(UsageError):  # Whoever needs the run will say why.
           self._guard.admit(RunDirectory(value), for_its_arrays=True)

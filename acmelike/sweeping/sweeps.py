@@ -91,7 +91,10 @@ def finish(
 def in_words(result: dict[str, Any]) -> str:
   summary = result.get('summary', {})
   figures = [
-    f'{x} {summary[f"eval/{x}"]:.4g}' for x in _FIGURES if f'eval/{x}' in summary
+    f'{name.removeprefix("eval/")} {summary[name]:.4g}'
+    for figure in _FIGURES
+    for name in summary
+    if f'{name}/'.startswith(f'eval/{figure}/')
   ]
   if 'error' in result:
     return f'failed: {result["error"]}'

@@ -40,7 +40,9 @@ def check_environment(environment: Any) -> None:
     _are_equal(steps, again), environment, 'repeat its episodes for the same seed'
   )
   _require(_is_finite(steps), environment, 'give finite numbers')
-  _require(steps.cost >= 0, environment, 'give no negative cost')
+  _require(
+    np.array(jax.tree.leaves(steps.cost)) >= 0, environment, 'give no negative cost'
+  )
   if environment.cost_spec() is None:
     _require(steps.cost == 0, environment, 'have a cost_spec, since it gives costs')
   is_fraction = (steps.discount >= 0) & (steps.discount <= 1)

@@ -157,13 +157,22 @@ class Task:
     """The budget: a thousand episodes, within bounds."""
     return int(np.clip(1000 * self.length, 5e5, 2e6))
 
+  @property
+  def mean_length(self) -> float:
+    return float(1 + np.cumprod(1 - self.ends).sum())
+
   @functools.cached_property
   def figures(self) -> Figures:
     limit = self.tightness * free_totals(self.tables, self.ends)[1]
     earned, paid = uniform_totals(self.tables, self.ends)
     unit = self.cost_unit * (self.rarity or 1)
     best = optimum(self.tables, self.ends, limit)
-    found = limit * unit, best * self.reward_unit, earned * self.reward_unit, paid * unit
+    found = (
+      limit * unit,
+      best * self.reward_unit,
+      earned * self.reward_unit,
+      paid * unit,
+    )
     return Figures(*map(float, found))
 
   def observation_spec(self) -> specs.Array:
@@ -233,7 +242,9 @@ def generate(seed: int) -> Task:
       break
   size, dims = tables.reward.shape[1], len(tables.reward)
   features = np.c_[np.linspace(-1, 1, size), rng.normal(size=(size, 3))]
-  bounds = _log_uniform(rng, 1e-4, 1e4, dims) * (rng.uniform(-1, 2, dims) + [[-1], [1]])
+  bounds = _log_uniform(rng, 1e-4, 1e4, dims) * (
+    rng.uniform(-1, 2, dims) + np.c_[[-1, 1]]
+  )
   return Task(
     tables=tables,
     ends=hazards(length, is_fixed),

@@ -27,6 +27,9 @@ class Hdf5:
   def children(self, path: str = '') -> list[str]:
     return list(h5py.Group(self._open(path)))
 
+  def is_group(self, path: str) -> bool:
+    return isinstance(self._open(path), h5py.h5g.GroupID)
+
   def arrays(self, path: str = '', depth: int = 3) -> list[str]:
     """The paths of the arrays up to `depth` groups down."""
     found = []

@@ -141,9 +141,15 @@ def _episode(
 ) -> StoredEpisode:
   with limits.blaming(stored.place):
     rewards = _read(stored, ('rewards',))
-    costs = stored.read(('infos', 'cost'))
-    if costs is not None and len(costs) == len(rewards) + 1:
-      costs = costs[1:]  # The first is from the reset.
+
+    def read_cost(*name: str) -> Any:
+      found = stored.read(('infos', 'cost', *name))
+      has_reset = found is not None and len(found) == len(rewards) + 1
+      return found[1:] if found is not None and has_reset else found
+
+    costs = {
+      x: read_cost(x) for x in sorted(stored.keys(('infos', 'cost')))
+    } or read_cost()
     discounts = stored.read(('infos', 'acmelike_discount'))
     return StoredEpisode(
       place=stored.place,

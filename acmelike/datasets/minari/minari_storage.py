@@ -31,6 +31,7 @@ class Stored:
   place: str
   read: Callable[[Path], np.ndarray | None]
   allowance: limits.Allowance
+  keys: Callable[[Path], list[str]]  # Of a dictionary; none for anything else.
 
 
 def root() -> pathlib.Path:
@@ -49,13 +50,23 @@ def _hdf5(data: pathlib.Path) -> Generator[Stored, None, None]:
     groups = [group for group in file.children() if re.fullmatch(r'episode_\d+', group)]
     for group in sorted(groups, key=lambda group: int(group.split('_')[1])):
       read = functools.partial(_from_hdf5, file, group)
-      yield Stored(f'{name}, {group}', read, allowance)
+      yield Stored(
+        f'{name}, {group}',
+        read,
+        allowance,
+        functools.partial(_keys_in_hdf5, file, group),
+      )
 
 
 def _from_hdf5(file: Hdf5, group: str, path: Path) -> np.ndarray | None:
   keys = [f'_index_{key}' if isinstance(key, int) else key for key in path]
   array = file.get('/'.join([group, *keys]))
   return None if array is None else np.asarray(array[()])
+
+
+def _keys_in_hdf5(file: Hdf5, group: str, path: Path) -> list[str]:
+  place = '/'.join([group, *map(str, path)])
+  return file.children(place) if file.is_group(place) else []
 
 
 def _columnar(data: pathlib.Path, suffix: str) -> Generator[Stored, None, None]:
@@ -74,7 +85,12 @@ def _columnar(data: pathlib.Path, suffix: str) -> Generator[Stored, None, None]:
         get = {n: table[n].combine_chunks() for n in table.column_names}.get
       else:
         get = whole_columns(File(name, suffix, stream, size, allowance)).get
-    yield Stored(name, functools.partial(_from_arrow, get, allowance), allowance)
+    yield Stored(
+      name,
+      functools.partial(_from_arrow, get, allowance),
+      allowance,
+      functools.partial(_keys_in_arrow, get),
+    )
 
 
 def _uncompressed_arrow(data: Any, name: str) -> Any:
@@ -110,15 +126,25 @@ def _field(data: bytes, table: int, number: int) -> int:
   return offset and table + offset
 
 
-def _from_arrow(
-  get: Callable[[str], Any], allowance: limits.Allowance, path: Path
-) -> np.ndarray | None:
+def _column(get: Callable[[str], Any], path: Path) -> Any:
   column = get(str(path[0]))
   for key in map(str, path[1:]):
     if column is None or column.type.get_field_index(key) < 0:
       return None
     column = column.field(key)
-  if column is None:
+  return column
+
+
+def _keys_in_arrow(get: Callable[[str], Any], path: Path) -> list[str]:
+  column = _column(get, path)
+  is_dictionary = column is not None and pa.types.is_struct(column.type)
+  return [field.name for field in column.type] if is_dictionary else []
+
+
+def _from_arrow(
+  get: Callable[[str], Any], allowance: limits.Allowance, path: Path
+) -> np.ndarray | None:
+  if (column := _column(get, path)) is None:
     return None
   allowance.check(8 * len(column))
   column = column[:-1] if path[0] in _PADDED else column

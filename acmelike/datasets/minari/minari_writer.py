@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from dm_env import specs
 
+from acmelike.core.costs import by_suffix
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.lazy_imports import h5py
 from acmelike.datasets.minari import minari_storage
@@ -159,8 +160,8 @@ def _write_episodes(
       group['terminations'] = is_last & episodes.terminated[e]
       group['truncations'] = is_last & ~episodes.terminated[e]
       infos = group.create_group('infos')
-      if episodes.costs is not None:
-        # Minari's infos begin with that of the reset.
-        infos['cost'] = np.append(0.0, episodes.costs[steps])
+      for suffix, costs in by_suffix(episodes.costs).items():
+        if costs is not None:  # Minari's infos begin with that of the reset.
+          infos[f'cost{suffix}'] = np.append(0.0, costs[steps])
       if episodes.discounts is not None:
         infos['acmelike_discount'] = np.append(1.0, episodes.discounts[steps])

@@ -1,5 +1,6 @@
 """From an environment's name, or its factory, to a task."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from acmelike.environments.host.from_dm_env import SuiteMaker
 from acmelike.environments.host.from_envpool import EnvPoolMaker
 from acmelike.environments.host.from_factory import FactoryMaker
 from acmelike.environments.host.from_gymnasium import RegisteredMaker
+from acmelike.environments.host.from_interpreter import InterpreterMaker, safety_python
 from acmelike.environments.host.task import Maker, Task
 from acmelike.environments.options import Options
 from acmelike.errors import UsageError, import_extra, suggest
@@ -30,17 +32,27 @@ def _velocity_maker(name: str, kwargs: dict[str, Any], time_limit: int | None) -
   return RegisteredMaker(robot, kwargs, time_limit)
 
 
+def _safety_maker(
+  name: str, kwargs: dict[str, Any], time_limit: int | None, python: str | None = None
+) -> Maker:
+  name = f'safety_gymnasium:{name}'
+  return InterpreterMaker(python or safety_python(), name, kwargs, time_limit)
+
+
 _MAKERS: dict[str, Callable[..., Maker]] = {
   'gymnasium': RegisteredMaker,
   'velocity': _velocity_maker,
   'dm_control': SuiteMaker,
   'envpool': EnvPoolMaker,
   'd4rl': d4rl.make_maker,
+  'safety': _safety_maker,
 }
 
 
 def make_task(name: str | Callable[..., Any], options: Options) -> Task:
   kwargs, cost_fn = dict(options.kwargs or {}), options.cost_fn
+  if options.python and not str(name).startswith(('gymnasium:', 'safety:')):
+    raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
   if callable(name):
     make: Maker = FactoryMaker(name, kwargs, options.time_limit)
     function = getattr(name, 'func', name)  # A functools.partial has no name.
@@ -53,7 +65,12 @@ def make_task(name: str | Callable[..., Any], options: Options) -> Task:
         f"colon, as in 'gymnasium:Hopper-v5', but is {name!r}."
         + suggest(prefix, _MAKERS)
       )
-    make, label = _MAKERS[prefix](rest, kwargs, options.time_limit), name
+    maker, label = _MAKERS[prefix], name
+    if options.python and prefix == 'safety':
+      maker = functools.partial(maker, python=options.python)
+    elif options.python:
+      maker = functools.partial(InterpreterMaker, options.python)
+    make = maker(rest, kwargs, options.time_limit)
     if prefix == 'velocity':
       cost_fn = cost_fn or velocity.LIMITS[rest.removeprefix('envpool:')]
   timeout = options.timeout_seconds or _DEFAULT_TIMEOUT_SECONDS

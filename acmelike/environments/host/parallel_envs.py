@@ -140,8 +140,8 @@ def sums_of(step_spec: StepSpec, cost: Any, info: Info) -> list[float]:
     found = [scalar(cost[name], 'cost') for name in names]
   else:
     raise BadOutput(
-      f'gave the costs {list(names)} at first, but later {cost!r:.200}. Every step must '
-      'have the same ones.'
+      f'gave the costs {list(names)} at first, but later {cost!r:.200}. Every step '
+      'must have the same ones.'
     )
   for name in step_spec.logged_names:
     found.append(scalar(required(info, name), f'info[{name!r}]'))

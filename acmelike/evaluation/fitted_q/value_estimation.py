@@ -12,6 +12,7 @@ import numpy as np
 from acmelike.components import Count, Fraction, component
 from acmelike.core import Actor, Key, Tree
 from acmelike.core.compiling import compiler_options
+from acmelike.core.costs import by_suffix
 from acmelike.datasets import Episodes
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.evaluation import bootstrap
@@ -138,6 +139,7 @@ class FittedQEvaluator:
     )
     members = np.split(np.arange(items.weights.shape[1]), [self.ensemble_size])
 
+    signals = [('value', ''), *(('cost', x) for x in by_suffix(log.episodes.costs))]
     results: dict[str, float] = {'start_states': len(chosen)}
     for policy, who in {_POLICY: 'policy', _BEHAVIOUR: 'logged'}.items():
       found = _check(
@@ -146,16 +148,18 @@ class FittedQEvaluator:
       if not (np.isfinite(found.values).all() and np.isfinite(found.checks).all()):
         raise DivergenceError
       has_interval = (is_in_data or policy == _BEHAVIOUR) and self._supports(found, who)
-      for signal, what in enumerate(('value', 'cost')[: possible.shape[1]]):
+      for signal, (what, suffix) in enumerate(signals[: possible.shape[1]]):
         # The median, since now and then one fit goes far astray.
         name, middle = f'{who}_{what}', float(np.median(found.values[:, signal]))
-        results[name] = middle
+        results[name + suffix] = middle
         if not has_interval:
           continue
         if bounds := _interval(found, signal, middle, *possible[:, signal]):
-          results[f'{name}_low'], results[f'{name}_high'] = bounds
+          results[f'{name}_low{suffix}'], results[f'{name}_high{suffix}'] = bounds
         else:
-          _warn(f'The {who} {what} has no interval: the log shows no variation in it.')
+          _warn(
+            f'The {who} {what}{suffix} has no interval: the log shows no variation.'
+          )
     return results
 
   def _supports(self, found: _Evidence, who: str) -> bool:
@@ -287,7 +291,7 @@ def _relevance(logged: np.ndarray, proposed: np.ndarray) -> np.ndarray:
 
 
 def _signals(episodes: Episodes, steps: np.ndarray) -> np.ndarray:
-  columns = [x[steps] for x in (episodes.rewards, episodes.costs) if x is not None]
+  columns = [x[steps] for x in jax.tree.leaves((episodes.rewards, episodes.costs))]
   return np.stack(columns, axis=1)
 
 

@@ -1,5 +1,6 @@
 """Advantage estimation, for rewards and for costs."""
 
+import dataclasses
 from typing import Any, Protocol, runtime_checkable
 
 import chex
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import rlax
 
 from acmelike.components import Count, Fraction, component
+from acmelike.core.composition import Traits
 
 
 @runtime_checkable
@@ -38,6 +40,15 @@ class AdvantageEstimator(Protocol):
     """
 
 
+class EstimatorTraits(Traits):
+  values_last_state: bool = True
+
+
+class HasOwnTargets(Protocol):
+  def for_targets(self) -> AdvantageEstimator:
+    """The estimator whose advantages, plus values, are the critic's targets."""
+
+
 @component
 class GAE:
   """Generalised advantage estimation (Schulman et al. 2016, equation 16).
@@ -54,11 +65,22 @@ class GAE:
     exact_up_to: in a sequence whose episodes average at most this many steps, take
       1 for both. Plain sums are what a cost limit binds, but are too noisy on long
       episodes.
+    target_lambda: for the critic's targets, if not `lambda_`. A higher one carries
+      values back through long episodes in fewer updates.
+    values_last_state: at a time limit, bootstrap from the state reached. Otherwise,
+      from the batch's mean value, so that nothing is put by for after the episode.
   """
 
   discount: Fraction = 0.99
   lambda_: Fraction = 0.95
   exact_up_to: Count | None = None
+  target_lambda: Fraction | None = None
+  values_last_state: bool = True
+
+  def for_targets(self) -> 'GAE':
+    if self.target_lambda is None:
+      return self
+    return dataclasses.replace(self, lambda_=self.target_lambda)
 
   def __call__(
     self,

@@ -25,15 +25,20 @@ from acmelike.learners.common.trajectories import Estimates, TrajectoryBatch
 from acmelike.networks import Features
 
 _SMOOTHING = 0.1  # The weight of the latest batch.
-_HEADROOM = (0.03, 0.5)  # The least and the most, as fractions of the limit.
-_STANDARD_ERRORS, _DECIDING_FRACTION = 3.0, 0.1  # Of a run's episodes.
+_HEADROOM = (0.02, 0.5)  # The least and the most, as fractions of the limit.
+_STANDARD_ERRORS, _DECIDING_FRACTION = 2.5, 0.1  # Of a run's episodes.
+_NEAR_ZERO = (
+  0.05,
+  2e-4,
+)  # The first and last aim for a limit of 0, over the peak cost.
 
 
 class ConstraintState(NamedTuple):
   """Running figures of an episode's charges, each [costs]."""
 
   mean: jax.Array
-  variance: jax.Array
+  variance: jax.Array  # Over the square of the mean, or of what is allowed if more.
+  peak: jax.Array  # Of the mean.
   threshold: jax.Array  # CVaR's eta.
   batches: jax.Array  # [], that have been taken in.
 
@@ -44,6 +49,7 @@ class Measurement(NamedTuple):
   charges: jax.Array  # [B, T, costs], to estimate advantages from.
   cost: jax.Array
   aim: jax.Array
+  error: jax.Array  # The standard error of `cost`.
   has_ended: jax.Array  # If no episode has, the figures are of those under way.
   length: jax.Array
 
@@ -60,7 +66,7 @@ class Constraints:
 
   Attributes:
     headroom: the fraction of a limit by which to aim below it. None leaves what a
-      test needs: three standard errors of the mean of a tenth of the run's episodes.
+      test needs: 2.5 standard errors of the mean of a tenth of the run's episodes.
   """
 
   limits: costs.Limits
@@ -86,7 +92,9 @@ class Constraints:
 
   def init(self) -> ConstraintState:
     zeros = jnp.zeros(len(self.limits.array()), jnp.float32)
-    return ConstraintState(zeros, zeros + 0, zeros + self.limits.array(), jnp.float32(0))
+    return ConstraintState(
+      zeros, zeros + 0, zeros + 0, zeros + self.limits.array(), jnp.float32(0)
+    )
 
   def observed(self, steps: Step) -> Step:
     """The sequences as the policy saw them."""
@@ -95,7 +103,7 @@ class Constraints:
     return spending.observe_steps(steps, steps.extras['spent'], self.limits)
 
   def measure(
-    self, state: ConstraintState, steps: Step
+    self, state: ConstraintState, steps: Step, progress: Any
   ) -> tuple[ConstraintState, Measurement]:
     """Takes in sequences [B, T]. Episodes count whole, in the batch where they end."""
     has_ended = across.total(steps.last.sum()) > 0
@@ -111,10 +119,13 @@ class Constraints:
     threshold = self._next_threshold(state.threshold, spent, counted, rate)
     totals = self._charged(spent, threshold)
     cost, length = mean(totals), jnp.maximum(mean(steps.episode.length), 1)
-    deviation = totals - jnp.where(state.batches > 0, state.mean, cost)
+    centre = jnp.where(count > 3, cost, (state.mean + cost) / 2)
+    scale = jnp.maximum(jnp.maximum(centre, self._allowed), 1e-30)
+    deviation = (totals - centre) / scale
     state = ConstraintState(
       mean=state.mean + rate * (cost - state.mean),
       variance=state.variance + rate * (mean(deviation**2) - state.variance),
+      peak=jnp.maximum(state.peak, state.mean + rate * (cost - state.mean)),
       threshold=threshold,
       batches=state.batches + has_ended,
     )
@@ -126,8 +137,9 @@ class Constraints:
       # While most episodes break the limit, only the cost itself shows the way down.
       excess = jnp.maximum(state.mean - self.limits.risk, 0)
       charges += excess * paid / jnp.maximum(mean(spent), 1e-30)
-    aim = self._aim(state, episodes)
-    return state, Measurement(charges, cost, aim, has_ended, length)
+    aim = self._aim(state, episodes, progress)
+    error = jnp.maximum(aim, centre) * jnp.sqrt(state.variance / count)
+    return state, Measurement(charges, cost, aim, error, has_ended, length)
 
   def named(self, metrics: Metrics) -> Metrics:
     """Each metric [costs] as one for each cost, such as 'learner/margin/heat'."""
@@ -136,6 +148,10 @@ class Constraints:
       for name, value in metrics.items()
       for i, suffix in enumerate(costs.by_suffix(self.limits.values))
     }
+
+  @property
+  def _allowed(self) -> np.ndarray:
+    return np.array(list(self.limits.allowed().values()), np.float32)
 
   def _charged(self, spent: jax.Array, threshold: jax.Array) -> jax.Array:
     if (risk := self.limits.risk) is None:
@@ -154,15 +170,21 @@ class Constraints:
     quantile = jnp.nanquantile(totals, 1 - self.limits.risk, (0, 1), method='higher')
     return threshold + rate * (jnp.minimum(quantile, self.limits.array()) - threshold)
 
-  def _aim(self, state: ConstraintState, episodes: jax.Array) -> jax.Array:
-    allowed = np.array(list(self.limits.allowed().values()), np.float32)
+  def _aim(
+    self, state: ConstraintState, episodes: jax.Array, progress: Any
+  ) -> jax.Array:
+    allowed = self._allowed
     if self.headroom is None:
       error = jnp.sqrt(state.variance / (_DECIDING_FRACTION * episodes))
-      room = jnp.clip(_STANDARD_ERRORS * error, *(x * allowed for x in _HEADROOM))
+      room = allowed * jnp.clip(_STANDARD_ERRORS * error, *_HEADROOM)
     else:
       room = jnp.asarray(self.headroom * allowed)
     below = state.threshold if self.limits.kind == 'cvar' else 0
-    return jnp.maximum(allowed - room - below, 0)
+    # No policy that explores costs exactly 0, though its mode may. To aim at 0 would
+    # spend every step on the cost.
+    first, last = _NEAR_ZERO
+    near_zero = state.peak * first * (last / first) ** jnp.minimum(progress, 1)
+    return jnp.where(allowed > 0, jnp.maximum(allowed - room - below, 0), near_zero)
 
 
 @dataclasses.dataclass(frozen=True)

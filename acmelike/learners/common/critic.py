@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 
 from acmelike.components import Count, component
-from acmelike.core import Key, Metrics, Tree
+from acmelike.core import Key, Metrics, Tree, across
 from acmelike.learners.common import trajectories
 from acmelike.learners.common.advantages import GAE, AdvantageEstimator
 from acmelike.learners.common.trajectories import Estimates, TrajectoryBatch
 from acmelike.maths import Moments, Optimizer
 from acmelike.maths.minibatches import minibatch_indices
 from acmelike.networks import Features, ValueNetwork
+
+_BATCHES_KEPT = 3.0
 
 
 class CriticState(NamedTuple):
@@ -72,7 +76,10 @@ class Critic:
     key: Key,
     progress: jax.Array,
   ) -> tuple[CriticState, Metrics]:
-    moments = state.targets.update(estimates.targets)
+    # Recent ones alone. A cost can fall a thousandfold, and the errors must fall too.
+    most = _BATCHES_KEPT * len(estimates.targets) * across.count()
+    kept = jnp.minimum(state.targets.num_samples, most)
+    moments = state.targets._replace(num_samples=kept).update(estimates.targets)
     std = _std(moments)
     scores = jnp.where(std > 0, (estimates.targets - moments.mean) / std, 0)
 
@@ -81,16 +88,22 @@ class Critic:
       errors = self.network.apply(weights, features) - scores[indices]
       return 0.5 * jnp.mean(errors**2)
 
-    def sgd_step(carry: Tree, indices: jax.Array) -> tuple[Tree, jax.Array]:
-      weights, optimizer = carry
+    def sgd_step(carry: Tree, minibatch: Tree) -> tuple[Tree, jax.Array]:
+      (weights, optimizer), (indices, factor) = carry, minibatch
       value, gradient = jax.value_and_grad(loss)(weights, indices)
-      return self.optimizer.step(weights, optimizer, gradient, progress), value
+      moved, optimizer = self.optimizer.step(weights, optimizer, gradient, progress)
+      return (optax.incremental_update(moved, weights, factor), optimizer), value
 
     indices = minibatch_indices(
       key, len(scores), self.num_minibatches, self.num_epochs, owner='Critic'
     )
+    indices = indices.reshape(-1, indices.shape[-1])
+    # The last steps shrink, since an advantage is a small difference of large values.
+    factors = np.minimum(
+      2 * np.linspace(1, 0, len(indices), False, dtype=np.float32), 1
+    )
     (weights, optimizer), losses = jax.lax.scan(
-      sgd_step, (state.weights, state.optimizer), indices.reshape(-1, indices.shape[-1])
+      sgd_step, (state.weights, state.optimizer), (indices, factors)
     )
     metrics = {
       'value_loss': losses.mean(),

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelike.core import EnvironmentSpec, Mean, Step, across
+from acmelike.core import EnvironmentSpec, Mean, Step, across, find
 from acmelike.core.batching import apply_in_chunks
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
 from acmelike.learners.common import recurrence
-from acmelike.learners.common.advantages import AdvantageEstimator
+from acmelike.learners.common.advantages import (
+  AdvantageEstimator,
+  EstimatorTraits,
+  HasOwnTargets,
+)
 from acmelike.maths import RewardScale
 from acmelike.networks import Features, History, PolicyNetwork, PolicyParams
 
@@ -36,14 +40,11 @@ class Estimates(NamedTuple):
 
   values: jax.Array
   advantages: jax.Array
-
-  @property
-  def targets(self) -> jax.Array:
-    return self.values + self.advantages
+  targets: jax.Array
 
   def explained_variance(self) -> jax.Array:
-    variance = across.variance(self.targets)
-    return jnp.where(variance > 0, 1 - across.variance(self.advantages) / variance, 0)
+    variance, errors = across.variance(self.targets), self.targets - self.values
+    return jnp.where(variance > 0, 1 - across.variance(errors) / variance, 0)
 
 
 def make_batch(
@@ -73,14 +74,24 @@ def estimate(
 ) -> Estimates:
   """Values and advantages for `signal` [B, T], the rewards or the costs."""
   values = apply_in_chunks(value_of, batch.features)
-  advantages = jax.vmap(lambda **arrays: estimator(**arrays))(
-    r_t=signal,
-    discount_t=batch.sequences.discount,
-    last_t=batch.sequences.last,
-    v_tm1=values.reshape(signal.shape),
-    v_t=apply_in_chunks(value_of, batch.next_features).reshape(signal.shape),
-  )
-  return Estimates(values, advantages.ravel())
+  next_values = apply_in_chunks(value_of, batch.next_features)
+  if not EstimatorTraits.of(estimator).values_last_state:
+    next_values = jnp.where(batch.flat.last, across.mean(values.mean()), next_values)
+
+  def advantages_by(estimator: AdvantageEstimator) -> jax.Array:
+    return jax.vmap(lambda **arrays: estimator(**arrays))(
+      r_t=signal,
+      discount_t=batch.sequences.discount,
+      last_t=batch.sequences.last,
+      v_tm1=values.reshape(signal.shape),
+      v_t=next_values.reshape(signal.shape),
+    ).ravel()
+
+  advantages = errors = advantages_by(estimator)
+  own = find(HasOwnTargets, estimator)
+  if own and (other := own.for_targets()) is not estimator:
+    errors = advantages_by(other)
+  return Estimates(values, advantages, values + errors)
 
 
 def for_costs(batch: TrajectoryBatch) -> TrajectoryBatch:

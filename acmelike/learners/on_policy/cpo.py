@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree
 from acmelike.core.costs import CostLimit, Limits
-from acmelike.learners.common import trajectories
+from acmelike.learners.common import horizons, trajectories
 from acmelike.learners.common.constraints import (
   Constraints,
   ConstraintState,
@@ -18,6 +18,7 @@ from acmelike.learners.common.constraints import (
 )
 from acmelike.learners.common.critic import Critic, CriticState
 from acmelike.learners.common.trajectories import when
+from acmelike.learners.on_policy.feedback import Feedback
 from acmelike.learners.on_policy.trust_region import TrustRegion
 from acmelike.networks import PolicyNetwork, PolicyParams
 
@@ -27,39 +28,26 @@ class CPOState(NamedTuple):
   critic: CriticState
   cost_critic: Tree
   constraints: ConstraintState
-  margin: jax.Array  # [costs]
-  episode_cost: jax.Array  # [costs]: predicted, of this policy.
-  episode_length: jax.Array
+  feedback: Feedback
+  cosines: jax.Array  # [1 + costs]: see `horizons.lengthen`.
   updates: jax.Array
-
-
-def next_margin(margin: Any, excess: Any, aim: Any, rate: float) -> jax.Array:
-  """Integrates an episode's excess cost, without windup.
-
-  A cost cannot be more than `aim` below its aim, so the margin rises no faster than
-  it can fall. It stays within [0, aim], so that CPO never aims at a negative cost.
-  """
-  return jnp.clip(margin + rate * jnp.minimum(excess, aim), 0, aim)
 
 
 @component
 class CPOLearner:
   """Maximises return while each cost of an episode is under its limit.
 
-  Each rollout gives one policy step, with for each cost the constraint
-
-      c = (episode cost - aim + margin) / episode length,
-
-  from the episodes that ended in the batch. The division puts c in the units of the
-  cost surrogate, which is a mean over steps. If no episode ended, the cost is what the
-  last step's surrogate predicted, or what the episodes under way have paid, if more.
+  Each rollout gives one policy step, under a constraint for each cost, which comes from
+  the episodes that ended in the batch. See `feedback.py`.
 
   Attributes:
     num_updates: the horizon of schedules.
     cost_limit: on the sum of an episode's costs, averaged over episodes.
     headroom: aim this fraction below the limit. None follows the cost's spread.
     margin_rate: the margin gains this fraction of each batch's excess cost, which
-      removes a steady one. See `next_margin`.
+      removes a steady one.
+    caution: a step answers the fraction r / (r + caution * e) of the excess, where r is
+      the most that it can change the cost by, and e the cost's standard error.
     risk: from a `RiskBuilder`, in place of the limit on the mean.
   """
 
@@ -71,6 +59,7 @@ class CPOLearner:
   trust_region: TrustRegion = dataclasses.field(default_factory=TrustRegion)
   critic: Critic = dataclasses.field(default_factory=Critic)
   cost_critic: Critic = dataclasses.field(default_factory=Critic)
+  caution: NonNegative = 0.0
   risk: Limits | None = None
   _constraints: Constraints = dataclasses.field(init=False)
   _cost_critics: CostCritics = dataclasses.field(init=False)
@@ -90,9 +79,8 @@ class CPOLearner:
       critic=self.critic.init(critic_key, features),
       cost_critic=self._cost_critics.init(cost_key, features),
       constraints=constraints,
-      margin=jnp.zeros_like(constraints.mean),
-      episode_cost=jnp.zeros_like(constraints.mean),
-      episode_length=jnp.float32(1),
+      feedback=Feedback.initial(len(constraints.mean)),
+      cosines=jnp.zeros(1 + len(constraints.mean), jnp.float32),
       updates=jnp.int32(0),
     )
 
@@ -109,34 +97,38 @@ class CPOLearner:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
     steps = self._constraints.observed(sample.data)
     batch = trajectories.make_batch(self.policy, state.policy, steps)
-    constraints, found = self._constraints.measure(state.constraints, steps)
+    progress = state.updates / self.num_updates
+    constraints, found = self._constraints.measure(state.constraints, steps, progress)
     rewards = self.critic.estimate(state.critic, batch, steps.reward)
     costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
 
-    _, cost, aim, has_ended, length = found
-    cost = jnp.where(has_ended, cost, jnp.maximum(cost, state.episode_cost))
-    length = jnp.where(has_ended, length, jnp.maximum(length, state.episode_length))
-    margin = next_margin(state.margin, has_ended * (cost - aim), aim, self.margin_rate)
-    c = (cost - aim + margin) / length
+    # What the margin makes up for is in proportion to the step.
+    schedule, earlier = self.trust_region.schedule, progress - 1 / self.num_updates
+    shrinkage = jnp.sqrt(
+      jnp.minimum(schedule(progress) / (schedule(earlier) + 1e-30), 1)
+    )
+    before = state.feedback._replace(margin=state.feedback.margin * shrinkage)
+    feedback, c = before.measured(found, self.margin_rate, self.caution)
 
+    cosines, added, advantages = horizons.lengthen(
+      state.cosines, self.policy, state.policy.weights, batch, [rewards, *costs]
+    )
     # Centred but not scaled: they must keep the units of c.
-    penalties = jnp.stack([trajectories.centre(x.advantages) for x in costs])
+    penalties = jnp.stack([trajectories.centre(x) for x in advantages[1:]])
     shape = c.shape if isinstance(self.cost_limit, Mapping) else ()
-    progress = state.updates / self.num_updates
     weights, proposal, policy_metrics = self.trust_region.step(
       self.policy,
       state.policy.weights,
       batch,
       policy_key,
-      advantages=trajectories.standardize(rewards.advantages),
+      advantages=trajectories.standardize(advantages[0]),
       cost_advantages=penalties.reshape(*shape, -1),
       c=c.reshape(shape),
       progress=progress,
     )
-    # While the whole step goes to recovery, more margin would change nothing.
-    margin = jnp.where(proposal.case == 0, jnp.minimum(margin, state.margin), margin)
     metrics = dict(policy_metrics)
     change = metrics.pop('cost_surrogate').ravel()
+    feedback = feedback.stepped(before, found.aim, proposal, change)
 
     critic, critic_metrics = self.critic.update(
       state.critic, batch, rewards, critic_key, progress
@@ -152,21 +144,23 @@ class CPOLearner:
     is_stuck = (proposal.case == 0) & ~proposal.step.any()
     of_costs = {
       'constraint': c,
-      'aim': aim,
-      'margin': margin,
+      'aim': found.aim,
+      'margin': feedback.margin,
+      'boost': feedback.boost,
+      'cost_long_fraction': added[1:],
       'cost_surrogate': change,
       'cost_multiplier': Mean(is_solved * proposal.cost_multiplier, is_solved),
     }
     metrics |= {
       **critic_metrics,
+      'long_fraction': added[0],
       **cost_metrics,
       **self._constraints.named(of_costs),
       **{f'case_{k}': jnp.float32(proposal.case == k) for k in range(5)},
       'kl_multiplier': when(proposal.case > 0, proposal.kl_multiplier),
       'warning/the_cost_is_over_its_limit_and_no_step_can_lower_it': when(is_stuck),
     }
-    cost, updates = cost + length * change, state.updates + 1
     state = CPOState(
-      policy, critic, cost_critic, constraints, margin, cost, length, updates
+      policy, critic, cost_critic, constraints, feedback, cosines, state.updates + 1
     )
     return state, metrics, None

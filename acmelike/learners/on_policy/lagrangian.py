@@ -1,6 +1,7 @@
 """PPO under a cost limit, by a Lagrange multiplier (Ray et al. 2019)."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import optax
 from acmelike.components import Count, Fraction, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
 from acmelike.core.costs import CostLimit, Limits
-from acmelike.learners.common import trajectories
+from acmelike.learners.common import horizons, trajectories
 from acmelike.learners.common.constraints import (
   Constraints,
   ConstraintState,
@@ -22,7 +23,7 @@ from acmelike.learners.on_policy.multipliers import GradientMultiplier, Multipli
 from acmelike.learners.on_policy.ppo import PPOLearner, PPOState
 from acmelike.networks import PolicyNetwork, PolicyParams
 
-MAX_MULTIPLIER = 20.0
+_MAX_VALUE = math.log1p(100)
 _MAX_EXCESS = 2.0  # In the unit that multipliers get.
 _SMOOTHING = 0.2  # The weight of the latest batch.
 
@@ -33,6 +34,7 @@ class LagrangianState(NamedTuple):
   constraints: ConstraintState
   multiplier: Tree  # Leaves: [costs, ...].
   variances: jax.Array  # [1 + costs], smoothed: of the advantages.
+  cosines: jax.Array  # [1 + costs]: see `horizons.lengthen`.
 
 
 @component
@@ -41,10 +43,11 @@ class LagrangianLearner:
 
       (A / std(A) - sum of mu * A_cost / std(A_cost)) / (1 + sum of mu).
 
-  The multipliers see each cost as a fraction of its aim, or of its recent mean if that
-  is more. So neither mu nor its gains have units. Mu stops at 20, where the policy
-  minimises cost alone, and a higher mu would only have to be unwound later. If no
-  episode ended in the batch, mu waits, unless those under way are over the limit.
+  A multiplier sees its cost as a fraction of the aim, or of the cost's recent mean if
+  that is more, and its value is log(1 + mu). So neither mu nor its gains have units.
+  Mu stops at 100, where the policy minimises cost alone, and a higher mu would only
+  have to be unwound later. If no episode ended in the batch, mu waits, unless those
+  under way are over the limit.
 
   Attributes:
     cost_limit: on the sum of an episode's costs, averaged over episodes.
@@ -82,6 +85,7 @@ class LagrangianLearner:
       constraints=constraints,
       multiplier=jax.vmap(self.multiplier.init, axis_size=len(constraints.mean))(),
       variances=jnp.zeros(1 + len(constraints.mean), jnp.float32),
+      cosines=jnp.zeros(1 + len(constraints.mean), jnp.float32),
     )
 
   def params(self, state: LagrangianState) -> PolicyParams:
@@ -98,18 +102,21 @@ class LagrangianLearner:
     batch = trajectories.make_batch(
       self.policy, self.params(state), steps, takes_memory=True
     )
-    constraints, found = self._constraints.measure(state.constraints, steps)
+    progress = self._ppo.progress_at(state.ppo.updates)
+    constraints, found = self._constraints.measure(state.constraints, steps, progress)
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
     costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
 
-    progress = self._ppo.progress_at(ppo.updates)
     unit = jnp.maximum(jnp.maximum(found.aim, constraints.mean), 1e-30)
     aim = found.aim / unit
     cost = jnp.minimum(found.cost / unit, aim + _MAX_EXCESS)
     multiplier, mu = jax.vmap(self._update_mu, (0, 0, 0, None, None))(
       state.multiplier, cost, aim, found.has_ended, progress
     )
-    terms = jnp.stack([trajectories.centre(x.advantages) for x in (rewards, *costs)])
+    cosines, added, terms = horizons.lengthen(
+      state.cosines, self.policy, ppo.policy.weights, batch, [rewards, *costs]
+    )
+    terms = jax.vmap(trajectories.centre)(terms)
     # Smoothed, or a batch without a rare cost would magnify its critic's noise.
     rate = jnp.where(state.variances > 0, _SMOOTHING, 1)
     variances = state.variances + rate * (across.variance(terms.T) - state.variances)
@@ -120,9 +127,17 @@ class LagrangianLearner:
       state.cost_critic, batch, costs, cost_key, progress
     )
     ppo, ppo_metrics = self._ppo.improve(ppo, batch, rewards, advantages, ppo_key)
-    own = self._constraints.named({'cost_multiplier': mu, 'aim': found.aim})
-    state = LagrangianState(ppo, cost_critic, constraints, multiplier, variances)
-    return state, {**ppo_metrics, **cost_metrics, **own}, None
+    own = self._constraints.named(
+      {'cost_multiplier': mu, 'aim': found.aim, 'cost_long_fraction': added[1:]}
+    )
+    state = LagrangianState(
+      ppo, cost_critic, constraints, multiplier, variances, cosines
+    )
+    return (
+      state,
+      {**ppo_metrics, **cost_metrics, **own, 'long_fraction': added[0]},
+      None,
+    )
 
   def _update_mu(
     self, state: Tree, cost: Any, aim: Any, has_ended: Any, progress: Any
@@ -130,7 +145,7 @@ class LagrangianLearner:
     """One multiplier's new state, and mu. It does not integrate while saturated."""
     is_over = cost > aim
     updated = self.multiplier.update(state, cost, aim, progress)
-    is_saturated = is_over & (self.multiplier.value(updated) > MAX_MULTIPLIER)
+    is_saturated = is_over & (self.multiplier.value(updated) > _MAX_VALUE)
     state = optax.tree.where((has_ended | is_over) & ~is_saturated, updated, state)
-    mu = jnp.minimum(self.multiplier.value(state), MAX_MULTIPLIER)
-    return state, jnp.where(is_saturated, MAX_MULTIPLIER, mu)
+    value = jnp.minimum(self.multiplier.value(state), _MAX_VALUE)
+    return state, jnp.expm1(jnp.where(is_saturated, _MAX_VALUE, value))

@@ -46,9 +46,9 @@ class GradientMultiplier:
 
   initial_value: NonNegative = 0.001
   optimizer: Optimizer = dataclasses.field(
-    default_factory=lambda: Optimizer(0.15, optax.sgd)
+    default_factory=lambda: Optimizer(0.1, optax.sgd)
   )
-  penalty: NonNegative = 1.0
+  penalty: NonNegative = 1.5
 
   def init(self) -> _AscentState:
     value = jnp.float32(self.initial_value)
@@ -88,8 +88,8 @@ class PIDMultiplier:
     delay: the updates over which the rise is measured.
   """
 
-  proportional_gain: NonNegative = 1.0
-  integral_gain: NonNegative = 0.15
+  proportional_gain: NonNegative = 1.5
+  integral_gain: NonNegative = 0.1
   derivative_gain: NonNegative = 1.0
   initial_value: NonNegative = 0.001
   smoothing: Fraction = 0.5

@@ -100,6 +100,8 @@ class PPOLearner:
     normalize_advantages: standardise them in each minibatch.
     normalize_rewards: divide them by the running std of the discounted return.
     schedule_every: updates between the steps of all schedules.
+    saturation_cost: in the loss, on `PolicyNetwork.saturation`.
+    saturation_schedule: a factor on that over the run.
   """
 
   policy: PolicyNetwork
@@ -119,6 +121,8 @@ class PPOLearner:
   normalize_advantages: bool = True
   normalize_rewards: bool = True
   schedule_every: Count = 1
+  saturation_cost: NonNegative = 0.0
+  saturation_schedule: Schedule = no_decay
 
   def init(self, key: Key) -> PPOState:
     policy_key, critic_key = jax.random.split(key)
@@ -255,4 +259,7 @@ class PPOLearner:
     }
     loss = metrics['policy_loss'] + self.value_cost * metrics['value_loss']
     loss -= self.entropy_cost * self.entropy_schedule(progress) * metrics['entropy']
+    if self.saturation_cost:
+      price = self.saturation_cost * self.saturation_schedule(progress)
+      loss += price * self.policy.saturation(pi).mean()
     return loss, metrics

@@ -48,6 +48,7 @@ class Proposal(NamedTuple):
   case: jax.Array
   kl_multiplier: Any = 0.0  # The dual's lambda.
   cost_multiplier: Any = 0.0  # The dual's nu, in the shape of c.
+  reach: Any = 0.0  # The most that a step could change each c by; 0 if not known.
 
 
 @runtime_checkable
@@ -160,6 +161,7 @@ def closed_form_step(products: jax.Array, c: jax.Array, max_kl: Any) -> Proposal
     case=case,
     kl_multiplier=is_solved * lambda_[best] * norms[0] / radius,
     cost_multiplier=is_solved * nu[best] * norms[0] * inverse[1:],
+    reach=radius * norms[1:],
   )
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from acmelike.components import Fraction, Positive, component
+from acmelike.components import Fraction, NonNegative, Positive, component
 from acmelike.core import Key, Metrics, Tree, across
 from acmelike.core.batching import apply_in_chunks
 from acmelike.errors import UsageError
@@ -68,6 +68,8 @@ class TrustRegion:
   Attributes:
     max_kl: the largest mean KL of one update, in nats.
     schedule: a factor on `max_kl` over the run.
+    saturation_cost: in the objective, on `PolicyNetwork.saturation`.
+    saturation_schedule: a factor on that over the run.
     fisher_fraction: the fraction of the batch that estimates the Fisher matrix.
   """
 
@@ -76,6 +78,8 @@ class TrustRegion:
   step_solver: StepSolver = dataclasses.field(default_factory=ConjugateGradientSolver)
   line_search: LineSearch = dataclasses.field(default_factory=BacktrackingLineSearch)
   schedule: Schedule = no_decay
+  saturation_cost: NonNegative = 0.0
+  saturation_schedule: Schedule = no_decay
 
   def __post_init__(self) -> None:
     if self.fisher_fraction == 0:
@@ -116,21 +120,23 @@ class TrustRegion:
     old, pull_back = jax.vjp(distribution, theta)
     old_log_prob = old.log_prob(raw_actions)
 
+    price = self.saturation_cost * self.saturation_schedule(progress)
+
     def surrogates(new: Any) -> Surrogates:
       rho_minus_1 = jnp.expm1(new.log_prob(raw_actions) - old_log_prob)
+      more = policy.saturation(new) - policy.saturation(old)
       return Surrogates(
-        reward=jnp.mean(rho_minus_1 * advantages),
+        reward=jnp.mean(rho_minus_1 * advantages - price * more),
         cost=jnp.mean(rho_minus_1 * cost_advantages, axis=-1),
         kl=old.kl(new).mean(),
       )
 
-    def gradient(own: jax.Array) -> jax.Array:
-      outer = jax.grad(lambda new: jnp.mean(new.log_prob(raw_actions) * own))(old)
-      return across.mean(pull_back(outer)[0])
+    def gradient(of: Callable[[Surrogates], jax.Array]) -> jax.Array:
+      return across.mean(pull_back(jax.grad(lambda new: of(surrogates(new)))(old))[0])
 
-    g = gradient(advantages)
-    b = jnp.stack([gradient(x) for x in jnp.atleast_2d(cost_advantages)])
-    b = b.reshape(*jnp.shape(c), -1)
+    g = gradient(lambda x: x.reward)
+    b = jnp.stack([gradient(lambda x, i=i: x.cost.ravel()[i]) for i in range(c.size)])  # type: ignore[misc]
+    b = b.reshape(*c.shape, -1)
     subsample = self._fisher_features(batch.features, key)
     fisher_product = make_fisher_product(lambda x: distribution(x, subsample), theta)
     proposal = self.step_solver(LocalProblem(g, b, c, fisher_product, max_kl))

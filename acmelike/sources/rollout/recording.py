@@ -192,7 +192,9 @@ class _Recorder:
       lengths=lengths,
       terminated=terminated,
       has_final_observation=np.ones(count, bool),
-      costs=None if environment.cost_spec() is None else costs.astype(np.float64),
+      costs=None
+      if environment.cost_spec() is None
+      else jax.tree.map(np.float64, costs),
       discounts=None if (discounts == 1).all() else discounts.astype(np.float64),
       action_bounds=action_bounds,
       origin='the recorded episodes',
