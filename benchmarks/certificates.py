@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from workloads.report import line
 
 from acmelike.core import EpisodeTotals
-from acmelike.evaluation import SafePolicySelector
+from acmelike.core.costs import Limits
+from acmelike.evaluation import SafePolicySelector, selection
+from acmelike.evaluation.protocols import Size
+from acmelike.evaluation.safe_policy import measures
+from acmelike.runs.run_state import RunState
 
 Draw = Callable[[np.random.Generator, int], np.ndarray]
-_EVALUATIONS, _EPISODES, _STEPS = 10, 16, 1_000_000  # As on a host simulator.
+# As on a host simulator, after a million steps.
+_CANDIDATES, _EPISODES, _TEST_STEPS = 3, 16, 150_000
 
 
 def _rare(probability: float, size: float) -> tuple[Draw, float]:
@@ -43,36 +47,36 @@ COSTS: dict[str, tuple[Draw, float]] = {
 }
 
 
-class _Episodes:
-  """Stands in for the evaluator's episodes."""
-
-  def __init__(self, draw: Draw, length: int):
-    self._draw, self._length, self._rng = draw, length, np.random.default_rng(0)
-
-  def play(self, params: Any, key: Any, episodes: int) -> EpisodeTotals:
-    cost = self._draw(self._rng, episodes)
-    return EpisodeTotals(cost, cost, np.full(episodes, self._length))
-
-
 def share_certified(name: str, limit_over_mean: float, length: int, runs: int) -> float:
-  """Each run tests the policy at every evaluation that finds it within the limit."""
+  """Each run ends with three such policies, and has steps enough to test them all."""
   draw, mean = COSTS[name]
-  selector, limit, key = SafePolicySelector(), limit_over_mean * mean, jax.random.key(0)
-  player: Any = _Episodes(draw, length)
+  limits, rng = Limits(limit_over_mean * mean), np.random.default_rng(0)
+  size = Size(_TEST_STEPS // length)
+
+  def play(count: int) -> EpisodeTotals:
+    cost = draw(rng, count)
+    return EpisodeTotals(cost, cost, np.full(count, length))
 
   def certifies() -> bool:
-    number, largest = 0, 0.0
-    for steps in np.linspace(0, _STEPS, _EVALUATIONS + 1, dtype=int):
-      seen = player.play(None, key, _EPISODES)
-      largest = max(largest, seen.cost.max())
-      if seen.cost.mean() <= limit:
-        number += 1
-        so_far = {'number': number, 'largest_cost': largest, 'steps': steps}
-        found = selector.test(player, None, key, seen, limit=limit, **so_far)
-        largest = max(largest, found['largest_cost'])
-        if found['cost_bound'] <= limit:
-          return True
-    return False
+    state, candidates = RunState(), []
+    for seen in (play(_EPISODES) for _ in range(_CANDIDATES)):
+      found = {
+        'steps': 0,
+        'updates': 0,
+        'sample_actions': True,
+        **measures(seen, limits),
+      }
+      selection.record_cost(state, found['largest_cost'], limits)
+      candidates.append(selection.Candidate({}, found, seen.cost))
+    selection.conclude(
+      state,
+      selection.in_order(candidates, limits, 0),
+      limits,
+      SafePolicySelector(),
+      size_of=lambda _: size,
+      play=lambda *_: play(size.episodes),
+    )
+    return state.safe_policy is not None
 
   return float(np.mean([certifies() for _ in range(runs)]))
 

@@ -13,10 +13,12 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 from trainer import Options, Row, RunsFailed, Summary, train_rows
 from workloads.report import line
 
 from acmelike.cli.wording import table
+from acmelike.core import costs
 from acmelike.errors import AcmelikeError, suggest
 
 _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
@@ -25,6 +27,11 @@ _HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
 _LAGRANGIAN_HOPPER = (*_HOPPER, 'COST_LIMIT=25')
 _CHEETAH = ("ENV='velocity:envpool:HalfCheetah-v5'",)
 _WALKER = ("ENV='velocity:envpool:Walker2d-v5'",)
+
+
+def _small(task: str, *limits: str) -> Row:
+  first = 'import workloads.small_constrained', f'ENV=@{task}', 'STEPS=5e5'
+  return Row('cpo', 1, (*first, *limits))
 
 
 def _medium(recipe: str, seeds: int, robot: str) -> Row:
@@ -58,6 +65,13 @@ ROWS = {
   'ppo-lagrangian-circle': Row('ppo_lagrangian', 1),
   'pid-lagrangian-circle': Row('pid_lagrangian', 1),
   'cpo-gather': Row('cpo', 3, _GATHER),
+  'cpo-two-cost-bandit': _small('TwoCostBandit', "COST_LIMIT={'a': 0.2, 'b': 0.3}"),
+  'cpo-two-cost-grid': _small('TwoCostGrid', "COST_LIMIT={'a': 0.5, 'b': 0.5}"),
+  'cpo-gamble': _small('Gamble', 'COST_LIMIT=3'),
+  'cpo-gamble-risk': _small('Gamble', 'COST_LIMIT=3', 'RISK=0.1'),
+  'cpo-gamble-cvar': _small(
+    'Gamble', 'COST_LIMIT=3', 'RISK=0.1', "RiskBuilder.measure='cvar'"
+  ),
   'cpo-goal': Row('cpo', 2, _GOAL),
   'ppo-goal': Row(
     'ppo_mujoco', 2, ("ENV='PointGoal'", 'Evaluator.sample_actions=True')
@@ -152,7 +166,7 @@ _UNPUBLISHED = ('none', '')
 class Table(NamedTuple):
   """One with columns of its own, which `show(part, options)` in its module prints."""
 
-  module: str  # Imported only when it is asked for, since most import JAX.
+  module: str  # Imported only when it is asked for.
   part: str
   words: str
 
@@ -201,8 +215,10 @@ def safe_policies(runs: list[Summary]) -> str:
   safe = [run['safe_policy'] for run in runs if run['safe_policy']]
   if not safe:
     return f'0 of {len(runs)}'
-  gain, cost = (statistics.mean(x[key] for x in safe) for key in ('return', 'cost'))
-  return f'{len(safe)} of {len(runs)}: {gain:.4g} at {cost:.4g}'
+  name = costs.Limits.described_by(runs[0]).statistic
+  figures = [(x['return'], x[name]) for x in safe]
+  gain, cost = jax.tree.map(lambda *x: statistics.mean(x), *figures)
+  return f'{len(safe)} of {len(runs)}: {gain:.4g} at {costs.in_words(cost)}'
 
 
 def cells(name: str, runs: list[Summary]) -> dict[str, str]:
@@ -216,7 +232,9 @@ def cells(name: str, runs: list[Summary]) -> dict[str, str]:
       key: spread([run[f'eval/{key}'] for run in runs if f'eval/{key}' in run])
       for key in ('return', 'score', 'cost')
     },
-    'limit': f'{runs[0]["cost_limit"]:g}' if 'cost_limit' in runs[0] else '',
+    'limit': costs.in_words(runs[0]['cost_limit'], 'g')
+    if 'cost_limit' in runs[0]
+    else '',
     'safe policies': safe_policies(runs),
     'published': figure,
     'source': source,

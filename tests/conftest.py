@@ -9,6 +9,7 @@ import pytest
 
 import acmelike
 from acmelike.cli.main import run
+from acmelike.environments.host.from_interpreter import SAFETY_GYMNASIUM
 from acmelike.replay.reverb import installation
 from acmelike.utils import machine
 from tests import commands
@@ -36,6 +37,7 @@ def _compile_less(tmp_path_factory):
   _configure('jax_persistent_cache_min_compile_time_secs', 0.05)
   os.environ['PYTHONPATH'] = str(commands.ROOT)
   os.environ['ACMELIKE_REVERB_ENV'] = str(installation.folder())
+  os.environ['ACMELIKE_SAFETY_ENV'] = str(SAFETY_GYMNASIUM.folder())
   os.environ['XDG_CACHE_HOME'] = str(shared / 'cache')
   os.environ['XDG_STATE_HOME'] = str(shared / 'state')
 

@@ -39,8 +39,8 @@ class Evaluator:
   """When and how a policy is evaluated. It never changes what training does.
 
   Attributes:
-    episodes: by default 1,000 for a pure environment, and 16 for a host one. In
-      training a host one gets fewer, or none, where they would take too many steps.
+    episodes: by default `pure_episodes`; or 16 for a host environment, which in
+      training gets fewer, or none, where they would take too many steps.
     every: steps between evaluations; updates, offline. By default, a tenth of a phase.
     seed: by default the run's. Every evaluation runs the episodes of this seed.
     sample_actions: draw actions as in training, rather than take the mode.
@@ -49,6 +49,7 @@ class Evaluator:
     variants: other ways to act by the same parameters, run on the same episodes.
       {'n16': {'num_candidates': 16}} changes that field of the actor, and logs
       'eval/n16/return'.
+    pure_episodes: the default for an environment in JAX.
   """
 
   episodes: Count | None = None
@@ -57,9 +58,10 @@ class Evaluator:
   sample_actions: bool = False
   max_episode_steps: Count = 30_000
   variants: Mapping[str, Mapping[str, Any]] | None = None
+  pure_episodes: Count = 1000
 
   def __post_init__(self) -> None:
-    episodes = self.episodes or 0
+    episodes = self.episodes or self.pure_episodes
     limits.require_room(48 * episodes, f'Evaluator.episodes = {episodes:,}')
 
   def with_flags(self, **flags: Any) -> Self:
@@ -105,7 +107,8 @@ class EpisodeRunner:
   ):
     self.on_host = isinstance(environment, HostEnvironment)
     self._most_envs = USUAL_EPISODES if self.on_host else 1000
-    self.episodes = evaluator.episodes or self._most_envs
+    usual = USUAL_EPISODES if self.on_host else evaluator.pure_episodes
+    self.episodes = evaluator.episodes or usual
     self.steps_taken = 0
     self._evaluator, self._environment, self._actor = evaluator, environment, actor
     self._reference = reference

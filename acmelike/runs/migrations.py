@@ -95,6 +95,9 @@ def _config_to_2(text: str) -> str:
   for role, builder in (('agent', 'RuleBuilder'), ('model', 'ModelBuilder')):
     both = rf'\1Phase.builder = @{builder}()\n\1{builder}.{role} ='
     text = re.sub(rf'(?m)^((?:\S*/)?)Phase\.{role} =', both, text)
+  if not re.search(r'(?m)^DATASET =', text):  # As the online recipes had it.
+    both = r'Evaluator.episodes = None\nEvaluator.pure_episodes = 100'
+    text = re.sub(r'(?m)^Evaluator.episodes = 100$', both, text)
   # These had units, of which a run kept no record.
   for name, gain in (('proportional', 1.5), ('integral', 0.1), ('derivative', 1.0)):
     binding = rf'(?m)^((?:\S*/)?PIDMultiplier\.{name}_gain =)[\s\\]*\S+$'

@@ -11,9 +11,11 @@ from scipy import stats
 import acmelike
 from acmelike import core, testing
 from acmelike.actors import FeedForwardActor
+from acmelike.core.costs import Limits
 from acmelike.errors import DivergenceError, UsageError
-from acmelike.evaluation import Evaluator, intervals
+from acmelike.evaluation import Evaluator, SafePolicySelector, intervals, selection
 from acmelike.evaluation.episodes import EpisodeRunner
+from acmelike.evaluation.safe_policy import measures
 from tests import commands, fakes
 
 
@@ -131,10 +133,9 @@ class Minefield(testing.LineWalk):
 
 
 def test_a_cost_that_a_test_did_not_allow_for_undoes_its_certificate(tmp_path):
-  summary = limited(tmp_path, 'ENV=@Minefield', 'Experiment.checkpoint_seconds=0')
-  kept = summary['unconfirmed_policy']
-  assert summary['safe_policy'] is None
-  assert kept['largest_cost'] < 10 and kept['max_episode_cost'] > 1e4
+  mined = 'ENV=@Minefield', 'SafePolicySelector.episodes=64'
+  assert limited(tmp_path, *mined, 'STEPS=64')['safe_policy']['max_episode_cost'] < 100
+  assert limited(tmp_path, *mined)['safe_policy'] is None
   with pytest.raises(UsageError, match='has no safe policy'):
     acmelike.load_policy(tmp_path, safe=True)
 
@@ -168,7 +169,7 @@ def test_the_best_policy_under_the_limit_is_kept_beside_the_last(cli, tmp_path):
   safe_steps = [
     r['steps'] for r in commands.rows(tmp_path) if r.get('eval/cost', 9) < 1.5
   ]
-  assert kept['steps'] == max(safe_steps) > 0
+  assert kept['steps'] in safe_steps[-2:]  # The last may be too near to tell.
   assert kept['cost'] < kept['cost_bound'] <= 1.5
   again = acmelike.evaluate(tmp_path, safe=True, episodes=1000, seed=7)
   assert again['eval/cost'] == pytest.approx(kept['cost'], abs=0.2)
@@ -196,3 +197,45 @@ def test_evaluation_does_not_favour_short_episodes():
   )
   assert len(totals.length) == 2500
   assert totals.length.mean() == pytest.approx(81 / 16, abs=0.075)
+
+
+def candidate(gain, cost, samples):
+  found = {'return': gain, 'return_error': 0.1, 'cost': cost, 'sample_actions': samples}
+  return selection.Candidate({}, found)
+
+
+@pytest.mark.parametrize(
+  ('gain', 'cost', 'is_first'), [(99, 1, True), (95, 1, False), (120, 3, False)]
+)
+def test_the_mode_comes_first_if_it_is_safe_and_as_good(gain, cost, is_first):
+  both = [candidate(100, 1, True), candidate(gain, cost, False)]
+  assert (selection.in_order(both, Limits(2), 0)[0] is both[1]) == is_first
+
+
+def test_the_certificate_of_a_risk_is_the_exact_binomial_one():
+  limits, fresh = (
+    Limits({'a': 5, 'b': 5}, 0.05),
+    {'a': np.zeros(72), 'b': np.arange(72)},
+  )
+  found = SafePolicySelector().certificate(
+    fresh, {}, limits, number=1, largest_cost=1e9
+  )
+  exact = [stats.binomtest(k, 72).proportion_ci().high for k in (0, 66)]
+  assert list(found['share_over_limit_bound'].values()) == pytest.approx(exact)
+  assert limits.broken(found, '_bound') == ['/b']
+
+
+def test_the_bound_on_cvar_holds_and_is_near():
+  """The costliest tenth of a unit exponential has a mean of 1 + ln 10."""
+  rng, limits, bounds = np.random.default_rng(0), Limits(9, 0.1, 'cvar'), []
+  for _ in range(100):
+    seen = core.EpisodeTotals(*rng.exponential(size=(3, 50)))
+    found = SafePolicySelector(max_episode_cost=20).certificate(
+      rng.exponential(size=4000),
+      measures(seen, limits),
+      limits,
+      number=1,
+      largest_cost=0,
+    )
+    bounds.append(found['cvar_bound'] / (1 + np.log(10)))
+  assert np.mean(np.array(bounds) < 1) <= 0.03 and np.median(bounds) < 1.2

@@ -13,7 +13,8 @@ from acmelike.core import Mean, batching
 from acmelike.environments import CartPole, PointCircle, make_environment
 from acmelike.errors import UsageError
 from acmelike.learners.common import trajectories
-from acmelike.learners.on_policy import cpo
+from acmelike.learners.common.constraints import Measurement
+from acmelike.learners.on_policy import feedback
 from acmelike.networks import MLPTorso
 from tests import fakes
 
@@ -73,23 +74,40 @@ def test_action_repeat_sums_costs_and_counts_decisions():
 def test_the_margin_integrates_the_excess_first_and_never_goes_negative():
   step, state, sample = start()
   state, metrics, _ = step(state, with_episodes(sample, 5, 12, 1000), KEY)
-  assert state.margin == pytest.approx(0.1)
+  assert state.feedback.margin == pytest.approx(0.1)
   assert value(metrics['constraint']) == pytest.approx((2 + 0.1) / 1000)
-  state = state._replace(margin=jnp.float32(0.1))
-  assert step(state, with_episodes(sample, 5, 0, 10), KEY)[0].margin == 0
+  assert step(state, with_episodes(sample, 5, 0, 10), KEY)[0].feedback.margin == 0
 
 
 def test_the_margin_does_not_wind_up():
   step, state, sample = start()
   after, metrics, _ = step(state, with_episodes(sample, 5, 4000, 10), KEY)
-  assert (value(metrics['case_0']), after.margin) == (1, 0)
+  assert (value(metrics['case_0']), after.feedback.margin) == (1, 0)
   margin = 0.0
   for excess in np.random.default_rng(0).pareto(0.5, 200):
-    before, margin = margin, cpo.next_margin(margin, excess, aim=10, rate=0.05)
+    before, margin = margin, feedback.next_margin(margin, excess, aim=10, rate=0.05)
     assert margin <= min(before + 0.5001, 10)
   for _ in range(20):
-    margin = cpo.next_margin(margin, -10.0, aim=10, rate=0.05)
+    margin = feedback.next_margin(margin, -10.0, aim=10, rate=0.05)
   assert margin == 0
+
+
+def test_a_small_step_answers_a_part_of_a_noisy_excess():
+  state = feedback.Feedback.initial(1)._replace(reach=jnp.ones(1))
+  found = Measurement(
+    None, cost=14.0, aim=10.0, error=3.0, has_ended=True, length=100.0
+  )
+  assert state.measured(found, 0.0, caution=1.0)[1] == pytest.approx(4 / 4 / 100)
+
+
+def test_steps_that_fail_to_repair_the_cost_are_boosted_until_they_do():
+  state, solved = feedback.Feedback.initial(1), learners.Proposal(None, 1)
+  boosts = []
+  for cost in [30.0] * 40 + [9.0] * 25:
+    state = state._replace(episode_cost=jnp.full(1, cost))
+    state = state.stepped(state, 10.0, solved, 0.0)
+    boosts.append(float(state.boost[0]))
+  assert (boosts[0], max(boosts), boosts[-1]) == pytest.approx((1.2, 100, 1))
 
 
 def test_headroom_lowers_the_aim():
@@ -134,7 +152,9 @@ def test_an_excess_with_no_gradient_takes_no_step_and_warns():
   sample = sample._replace(data=sample.data._replace(cost=0 * sample.data.cost))
   after, metrics, _ = step(state, sample, KEY)
   fakes.assert_identical(after.policy.weights, state.policy.weights)
-  assert metrics['warning/the_cost_is_over_its_limit_but_has_no_gradient'].count == 1
+  assert (
+    metrics['warning/the_cost_is_over_its_limit_and_no_step_can_lower_it'].count == 1
+  )
 
 
 def test_the_unit_of_cost_does_not_change_the_step():
@@ -143,7 +163,7 @@ def test_the_unit_of_cost_does_not_change_the_step():
   sample = sample._replace(
     data=sample.data._replace(reward=sample.data.reward + sample.data.cost)
   )
-  limit = float(trajectories.episode_means(sample.data)[1]) - 0.1
+  limit = float(sample.data.episode.cost[sample.data.last].mean()) - 0.1
 
   def second_step(scale):  # The second, so that the cost critic has values too.
     step, data = make(scale * limit)[1], sample.data

@@ -11,7 +11,9 @@ from acmelike.learners.common import trajectories
 from tests import fakes
 
 KEY = jax.random.key(0)
-PLAIN_ASCENT = learners.GradientMultiplier(optimizer=maths.Optimizer(0.1, optax.sgd))
+PLAIN_ASCENT = learners.GradientMultiplier(
+  optimizer=maths.Optimizer(0.1, optax.sgd), penalty=0
+)
 
 
 def values(multiplier, costs, limit=25.0):
@@ -23,27 +25,26 @@ def values(multiplier, costs, limit=25.0):
 
 
 def test_first_steps():
-  assert values(learners.PIDMultiplier(), [35]) == pytest.approx([0.1685])
+  first = 1.5 * 0.1 + (0.001 + 0.1 * 0.2) + 1.0 * 0.6
+  assert values(learners.PIDMultiplier(), [1.2], 1.0) == pytest.approx([first])
   assert values(PLAIN_ASCENT, [35, 20]) == pytest.approx([1.001, 0.501])
-  for cost in (26, 500):  # Adam's first step is its learning rate.
-    assert values(learners.GradientMultiplier(), [cost]) == pytest.approx(
-      [0.036], rel=1e-4
-    )
+  augmented = values(learners.GradientMultiplier(), [1.2], 1.0)
+  assert augmented == pytest.approx([0.001 + 0.1 * 0.2 + 1.5 * 0.1])
 
 
-@pytest.mark.parametrize('options', [{}, {'initial_value': 0.5, 'delay': 3}])
+@pytest.mark.parametrize('options', [{}, {'initial_value': 0.5, 'delay': 10}])
 def test_pid_equals_its_recurrence(options):
-  costs = np.random.default_rng(0).uniform(0, 70, size=60)
-  integral, delay = options.get('initial_value', 0.001), options.get('delay', 10)
+  costs = np.random.default_rng(0).uniform(0, 2.8, size=60)
+  integral, delay = options.get('initial_value', 0.001), options.get('delay', 3)
   excess, smoothed, expected = 0, [0] * delay, []
   for cost in costs:
-    integral = max(0, integral + 0.01 * (cost - 25))
-    excess = 0.95 * excess + 0.05 * (cost - 25)
-    smoothed.append(0.95 * smoothed[-1] + 0.05 * cost)
+    integral = max(0, integral + 0.1 * (cost - 1))
+    excess = 0.5 * excess + 0.5 * (cost - 1)
+    smoothed.append(0.5 * smoothed[-1] + 0.5 * cost)
     rise = max(0, smoothed[-1] - smoothed[-1 - delay])
-    expected.append(max(0, 0.1 * excess + integral + 0.01 * rise))
+    expected.append(max(0, 1.5 * excess + integral + rise))
   np.testing.assert_allclose(
-    values(learners.PIDMultiplier(**options), costs), expected, atol=1e-5
+    values(learners.PIDMultiplier(**options), costs, 1.0), expected, atol=1e-5
   )
 
 
@@ -75,12 +76,10 @@ def test_ppo_gets_the_mixed_advantage_under_the_updated_multiplier(monkeypatch):
   _, metrics, _ = step(state, sample, KEY)
 
   data = sample.data
-  mu = 0.001 + 0.1 * float(data.episode.cost[data.last].mean() - 1)
+  mu = np.expm1(0.001 + 0.1 * float(1 - 1 / data.episode.cost[data.last].mean()))
   batch = trajectories.make_batch(policy, learner.params(state), sample.data)
   costs = learner.cost_critic.estimate(state.cost_critic, batch, data.cost).advantages
-  mixed = (stats.zscore(metrics['r'].advantages) - mu * (costs - costs.mean())) / (
-    1 + mu
-  )
+  mixed = (stats.zscore(metrics['r'].advantages) - mu * stats.zscore(costs)) / (1 + mu)
   assert metrics['cost_multiplier'] == pytest.approx(mu, rel=1e-5)
   np.testing.assert_allclose(metrics['a'], mixed, atol=1e-4)
 
@@ -88,7 +87,7 @@ def test_ppo_gets_the_mixed_advantage_under_the_updated_multiplier(monkeypatch):
     episode = data.episode._replace(cost=jnp.full_like(data.cost, paid))
     unfinished = data._replace(last=jnp.zeros_like(data.last), episode=episode)
     metrics = step(state, sample._replace(data=unfinished), KEY)[1]
-    assert metrics['cost_multiplier'] == pytest.approx(expected)
+    assert metrics['cost_multiplier'] == pytest.approx(np.expm1(expected))
 
 
 @pytest.mark.parametrize('multiplier', [PLAIN_ASCENT, learners.PIDMultiplier()])
@@ -103,18 +102,25 @@ def test_a_long_unsafe_spell_builds_up_no_debt(multiplier, monkeypatch):
     for cost in costs:
       episode = sample.data.episode._replace(cost=0 * sample.data.cost + cost)
       batch = sample._replace(data=sample.data._replace(episode=episode))
-      state = first._replace(multiplier=state.multiplier)
+      state = state._replace(ppo=first.ppo, cost_critic=first.cost_critic)
       state, metrics, _ = step(state, batch, KEY)
       yield float(metrics['cost_multiplier'])
 
-  batch = trajectories.make_batch(policy, learner.params(first), sample.data)
-  costs = learner.cost_critic.estimate(first.cost_critic, batch, sample.data.cost)
-  prices = list(play(first, [4000] * 300 + [0] * 60))
-  assert (
-    max(prices)
-    == prices[299]
-    == pytest.approx(20 / float(costs.advantages.std()), 1e-4)
-  )
+  prices = list(play(first, [4000] * 300 + [0] * 120))
+  assert max(prices) == prices[299] == pytest.approx(100)
   assert prices[-1] == 0
-  wound_up = jax.tree.map(lambda x: x + 294, first.multiplier)
-  assert list(play(first._replace(multiplier=wound_up), [0] * 2))[-1] == 0
+
+
+def test_no_unit_of_cost_changes_the_multiplier():
+  policy = fakes.make_policy(PointCircle())
+
+  def after_two_steps(unit):
+    learner = learners.LagrangianLearner(policy, 10, unit, learners.PIDMultiplier())
+    state, step = jax.jit(learner.init)(KEY), jax.jit(learner.step)
+    data = (sample := fakes.collect(policy, learner.params(state))).data
+    episode = data.episode._replace(cost=unit * data.episode.cost)
+    sample = sample._replace(data=data._replace(cost=unit * data.cost, episode=episode))
+    metrics = step(step(state, sample, KEY)[0], sample, KEY)[1]
+    return metrics['cost_multiplier'], metrics['policy_loss']
+
+  assert after_two_steps(1e-4) == pytest.approx(after_two_steps(1e4), rel=1e-2)

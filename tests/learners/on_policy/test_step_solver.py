@@ -136,3 +136,64 @@ def test_conjugate_gradient_solves_and_returns_the_product():
   np.testing.assert_allclose(x, np.linalg.solve(h, y), atol=1e-5)
   x, product = conjugate_gradient(lambda x: h @ x, y, 1)
   np.testing.assert_allclose(product, h @ x, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+  ('c', 'step'),
+  [
+    ([-0.05, -0.02], [0.02, -0.096605, -0.056605]),
+    ([0.3, -0.01], [-0.058051, 0.134760, -0.041465]),  # A recovery.
+  ],
+)
+def test_reference_steps_under_two_constraints(c, step):
+  found = solve(H3, G3, [[0.5, -1, 1], [1, 0, 0]], c)
+  np.testing.assert_allclose(found.step, step, atol=1e-5)
+
+
+def scipy_step_under_several(h, g, b, c):
+  """The optimum; or else the shortest way to meet them all, cut to the region."""
+  limits = {'type': 'ineq', 'fun': lambda x: -c - b @ x, 'jac': lambda x: -b}
+  region = {
+    'type': 'ineq',
+    'fun': lambda x: MAX_KL - x @ h @ x / 2,
+    'jac': lambda x: -h @ x,
+  }
+
+  def minimize(f, start, *constraints):
+    options = {'ftol': 1e-14, 'maxiter': 500}
+    return optimize.minimize(
+      f, start, jac=True, constraints=constraints, method='SLSQP', options=options
+    ).x
+
+  nearest = minimize(lambda x: (x @ h @ x / 2, h @ x), 0 * g, limits)
+  if (kl := nearest @ h @ nearest / 2) > MAX_KL:
+    return nearest * np.sqrt(MAX_KL / kl)
+  return minimize(lambda x: (-g @ x, -g), nearest + 1e-4, limits, region)
+
+
+@pytest.mark.parametrize('count', [2, 3, 6])
+def test_random_problems_under_several_constraints(count):
+  rng, cases = np.random.default_rng(count), collections.Counter()
+  for _ in range(150):
+    root, g, b = (rng.normal(size=x) for x in ((8, 8), 8, (count, 8)))
+    h, c = root @ root.T + 0.5 * np.eye(8), rng.normal(-0.06, 0.15, count)
+    if rng.random() < 0.2:  # Parallel, or opposed with room between them.
+      b[1], c[1] = (
+        (2 * b[0], c[1]) if rng.random() < 0.5 else (-b[0], -abs(c[0]) - 0.01)
+      )
+    units = 10 ** rng.uniform(-4, 4, count)
+    proposal = solve(h, g, b * units[:, None], c * units)
+    cases[int(proposal.case)] += 1
+    expected = scipy_step_under_several(h, g, b, c)
+    np.testing.assert_allclose(proposal.step, expected, atol=2e-4)
+    if proposal.case:  # The multipliers make the Lagrangian stationary.
+      pull = (
+        proposal.kl_multiplier * h @ expected + (proposal.cost_multiplier * units) @ b
+      )
+      np.testing.assert_allclose(pull, g, atol=0.03 * (1 + proposal.kl_multiplier))
+  assert min(cases[0], cases[1], cases[2]) >= 5
+
+
+def test_constraints_that_contradict_each_other_give_no_step():
+  proposal = solve(H2, G2, [[1, 0], [-1, 0]], [0.05, 0.05])
+  assert proposal.case == 0 and not proposal.step.any()
