@@ -81,10 +81,12 @@ def growth(contest: Contest) -> Iterator[Row]:
   for recipe, steps in (('gin/cpo.gin', 200_000), (_RECIPE, 102_400)):
     num_envs = contest.size(launch.describe(recipe, {})['num_envs'], 2)
     steps = contest.size(steps, 6_000)
+    # Or the batch would follow the budget.
+    fixed = {'SequenceAdder.sequence_length': 1000} if 'cpo' in recipe else {}
     base, *larger = contest.take_turns(
       *(
         functools.partial(
-          launch.train_for_rate, recipe, {'NUM_ENVS': n * num_envs}, m * steps
+          launch.train_for_rate, recipe, fixed | {'NUM_ENVS': n * num_envs}, m * steps
         )
         for n, m in ((1, 1), (1, 10), (10, 10))
       )

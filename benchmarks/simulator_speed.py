@@ -14,10 +14,21 @@ from workloads.report import Row, beside_peer
 _PPO = 'gin/ppo_mujoco.gin'
 
 
+# OmniSafe has one lambda, and minibatches that divide its batch.
+_AS_OMNISAFE_CAN: Json = {
+  'NUM_ENVS': 20,
+  'SequenceAdder.sequence_length': 1000,
+  'GAE.target_lambda': None,
+  'Critic.num_epochs': 4,
+  'Critic.num_minibatches': 80,
+  'TrustRegion.fisher_fraction': 0.25,
+}
+
+
 def cpo(contest: Contest) -> Iterator[Row]:
   recipe, iterations = 'gin/cpo_velocity.gin', 2
   small = {'SequenceAdder.sequence_length': 100, 'Critic.num_minibatches': 8}
-  bindings: Json = contest.size({}, small)
+  bindings: Json = _AS_OMNISAFE_CAN | contest.size({}, small)
   # What OmniSafe's settings cannot move.
   bindings |= {
     'PolicyNetwork.initial_log_std': 0.0,

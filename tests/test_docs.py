@@ -23,6 +23,7 @@ PAGES = {
 BLOCK = re.compile(r'^```(sh|python|gin)\n(.*?)^```', re.DOTALL | re.MULTILINE)
 EXTRAS = {
   'README.md': ['onnx'],
+  'constrained-rl.md': ['gymnasium'],
   'export.md': ['onnxruntime'],
   'memory.md': ['xminigrid'],
   'own-environment.md': ['mujoco'],
@@ -59,6 +60,12 @@ def small(recipe, command):
     return [*bindings, *MODEL, 'MODEL_STEPS=4']
   if 'devices' in command:
     return [*bindings, 'NUM_ENVS=4']
+  if 'boiler' in command:  # On the host, so small a run could pay for no test.
+    bindings = [
+      *bindings,
+      'SafePolicySelector.episodes=40',
+      'Evaluator.sample_actions=False',
+    ]
   # So that there is a safe policy to show.
   return bindings + ['COST_LIMIT=1e3'] * ('COST_LIMIT' in command)
 

@@ -138,8 +138,8 @@ class Limits:
       return
     if not isinstance(spec, Mapping):
       raise UsageError(
-        f'COST_LIMIT names {sorted(self.values)}, but the environment has one cost with '
-        "no name. Give one number, or make info['cost'] a dictionary."
+        f'COST_LIMIT names {sorted(self.values)}, but the environment has one cost '
+        "with no name. Give one number, or make info['cost'] a dictionary."
       )
     example = ', '.join(f'{name!r}: …' for name in sorted(spec))
     raise UsageError(

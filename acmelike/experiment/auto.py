@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 
 import gin
 import numpy as np
+from dm_env import specs
 
 from acmelike.actors import RandomActor
 from acmelike.config import state
 from acmelike.core import HostEnvironment, make_environment_spec, streams
+from acmelike.core.specs import bounds
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.evaluation.episodes import EpisodeRunner, Evaluator, Size
 from acmelike.utils.progress import say
 
 _MODULE = 'acmelike.auto'
 _LONGEST_GROWTH = 1000  # That is allowed for, in episodes that random play ends early.
+_LONGEST = 30_000  # That random play waits for.
 _MOST_ENVS, _FEWEST_UPDATES = 50, 10
 
 
@@ -69,13 +72,13 @@ def discount() -> float:
 
 @gin.configurable(module=_MODULE)
 def lambda_() -> float:
-  """Advantages take in a fiftieth of an episode's rewards, and 10 to 20 steps'."""
+  """Advantages take in a fiftieth of an episode, and 10 to 20 steps."""
   return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 50, 10, 20)), 5)
 
 
 @gin.configurable(module=_MODULE)
 def target_lambda() -> float:
-  """A critic's targets take in a tenth of an episode's rewards, and 40 to 200 steps'."""
+  """A critic's targets take in a tenth of an episode, and 40 to 200 steps."""
   return round(1 - 1 / float(np.clip(_problem.get().episode_steps / 10, 40, 200)), 5)
 
 
@@ -106,37 +109,31 @@ def choose(environment: Any, steps: int, shards: int) -> int:
 
 def _measure_episodes(environment: Any, budget: int) -> tuple[int, bool, int]:
   """By random play: their length, whether it is fixed, and the steps taken."""
-  spec = make_environment_spec(environment)
-  if (actions := spec.actions).dtype.kind == 'f':  # Random play needs bounds.
-    low = np.where(
-      np.isinf(actions.minimum), np.minimum(actions.maximum, 1) - 2, actions.minimum
-    )
-    high = np.where(np.isinf(actions.maximum), low + 2, actions.maximum)
-    spec = spec._replace(actions=actions.replace(minimum=low, maximum=high))
   evaluator = Evaluator(episodes=16, sample_actions=True, max_episode_steps=budget)
-  runner = EpisodeRunner(evaluator, environment, RandomActor(spec))
-  key = streams.key(
-    0, streams.EVALUATION
-  )  # Every seed of a run gets the same settings.
+  runner = EpisodeRunner(evaluator, environment, _random_actor(environment))
+  key = streams.key(0, streams.EVALUATION)  # Every seed gets the same settings.
   if isinstance(environment, HostEnvironment):
     lengths = runner.play((), key, Size(1, budget // 10)).length
     if len(lengths) and 8 * runner.steps_taken < budget // 50:
       lengths = np.append(lengths, runner.play((), key, Size(4, budget // 50)).length)
   else:
-    lengths = runner.play((), key, Size(16, 16 * min(budget, 30_000))).length
-  limit = EnvironmentTraits.of(environment).max_decisions
+    lengths = runner.play((), key, Size(16, 16 * min(budget, _LONGEST))).length
+  limit, taken = EnvironmentTraits.of(environment).max_decisions, runner.steps_taken
   if not len(lengths):
-    return limit or max(min(budget // 10, 30_000), 1), bool(limit), runner.steps_taken
-  is_fixed = lengths.min() == lengths.max() and (
-    len(lengths) > 1 or lengths[0] == limit
-  )
-  length = (
-    lengths.mean()
-    if is_fixed
-    else max(lengths.mean(), min(limit or 0, _LONGEST_GROWTH))
-  )
-  return (
-    round(length),
-    bool(is_fixed or (len(lengths) == 1 and not limit)),
-    runner.steps_taken,
-  )
+    return limit or max(min(budget // 10, _LONGEST), 1), bool(limit), taken
+  is_alike = lengths.min() == lengths.max()
+  if is_alike and (len(lengths) > 1 or limit in (None, lengths[0])):
+    return int(lengths[0]), True, taken
+  return round(max(lengths.mean(), min(limit or 0, _LONGEST_GROWTH))), False, taken
+
+
+def _random_actor(environment: Any) -> RandomActor:
+  spec = make_environment_spec(environment)
+  if (actions := spec.actions).dtype.kind == 'f':  # It needs bounds.
+    low, high = bounds(actions)
+    low = np.where(np.isinf(low), np.minimum(high, 1) - 2, low)
+    high = np.where(np.isinf(high), low + 2, high)
+    spec = spec._replace(
+      actions=specs.BoundedArray(actions.shape, actions.dtype, low, high)
+    )
+  return RandomActor(spec)

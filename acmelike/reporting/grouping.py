@@ -22,6 +22,12 @@ _MAY_GO_WITH_TASK = (
   'make_environment.action_repeat',
   'make_environment.kwargs',
   'make_environment.time_limit',
+  # A recipe may choose these from the task.
+  'EnvironmentSource.num_envs',
+  'SequenceAdder.sequence_length',
+  'GAE.discount',
+  'GAE.lambda_',
+  'GAE.target_lambda',
 )
 
 _Bindings = dict[str, str]

@@ -39,6 +39,8 @@ def lengthen(
     [signals, N].
   """
   short = jnp.stack([x.advantages for x in estimates])
+  if all(x.longer is None for x in estimates):
+    return cosines, jnp.zeros_like(cosines), short
   more = jnp.stack([x.targets - x.values for x in estimates]) - short
 
   def log_probs(weights: Tree) -> jax.Array:

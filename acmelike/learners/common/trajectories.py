@@ -41,6 +41,7 @@ class Estimates(NamedTuple):
   values: jax.Array
   advantages: jax.Array
   targets: jax.Array
+  longer: jax.Array | None = None  # The targets' advantages, if they are others.
 
   def explained_variance(self) -> jax.Array:
     variance, errors = across.variance(self.targets), self.targets - self.values
@@ -87,11 +88,11 @@ def estimate(
       v_t=next_values.reshape(signal.shape),
     ).ravel()
 
-  advantages = errors = advantages_by(estimator)
-  own = find(HasOwnTargets, estimator)
+  advantages, own = advantages_by(estimator), find(HasOwnTargets, estimator)
   if own and (other := own.for_targets()) is not estimator:
-    errors = advantages_by(other)
-  return Estimates(values, advantages, values + errors)
+    longer = advantages_by(other)
+    return Estimates(values, advantages, values + longer, longer)
+  return Estimates(values, advantages, values + advantages)
 
 
 def for_costs(batch: TrajectoryBatch) -> TrajectoryBatch:

@@ -75,7 +75,7 @@ def test_the_horizon_grows_for_a_bias_and_not_for_noise(is_biased):
   rng, zeros, found = np.random.default_rng(0), 0 * batch.flat.reward, []
   for _ in range(100):
     missed = rng.normal(size=zeros.shape) + is_biased * batch.flat.action
-    estimates = trajectories.Estimates(zeros, zeros, missed)
+    estimates = trajectories.Estimates(zeros, zeros, missed, missed)
     cosines, [added], [advantages] = lengthen(cosines, estimates)
     found.append(added)
     np.testing.assert_allclose(advantages, added * missed, atol=1e-5)
