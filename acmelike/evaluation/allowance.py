@@ -31,15 +31,13 @@ class Allowance(NamedTuple):
     return self._within(spare * min(progress + 0.1, 1) - self.used, USUAL_EPISODES)
 
   def at_end(self) -> Size:
-    """For the last evaluation, which always has an episode."""
+    """For the last evaluation. If no round of it ends, there is room for one episode."""
     left = self.total - self.used
     if self.has_limits:
-      size = self._within(
-        min(left, max(left / 8, 4 * self._padded)), 4 * USUAL_EPISODES
+      return self._within(
+        min(left / 2, max(left / 8, 4 * self._padded)), 4 * USUAL_EPISODES
       )
-    else:
-      size = self._within(left, USUAL_EPISODES)
-    return Size(max(size.episodes, 1), size.most_steps, must_finish=True)
+    return self._within(left - min(self._padded, left / 3), USUAL_EPISODES)
 
   def for_test(self, fraction: float, most_episodes: int) -> Size:
     """With that fraction of what is left."""

@@ -143,7 +143,7 @@ class EpisodeRunner:
     Each parallel environment runs the same number. Taking whichever episodes
     end first would favour short ones.
     """
-    episodes, most_steps, must_finish = size or Size(self.episodes)
+    episodes, most_steps = size or Size(self.episodes)
     num_envs = min(episodes if self.on_host else self.episodes, self._most_envs)
     if sample_actions is None:
       sample_actions = self._evaluator.sample_actions
@@ -156,8 +156,7 @@ class EpisodeRunner:
     try:
       for unroll in range(most_unrolls):
         steps = (unroll + 1) * UNROLL_LENGTH * num_envs
-        is_spent = most_steps is not None and steps > most_steps
-        if is_spent and (finished.min() or not must_finish):
+        if most_steps is not None and steps > most_steps:
           totals = totals[:, : finished.min()]
           break
         interrupts.raise_if_stop_requested()

@@ -29,7 +29,6 @@ class Size(NamedTuple):
 
   episodes: int
   most_steps: int | None = None  # Then it has only the rounds that all envs finished.
-  must_finish: bool = False  # Its first round, whatever that takes.
 
 
 class Result(NamedTuple):

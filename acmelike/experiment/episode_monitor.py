@@ -53,6 +53,11 @@ class EpisodeMonitor:
     if self._evaluation.is_rationed and (left := self._allowance(run_state)):
       size = left.at_end() if progress == 1 else left.during(progress)
     values, candidates = self._run(params, counts, run_state, size, samples)
+    if (
+      progress == 1 and not values
+    ):  # The last policy is measured, whatever that takes.
+      size = Size(1)
+      values, candidates = self._run(params, counts, run_state, size, samples)
     if self.limits and samples and progress == 1:
       if size and (left := self._allowance(run_state)):
         size = left.for_test(1, size.episodes)

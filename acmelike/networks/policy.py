@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import optax
 
-from acmelike.components import Positive, component
+from acmelike.components import Fraction, Positive, component
 from acmelike.core import MEMORY, EnvironmentSpec, Key, Step, Tree, zeros_like_spec
 from acmelike.core.trees import merge_leading_axes, split_leading_axis
 from acmelike.errors import UsageError
@@ -52,6 +53,7 @@ class PolicyNetwork:
       to 2. This suits learning from logged actions.
     normalize_observations: standardise real-valued observations.
     observation_statistics: by these at first. Learners that act update them.
+    statistics_until: the fraction of a run after which on-policy learners leave them.
     observation_clip: the largest magnitude of a standardised observation, if any.
     tabular: in place of torsos, this network and its critics are tables with a row
       for each possible observation.
@@ -75,6 +77,7 @@ class PolicyNetwork:
   memory: Memory | None = None
   precision: Precision = 'float32'
   std_schedule: Schedule | None = None
+  statistics_until: Fraction = 1.0
 
   def __post_init__(self) -> None:
     if self.tabular and (self.memory or self.precision != 'float32'):
@@ -213,7 +216,13 @@ class PolicyNetwork:
         **weights,
         '~': {**own, 'log_std': jnp.minimum(own['log_std'], highest)},
       }
-    return self.update_statistics(old._replace(weights=weights), seen)
+    new = self.update_statistics(old._replace(weights=weights), seen)
+    if self.statistics_until == 1:
+      return new
+    is_due = progress < self.statistics_until
+    return new._replace(
+      statistics=optax.tree.where(is_due, new.statistics, old.statistics)
+    )
 
   def saturation(self, pi: Distribution) -> jax.Array:
     """How far [B] a distribution is from trying every action.

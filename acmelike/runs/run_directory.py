@@ -31,6 +31,7 @@ FREE_TO_CHANGE = frozenset(
     'Layout.drop_summary_rows',
     'Layout.time',
     'Layout.unit',
+    'Evaluator.pure_episodes',
     'Experiment.checkpoint_seconds',
     'Experiment.checkpoints_kept',
     'Experiment.loggers',

@@ -51,7 +51,13 @@ def test_named_costs_reach_a_dataset_and_an_offline_run(named, cli, tmp_path):
   collected = acmelike.collect(named[0], data := tmp_path / 'data-v0', episodes=6)
   assert collected['cost']['wear'] == 40
   assert json.loads(cli('inspect', data, '--json')[1])['cost_sum']['wear'] == 240
-  bindings = [*SMALL, f'DATASET={str(data)!r}', 'STEPS=4', 'Evaluator.episodes=2']
+  bindings = [
+    *SMALL,
+    PLANT,
+    f'DATASET={str(data)!r}',
+    'STEPS=4',
+    'Evaluator.episodes=2',
+  ]
   assert (
     acmelike.train('gin/iql.gin', bindings, run_dir=tmp_path / 'iql')['eval/cost/wear']
     == 40

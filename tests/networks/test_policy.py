@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from dm_env.specs import Array, BoundedArray, DiscreteArray
 
-from acmelike import core
+from acmelike import core, maths
 from acmelike.actors import FeedForwardActor
+from acmelike.environments import PointCircle
 from acmelike.errors import UsageError
 from acmelike.networks import PolicyNetwork
 from acmelike.networks.torsos import orthogonal
 from acmelike.runs import spec_files
+from tests import fakes
 
 KEY, COST, INF = jax.random.key(0), Array((), np.float32), np.inf
 VECTOR = Array((3,), np.float32)
@@ -136,3 +138,17 @@ def test_orthogonal_weights_are_haikus_with_no_batched_factorisation(shape):
     for f in (ours, theirs)
   ]
   assert batched == [False, True] or jax.default_backend() != 'cpu'
+
+
+def test_late_in_a_run_the_noise_is_capped_and_the_statistics_stay():
+  policy = fakes.make_policy(
+    PointCircle(),
+    normalize_observations=True,
+    statistics_until=0.5,
+    std_schedule=maths.late_decay,
+  )
+  old, seen = policy.init(jax.random.key(0)), np.ones((4, 9), np.float32)
+  early, late = (policy.updated(old, old.weights, seen, x) for x in (0.4, 0.75))
+  assert (early.statistics.num_samples, late.statistics.num_samples) == (4, 0)
+  stds = [np.exp(x.weights['~']['log_std']).mean() for x in (early, late)]
+  assert stds == pytest.approx([1, 0.1**0.5], rel=1e-4)

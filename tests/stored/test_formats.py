@@ -44,10 +44,12 @@ def test_a_run_acts_as_it_did_and_trains_on(name):
 
 @pytest.mark.parametrize('version', FORMATS)
 @pytest.mark.parametrize('name', ['cpo', 'dqn'])
-def test_a_checkpoint_resumes_to_the_same_end_under_its_recipe(name):
+def test_a_checkpoint_resumes_to_the_same_end_under_its_recipe(name, version):
   summary = json.loads(pathlib.Path(name, 'summary.json').read_text())
   pathlib.Path(name, 'summary.json').unlink()  # As if it was killed just before.
-  again = acmelike.train(name, [*make.RUNS[name], *make.LAST], run_dir=name)
+  recipe = name, [*make.RUNS[name], *make.LAST]
+  is_rewritten = name == 'cpo' and version == 1
+  again = acmelike.train(*(() if is_rewritten else recipe), run_dir=name)
   for key in ('steps', 'updates', 'eval/return'):
     assert again[key] == summary[key]
 

@@ -165,7 +165,7 @@ class MetaGradientSource(Population):
     (agent, critic, playing), (steps, estimates) = jax.lax.scan(
       iterate, (life.agent, life.critic, life.playing), jnp.arange(self.window + 1)
     )
-    values, advantages = take(estimates, -1)
+    values, advantages, *_ = take(estimates, -1)
     best = jnp.max(steps.episode.reward, where=steps.last, initial=-jnp.inf)
     best = jnp.maximum(best, life.best_return)
     return (
