@@ -61,11 +61,8 @@ def small(recipe, command):
   if 'devices' in command:
     return [*bindings, 'NUM_ENVS=4']
   if 'boiler' in command:  # On the host, so small a run could pay for no test.
-    bindings = [
-      *bindings,
-      'SafePolicySelector.episodes=40',
-      'Evaluator.sample_actions=False',
-    ]
+    test = ['SafePolicySelector.episodes=40', 'SafePolicySelector.max_episode_cost=2e3']
+    bindings = [*bindings, *test, 'Evaluator.sample_actions=False']
   # So that there is a safe policy to show.
   return bindings + ['COST_LIMIT=1e3'] * ('COST_LIMIT' in command)
 

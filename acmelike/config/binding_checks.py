@@ -40,7 +40,7 @@ class BindingChecks:
     }
     excused = []
     for binding in self._users_own:
-      if binding in acting:
+      if binding in acting and not self._is_contradicted(binding):
         continue
       self._check_scope_is_known(binding)
       if self._literal_in_place_of(binding) or not self._was_swapped_out(binding):
@@ -120,6 +120,13 @@ class BindingChecks:
       return None
     now = [self._live[b.key] for b in self._bindings if macro.scope in _macros_in([b])]
     return next((b for b in now if macro.scope not in _macros_in([b])), None)
+
+  def _is_contradicted(self, macro: Binding) -> bool:
+    """As COST_LIMIT is by another `cost_limit`, though a second component reads it."""
+    literal = self._literal_in_place_of(macro)
+    if literal not in self._users_own or literal is None:
+      return False
+    return literal.parameter == macro.scope.lower() and literal.value != macro.value
 
   def _why_idle(self, binding: Binding) -> str:
     if literal := self._literal_in_place_of(binding):

@@ -31,7 +31,7 @@ class Allowance(NamedTuple):
     return self._within(spare * min(progress + 0.1, 1) - self.used, USUAL_EPISODES)
 
   def at_end(self) -> Size:
-    """For the last evaluation. If no round of it ends, there is room for one episode."""
+    """For the last evaluation. If no round of it ends, one episode still fits."""
     left = self.total - self.used
     if self.has_limits:
       return self._within(

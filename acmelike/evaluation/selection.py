@@ -61,21 +61,22 @@ def record_cost(run_state: RunState, cost: Tree, limits: Limits | None) -> None:
 def in_order(
   candidates: Sequence[Candidate], limits: Limits, first_return: float
 ) -> list[Candidate]:
-  """Those within the limits, from the best.
+  """Those that may be within the limits, from the best.
 
-  A plant prefers a steady controller. So one that takes the mode is as good unless it
-  earns less by two standard errors, and by 2% of what training has gained.
+  An earlier policy was kept for a return that is partly luck, so it must beat the last
+  by two standard errors. A plant prefers a steady controller, so the mode is as good
+  unless it earns less by two standard errors, and by 2% of what training has gained.
   """
+  latest = max(x.found['updates'] for x in candidates)
 
   def worth(policy: Candidate) -> float:
     found = policy.found
-    if found['sample_actions']:
-      return found['return']
-    gained = abs(found['return'] - first_return)
-    return found['return'] + max(2 * found.get('return_error', 0), 0.02 * gained)
+    luck, gained = 2 * found.get('return_error', 0), abs(found['return'] - first_return)
+    steadiness = 0 if found['sample_actions'] else max(luck, 0.02 * gained)
+    return found['return'] + steadiness - luck * (found['updates'] < latest)
 
-  within = [x for x in candidates if limits.are_held(x.found)]
-  return sorted(within, key=worth, reverse=True)
+  possible = [x for x in candidates if _is_within(x.found, limits, errors=-2)]
+  return sorted(possible, key=worth, reverse=True)
 
 
 def conclude(
@@ -90,7 +91,7 @@ def conclude(
 
   Args:
     run_state: its unconfirmed policy must be among the candidates.
-    candidates: within the limits, from the best.
+    candidates: from the best.
     limits: to hold.
     selector: None makes no test.
     size_of: a test that takes this fraction of the steps that are left.
@@ -115,8 +116,11 @@ def conclude(
     better = [
       i for i, x in enumerate(waiting) if not safe or x.found['return'] > safe['return']
     ]
-    # One that cannot pass is still worth measuring well, if no other can.
-    chosen = [i for i in better if may_pass(waiting[i])] or better[:1]
+    chosen = better
+    if size_of(0.75) != size_of(1):  # Each test then takes episodes from the next.
+      within = [i for i in better if limits.are_held(waiting[i].found)]
+      # One that cannot pass is still worth measuring well, if no other can.
+      chosen = [i for i in within if may_pass(waiting[i])] or within[:1]
     for i in chosen:
       policy, size = waiting[i], size_of(1 if i == chosen[-1] else 0.75)
       if size.episodes < (2 if selector.episodes else policy.found['episodes']):
@@ -145,6 +149,11 @@ def conclude(
 def _rank(found: dict[str, Any], limits: Limits) -> tuple[bool, float]:
   """By return alone, the best would tend to be one that is over the limit and was
   lucky. So those within it by two standard errors come first."""
+  return _is_within(found, limits, errors=2), found['return']
+
+
+def _is_within(found: dict[str, Any], limits: Limits, errors: float) -> bool:
+  """With so many standard errors added to what is limited."""
   name = limits.statistic
-  high = jax.tree.map(lambda x, y: x + 2 * y, found[name], found[f'{name}_error'])
-  return limits.are_held({name: high}), found['return']
+  moved = jax.tree.map(lambda x, y: x + errors * y, found[name], found[f'{name}_error'])
+  return limits.are_held({name: moved})

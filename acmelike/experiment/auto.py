@@ -14,6 +14,7 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.actors import RandomActor
+from acmelike.components import Count, check
 from acmelike.config import state
 from acmelike.core import HostEnvironment, make_environment_spec, streams
 from acmelike.core.specs import bounds
@@ -58,6 +59,7 @@ def num_envs() -> int:
 def sequence_length() -> int:
   """Whole episodes, if they keep in step. Or a batch would hold one time of day."""
   problem, count = _problem.get(), gin.get_bindings('EnvironmentSource')['num_envs']
+  count = check('EnvironmentSource.num_envs', count, Count)
   length, span = problem.batch / count, problem.episode_steps
   if problem.is_fixed:
     length = span * max(1, round(length / span))

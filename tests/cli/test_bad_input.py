@@ -98,7 +98,7 @@ def refused(cli, tmp_path, monkeypatch):
       ['PPOLearner.num_minibatches=7'],
       'num_minibatches = 7 does not divide the batch of 512',
     ),
-    (CPO, ['STEPS=100'], 'less than one iteration, which takes 50,000 steps'),
+    (PPO, ['STEPS=100'], 'less than one iteration, which takes 512 steps'),
     (CPO, ["ENV='CartPole'"], 'CPOLearner needs an environment with costs'),
     (commands.TINY, ["Experiment.init_from='nowhere'"], 'nowhere holds no run'),
     (commands.TINY, ["ENV='tests.fakes.LineWalk'"], 'Unknown environment'),

@@ -64,9 +64,10 @@ def test_train_makes_a_new_folder_and_keeps_messages_off_stdout(
     status, out, err = cli(*commands.flags())
   assert status == 0
   assert len(list(tmp_path.glob('runs/tiny-*/summary.json'))) == 2
-  assert [line.split()[0] for line in out.splitlines()][:3] == [
+  assert [line.split()[0] for line in out.splitlines()][:4] == [
     'run',
     'steps',
+    'all',
     'return',
   ]
   assert '640/640 steps, return' in err

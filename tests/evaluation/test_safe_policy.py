@@ -15,7 +15,9 @@ from acmelike.core.costs import Limits
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.evaluation import Evaluator, SafePolicySelector, intervals, selection
 from acmelike.evaluation.episodes import EpisodeRunner
+from acmelike.evaluation.protocols import Size
 from acmelike.evaluation.safe_policy import measures
+from acmelike.runs.run_state import RunState
 from tests import commands, fakes
 
 
@@ -199,9 +201,33 @@ def test_evaluation_does_not_favour_short_episodes():
   assert totals.length.mean() == pytest.approx(81 / 16, abs=0.075)
 
 
-def candidate(gain, cost, samples):
-  found = {'return': gain, 'return_error': 0.1, 'cost': cost, 'sample_actions': samples}
-  return selection.Candidate({}, found)
+def candidate(gain, cost, samples, updates=9):
+  found = {'return': gain, 'return_error': 0.1, 'cost': cost, 'cost_error': 0.1}
+  return selection.Candidate(
+    {}, found | {'sample_actions': samples, 'updates': updates}
+  )
+
+
+@pytest.mark.parametrize(('gain', 'is_first'), [(100.1, False), (101, True)])
+def test_an_earlier_policy_must_be_better_by_more_than_luck(gain, is_first):
+  both = [candidate(100, 1, True), candidate(gain, 1, True, updates=5)]
+  assert (selection.in_order(both, Limits(2), 0)[0] is both[1]) == is_first
+
+
+def test_a_policy_whose_evaluation_was_over_by_luck_is_still_tested():
+  def policy(gain, cost, samples):
+    made = candidate(gain, cost, samples)
+    return made._replace(found=made.found | {'steps': 9, 'episodes': 100})
+
+  def play(policy, number, size):
+    cost = rng.uniform(0, 3.6, size.episodes) * policy.found['sample_actions']
+    return core.EpisodeTotals(0 * cost + policy.found['return'], cost, 0 * cost + 1)
+
+  rng, state, limits = np.random.default_rng(0), RunState(), Limits(2)
+  both = selection.in_order([policy(100, 2.1, True), policy(0, 0, False)], limits, 0)
+  selector = SafePolicySelector()
+  selection.conclude(state, both, limits, selector, lambda _: Size(5000), play)
+  assert state.safe_policy['return'] == 100
 
 
 @pytest.mark.parametrize(

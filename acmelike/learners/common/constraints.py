@@ -27,6 +27,7 @@ from acmelike.networks import Features
 _SMOOTHING = 0.1  # The weight of the latest batch.
 _HEADROOM = (0.02, 0.5)  # The least and the most, as fractions of the limit.
 _STANDARD_ERRORS, _DECIDING_FRACTION = 2.5, 0.1  # Of a run's episodes.
+_MOST_DECIDING = 10_000  # A third of the largest test.
 _NEAR_ZERO = (
   0.05,
   2e-4,
@@ -66,7 +67,8 @@ class Constraints:
 
   Attributes:
     headroom: the fraction of a limit by which to aim below it. None leaves what a
-      test needs: 2.5 standard errors of the mean of a tenth of the run's episodes.
+      test needs: 2.5 standard errors of the mean of a tenth of the run's episodes,
+      or of 10,000 if that is fewer.
   """
 
   limits: costs.Limits
@@ -175,7 +177,8 @@ class Constraints:
   ) -> jax.Array:
     allowed = self._allowed
     if self.headroom is None:
-      error = jnp.sqrt(state.variance / (_DECIDING_FRACTION * episodes))
+      deciding = jnp.minimum(_DECIDING_FRACTION * episodes, _MOST_DECIDING)
+      error = jnp.sqrt(state.variance / deciding)
       room = allowed * jnp.clip(_STANDARD_ERRORS * error, *_HEADROOM)
     else:
       room = jnp.asarray(self.headroom * allowed)
