@@ -43,6 +43,8 @@ class Progress:
 
   def note(self, row: Mapping[str, float]) -> None:
     self._figures |= {label: row[k] for k, label in _FIGURES.items() if k in row}
+    named = {k: x for k, x in row.items() if k.startswith('train/cost/')}
+    self._figures |= {k.removeprefix('train/cost/'): x for k, x in named.items()}
 
   def show(self, steps: int) -> None:
     figures = [f'{name} {value:.4g}' for name, value in self._figures.items()]

@@ -142,6 +142,7 @@ def test_no_way_of_naming_it_does(run, ran, monkeypatch, tmp_path, statement, ve
     ["ENV = 'gymnasium:this:Id-v0'"],
     ["make_environment.kwargs = {'hook': [%HOOK]}", "HOOK = 'os:getcwd'"],
     ["RayWorkers.actor_options = {'runtime_env': {'py_executable': 'true'}}"],
+    ["ENV = 'gymnasium:CartPole-v1'", "make_environment.python = 'true'"],
   ],
 )
 def test_it_may_not_command_installed_code(run, statements):

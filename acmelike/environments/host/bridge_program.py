@@ -115,7 +115,10 @@ class Environments:
 
 
 def main() -> None:
-  sys.path[0] = os.getcwd()
+  # This is set where the working directory may hold a run from elsewhere.
+  here = [] if os.environ.get('PYTHONSAFEPATH') else [os.getcwd()]
+  own = os.path.dirname(os.path.realpath(__file__))
+  sys.path[:] = here + [x for x in sys.path if os.path.realpath(x) != own]
   for number in signal.SIGINT, signal.SIGTERM:  # The parent saves before it stops.
     signal.signal(number, lambda *_: None)
   replies = os.fdopen(os.dup(1), 'wb')

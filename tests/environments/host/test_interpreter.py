@@ -79,3 +79,13 @@ def test_safety_gymnasium_runs_unpatched():
   first, *steps = play('safety:SafetyPointGoal1-v0', steps=1000, num_workers=0)
   assert first.shape == (2, 60) and (first[0] != first[1]).any()
   assert [x.last().all() for x, _ in steps] == [False] * 999 + [True]
+
+
+def test_beside_a_run_from_elsewhere_it_imports_nothing_there(tmp_path, monkeypatch):
+  (tmp_path / 'beside.py').write_text('raise ValueError("it ran")')
+  monkeypatch.chdir(tmp_path)
+  with pytest.raises(UsageError, match='it ran'):
+    play('gymnasium:beside:X-v0', python=sys.executable)
+  monkeypatch.setenv('PYTHONSAFEPATH', '1')  # As the import guard does.
+  with pytest.raises(UsageError, match="No module named 'beside'"):
+    play('gymnasium:beside:X-v0', python=sys.executable)

@@ -78,7 +78,7 @@ def test_every_step_is_a_real_transition_with_its_episode_so_far(environment):
       assert list(step.next_observation) == [x, t]
       assert (step.reward, step.cost) == (reward, x > 0)
       assert (step.last, step.discount) == (abs(x) == 3 or t == 6, abs(x) != 3)
-      assert step.episode == (total_reward, total_cost, t)
+      assert step.episode == core.EpisodeTotals(total_reward, total_cost, t)
       if step.last:
         endings.add((t, float(step.discount)))
         returns.append(total_reward)
