@@ -25,8 +25,8 @@ _GATHER = ("ENV='PointGather'", 'COST_LIMIT=0.1', 'STEPS=5e6')
 _GOAL = ("ENV='PointGoal'", 'COST_LIMIT=25', 'STEPS=5e6')
 _HOPPER = ("ENV='velocity:envpool:Hopper-v5'",)
 _LAGRANGIAN_HOPPER = (*_HOPPER, 'COST_LIMIT=25')
-_CHEETAH = ("ENV='velocity:envpool:HalfCheetah-v5'",)
-_WALKER = ("ENV='velocity:envpool:Walker2d-v5'",)
+_CHEETAH = ("ENV='velocity:envpool:HalfCheetah-v5'", 'STEPS=3e6')
+_WALKER = ("ENV='velocity:envpool:Walker2d-v5'", 'STEPS=3e6')
 
 
 def _small(task: str, *limits: str) -> Row:

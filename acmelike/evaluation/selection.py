@@ -107,22 +107,21 @@ def conclude(
       )
 
     def may_pass(policy: Candidate) -> bool:
-      count = size_of(1).episodes
-      if policy.cost is None or count < 2:
+      count, is_free = size_of(1).episodes, size_of(0.5) == size_of(1)
+      if count < 2 or is_free:  # A test then takes no episodes from the next.
         return True
-      alike = jax.tree.map(lambda x: np.resize(x, count), policy.cost)
+      cost = policy.found['cost'] if policy.cost is None else policy.cost
+      alike = jax.tree.map(lambda x: np.resize(x, count), cost)
       return limits.are_held(certificate(alike, policy.found), '_bound')
 
     better = [
       i for i, x in enumerate(waiting) if not safe or x.found['return'] > safe['return']
     ]
-    chosen = better
-    if size_of(0.75) != size_of(1):  # Each test then takes episodes from the next.
-      within = [i for i in better if limits.are_held(waiting[i].found)]
-      # One that cannot pass is still worth measuring well, if no other can.
-      chosen = [i for i in within if may_pass(waiting[i])] or within[:1]
-    for i in chosen:
-      policy, size = waiting[i], size_of(1 if i == chosen[-1] else 0.75)
+    fractions = {i: 0.75 for i in better if may_pass(waiting[i])}
+    # The best is measured well even if it cannot pass: it may be given unconfirmed.
+    fractions = {**dict.fromkeys(better[:1], 0.3), **fractions}
+    for i, fraction in fractions.items():
+      policy, size = waiting[i], size_of(1 if i == max(fractions) else fraction)
       if size.episodes < (2 if selector.episodes else policy.found['episodes']):
         break
       fresh = play(policy, run_state.safety_tests + 1, size)

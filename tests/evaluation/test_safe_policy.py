@@ -265,3 +265,22 @@ def test_the_bound_on_cvar_holds_and_is_near():
     )
     bounds.append(found['cvar_bound'] / (1 + np.log(10)))
   assert np.mean(np.array(bounds) < 1) <= 0.03 and np.median(bounds) < 1.2
+
+
+def test_few_episodes_go_to_the_best_policy_and_not_to_one_that_cannot_pass():
+  """An early episode cost so much that no policy can be confirmed."""
+
+  def policy(gain, cost, updates):
+    made = candidate(gain, cost, True, updates)
+    return made._replace(found=made.found | {'steps': updates, 'episodes': 16})
+
+  def play(policy, number, size):
+    cost = rng.uniform(0, 3.4, size.episodes)
+    return core.EpisodeTotals(0 * cost + policy.found['return'], cost, 0 * cost + 1)
+
+  rng, state, limits = np.random.default_rng(0), RunState(largest_cost=900), Limits(2)
+  both = selection.in_order([policy(100, 1.95, 9), policy(10, 1.5, 1)], limits, 0)
+  selector = SafePolicySelector()
+  selection.conclude(state, both, limits, selector, lambda x: Size(int(900 * x)), play)
+  assert (state.safe_policy, state.unconfirmed_policy['return']) == (None, 100)
+  assert state.unconfirmed_policy['episodes'] == 900
