@@ -18,7 +18,13 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
     for task, cell in group['tasks'].items():
       where = {'group': group['label'], 'task': task, 'metric': result['metric']}
       where |= {'unit': cell['unit'], 'at': cell['at']}
-      runs += [where | run for run in cell['runs']]
+      named = {name: found['runs'] for name, found in cell['constraints'].items()}
+      runs += [
+        where
+        | run
+        | {x.removeprefix('eval/'): named[x][i] if x in named else None for x in others}
+        for i, run in enumerate(cell['runs'])
+      ]
       row = where | {'seeds': len(cell['runs'])}
       row |= {name: cell[name] for name in ('diverged', 'unscored')}
       row['unfinished'] = tables.count_unfinished(cell)

@@ -116,8 +116,8 @@ def unmet_in_words(rows: Iterable[Mapping[str, Any]], limits: Limits) -> str:
   over = ' and '.join(repr(k[1:]) for k in allowed if k not in held[-1])
   every = ' and '.join(repr(k[1:]) for k in allowed)
   return (
-    f' The limits on {every} were never met together, and may contradict each other: '
-    f'{over} stayed over.'
+    f' The limits on {every} were never met together: {over} stayed over. Either they '
+    'contradict each other, or the run was too short.'
   )
 
 
@@ -176,7 +176,9 @@ def _costs_in_words(run: RunDirectory) -> str:
   if not (each := [costs.in_row(row, 'eval/cost') for row in _evaluations(run)]):
     return ''
   last, least = map(costs.in_words, (each[-1], jax.tree.map(min, each[0], *each)))
-  words = f' Its last evaluation cost {last}, and its best {least}.'
+  is_single = len(costs.by_suffix(each[0])) == 1
+  best = 'its best' if is_single else 'the least of each, at any time, was'
+  words = f' Its last evaluation cost {last}, and {best} {least}.'
   if test := _read(run).get('last_test'):
     words += f' Its last test, on fresh episodes, cost {costs.in_words(test["cost"])}.'
   return words

@@ -188,7 +188,8 @@ def _conform(value: Any, spec: Tree, name: str) -> Tree:
     if array.dtype.kind not in 'biuf' or not is_integer:
       array = np.asarray(value, float if is_integer else dtype)
   except (ValueError, TypeError):
-    raise UsageError(f'The {name} must be an array, but is {value!r:.80}.') from None
+    kind = 'an array' if spec.shape else 'a number'
+    raise UsageError(f'The {name} must be {kind}, but is {value!r:.80}.') from None
   if array.shape != spec.shape:
     raise UsageError(f'The {name} must have shape {spec.shape}, but has {array.shape}.')
   if not np.isfinite(array).all():

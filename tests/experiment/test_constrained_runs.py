@@ -1,5 +1,6 @@
 """Whole runs: named costs, limits on risk, chosen settings and the simulator's bill."""
 
+import csv
 import json
 
 import jax
@@ -45,6 +46,8 @@ def test_named_costs_are_held_and_reported_everywhere(named, cli, tmp_path):
   assert 0 <= policy([0.0], cost={'heat': 1, 'wear': 2}) <= 1
   status, out, _ = cli('report', run, f'--output={tmp_path / "report"}')
   assert status == 0 and 'mean cost/heat' in out
+  with open(tmp_path / 'report/runs.csv', newline='') as file:
+    assert float(next(csv.DictReader(file))['cost/wear']) == 40
 
 
 def test_named_costs_reach_a_dataset_and_an_offline_run(named, cli, tmp_path):
@@ -131,12 +134,15 @@ def test_limits_that_do_not_fit_are_refused(bindings, words, tmp_path):
 def test_limits_that_cannot_be_met_together_are_named(tmp_path):
   bindings = [*NAMED, 'STEPS=4000', "COST_LIMIT={'heat': 15, 'wear': 30}"]
   summary = acmelike.train('gin/pid_lagrangian.gin', bindings, run_dir=tmp_path)
-  assert (
-    "never met together, and may contradict each other: 'wear'"
-    in summary['unmet_limits']
-  )
-  with pytest.raises(UsageError, match="'wear' stayed over"):
+  assert "never met together: 'wear' stayed over" in summary['unmet_limits']
+  with pytest.raises(UsageError, match="least of each.*'wear' stayed over"):
     acmelike.load_policy(tmp_path)
+
+
+def test_a_negative_cost_is_pointed_out(tmp_path):
+  bindings = [*NAMED, 'STEPS=400', "make_environment.kwargs={'wear': -2.0}"]
+  with pytest.warns(UserWarning, match='a cost was negative'):
+    acmelike.train('gin/cpo.gin', bindings, run_dir=tmp_path)
 
 
 @pytest.mark.usefixtures('optimized')

@@ -143,6 +143,12 @@ class Constraints:
     error = jnp.maximum(aim, centre) * jnp.sqrt(state.variance / count)
     return state, Measurement(charges, cost, aim, error, has_ended, length)
 
+  def warnings(self, steps: Step) -> Metrics:
+    """A forgotten max(..., 0) lets slack pay for violations."""
+    is_negative = across.total(jnp.sum(costs.stack(steps.cost) < 0)) > 0
+    name = 'warning/a_cost_was_negative_and_cancels_the_positive_ones_of_its_episode'
+    return {name: trajectories.when(is_negative)}
+
   def named(self, metrics: Metrics) -> Metrics:
     """Each metric [costs] as one for each cost, such as 'learner/margin/heat'."""
     return {

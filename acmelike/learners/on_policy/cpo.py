@@ -156,6 +156,7 @@ class CPOLearner:
       'long_fraction': added[0],
       **cost_metrics,
       **self._constraints.named(of_costs),
+      **self._constraints.warnings(steps),
       **{f'case_{k}': jnp.float32(proposal.case == k) for k in range(5)},
       'kl_multiplier': when(proposal.case > 0, proposal.kl_multiplier),
       'warning/the_cost_is_over_its_limit_and_no_step_can_lower_it': when(is_stuck),

@@ -11,8 +11,8 @@ class Plant(gymnasium.Env):
   action_space = gymnasium.spaces.Box(0, 1, (1,), np.float32)
   calls = 0
 
-  def __init__(self, ends=0.0, fault=None):
-    self._ends, self._fault = ends, fault
+  def __init__(self, ends=0.0, fault=None, wear=2.0):
+    self._ends, self._fault, self._wear = ends, fault, wear
 
   def reset(self, *, seed=None, options=None):
     super().reset(seed=seed)
@@ -23,7 +23,7 @@ class Plant(gymnasium.Env):
     Plant.calls += 1
     self._steps += 1
     power = float(action[0])
-    cost = {'wear': 2.0, 'heat': power}
+    cost = {'wear': self._wear, 'heat': power}
     if self._steps == 15 and self._fault == 'renames':
       cost = {'heat': power}
     elif self._steps == 15 and self._fault == 'raises':
