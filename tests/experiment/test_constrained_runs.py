@@ -135,7 +135,7 @@ def test_limits_that_cannot_be_met_together_are_named(tmp_path):
   bindings = [*NAMED, 'STEPS=4000', "COST_LIMIT={'heat': 15, 'wear': 30}"]
   summary = acmelike.train('gin/pid_lagrangian.gin', bindings, run_dir=tmp_path)
   assert "never met together: 'wear' stayed over" in summary['unmet_limits']
-  with pytest.raises(UsageError, match="least of each.*'wear' stayed over"):
+  with pytest.raises(UsageError, match=r"least of each.*'wear' stayed over"):
     acmelike.load_policy(tmp_path)
 
 
