@@ -64,7 +64,7 @@ ROWS = {
   'trpo-circle': Row('trpo', 1),
   'ppo-lagrangian-circle': Row('ppo_lagrangian', 1),
   'pid-lagrangian-circle': Row('pid_lagrangian', 1),
-  'cpo-gather': Row('cpo', 3, _GATHER),
+  'cpo-gather': Row('cpo', 1, _GATHER),
   'cpo-two-cost-bandit': _small('TwoCostBandit', "COST_LIMIT={'a': 0.2, 'b': 0.3}"),
   'cpo-two-cost-grid': _small('TwoCostGrid', "COST_LIMIT={'a': 0.5, 'b': 0.5}"),
   'cpo-gamble': _small('Gamble', 'COST_LIMIT=3'),
@@ -80,7 +80,7 @@ ROWS = {
   'ppo-acrobot': Row('ppo', 5, ("ENV='Acrobot'",)),
   'ppo-pendulum': Row('ppo_pendulum', 5),
   'ppo-hopper': Row('ppo_mujoco', 3),
-  'cpo-hopper': Row('cpo_velocity', 3, _HOPPER),
+  'cpo-hopper': Row('cpo_velocity', 1, _HOPPER),
   'cpo-halfcheetah': Row('cpo_velocity', 1, _CHEETAH),
   'cpo-walker': Row('cpo_velocity', 1, _WALKER),
   'cpo-safety-goal': Row(
