@@ -129,7 +129,8 @@ class LagrangianLearner:
     ppo, ppo_metrics = self._ppo.improve(ppo, batch, rewards, advantages, ppo_key)
     own = self._constraints.named(
       {'cost_multiplier': mu, 'aim': found.aim, 'cost_long_fraction': added[1:]}
-    ) | self._constraints.warnings(steps)
+    )
+    own = {**own, **self._constraints.warnings(steps)}
     state = LagrangianState(
       ppo, cost_critic, constraints, multiplier, variances, cosines
     )
