@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import acmelike
-from acmelike import adders, core, environments, replay, testing
+from acmelike import actors, adders, core, environments, replay, testing
 from acmelike.core import abilities, composition, traits
+from acmelike.core.costs import Limits
 from acmelike.core.sharding import Sharding
 from acmelike.core.specs import Actuation
-from acmelike.environments.wrappers import WithCost
+from acmelike.environments.wrappers import WithCost, WithLogged
 from acmelike.errors import UsageError
 from acmelike.replay.terms import terms_of
 from acmelike.scaling import shards
@@ -24,12 +25,14 @@ KEY = jax.random.key(0)
 ABILITIES = [x for x in vars(abilities).values() if getattr(x, '_is_protocol', False)]
 ABILITIES = [x for x in ABILITIES if x.__module__ == abilities.__name__]
 FACTS = {
-  traits.EnvironmentTraits: traits.EnvironmentTraits(12, 24, Actuation(3)),
-  traits.ActorTraits: traits.ActorTraits(True, ('noise',)),
+  traits.EnvironmentTraits: traits.EnvironmentTraits(
+    12, 24, Actuation(3), 14, ('a',), 3
+  ),
+  traits.ActorTraits: traits.ActorTraits(True, True, ('noise',)),
   traits.AdderTraits: traits.AdderTraits(True, 2),
   traits.SourceTraits: traits.SourceTraits(5, True, 0, 'size', ('shared',)),
   traits.TableTraits: traits.TableTraits(8),
-  traits.LearnerTraits: traits.LearnerTraits(4, 2.5),
+  traits.LearnerTraits: traits.LearnerTraits(4, 2.5, Limits(2.5, 0.1)),
 }
 
 
@@ -40,7 +43,8 @@ def members(protocol):
 def capable():
   """A component of every kind, with every ability, and no trait at its default."""
   kinds = core.Environment, core.LevelFamily, core.Adder, core.Source, core.Learner
-  names = [x for kind in (*kinds, core.Table, *ABILITIES) for x in members(kind)]
+  kinds += core.Actor, core.Table
+  names = [x for kind in (*kinds, *ABILITIES) for x in members(kind)]
   names += ['observation_spec', 'action_spec', 'cost_spec']
   found = {name: lambda self, *_: self for name in names}
   found |= {name: x for facts in FACTS.values() for name, x in vars(facts).items()}
@@ -60,13 +64,15 @@ def on_workers(source):
 WRAPPERS = {
   'TimeLimit': (
     lambda x: environments.TimeLimit(x, 5),
-    {'default_time_limit': None},
+    {'default_time_limit': None, 'max_decisions': 5},
   ),
   'ActionRepeat': (
     lambda x: environments.ActionRepeat(x, 2),
-    {'default_time_limit': 6, 'actuation': Actuation(6)},
+    {'default_time_limit': 6, 'max_decisions': 7, 'actuation': Actuation(6)},
   ),
   'WithCost': (lambda x: WithCost(x, lambda *_: 0), {}),
+  'WithLogged': (lambda x: WithLogged(x, ('b',)), {'logged_names': ('b',)}),
+  'SpendingActor': (lambda x: actors.SpendingActor(x, Limits(2, 0.1)), {}),
   'Trials': (
     lambda x: environments.Trials(x, steps=7),
     {'episode_steps': 7, abilities.Settable: None},

@@ -121,6 +121,6 @@ def test_no_unit_of_cost_changes_the_multiplier():
     episode = data.episode._replace(cost=unit * data.episode.cost)
     sample = sample._replace(data=data._replace(cost=unit * data.cost, episode=episode))
     metrics = step(step(state, sample, KEY)[0], sample, KEY)[1]
-    return metrics['cost_multiplier'], metrics['policy_loss']
+    return float(metrics['cost_multiplier']), float(metrics['policy_loss'])
 
   assert after_two_steps(1e-4) == pytest.approx(after_two_steps(1e4), rel=1e-2)
