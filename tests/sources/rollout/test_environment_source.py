@@ -107,6 +107,9 @@ def test_one_task_written_both_ways_gives_the_same_items_and_updates():
   fakes.assert_identical(*(x._replace(extras=x.extras['sample']) for x in items))
   close = lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5)  # noqa: E731
   jax.tree.map(close, (items[0].extras, pure.learner), (items[1].extras, host.learner))
+  # Conjugate gradients magnify float32's rounding, which varies with the core count.
+  solved = 'learner/kl_multiplier'
+  assert host_metrics.pop(solved) == pytest.approx(pure_metrics.pop(solved), rel=2e-4)
   assert host_metrics == pytest.approx(pure_metrics, rel=1e-5, abs=1e-5)
   moved = jax.tree.map(
     lambda a, b: np.abs(a - b).max(), first, pure.learner.policy.weights
