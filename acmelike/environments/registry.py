@@ -84,14 +84,14 @@ def make_environment(
     log_info,
     python,
   )
+  if python and not str(name).startswith(('gymnasium:', 'safety:')):
+    raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
   if _runs_on_host(name):
     from acmelike.environments.host.environment import make_host_environment
 
     return make_host_environment(cast(Any, name), **options._asdict())
 
   options = options.checked()
-  if python:
-    raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
   time_limit, action_repeat = options.time_limit, options.action_repeat
   environment = _build(name, kwargs or {}, time_limit)
   check_shapes(environment)

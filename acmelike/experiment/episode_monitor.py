@@ -53,9 +53,8 @@ class EpisodeMonitor:
     if self._evaluation.is_rationed and (left := self._allowance(run_state)):
       size = left.at_end() if progress == 1 else left.during(progress)
     values, candidates = self._run(params, counts, run_state, size, samples)
-    if (
-      progress == 1 and not values
-    ):  # The last policy is measured, whatever that takes.
+    # The last policy is measured, whatever that takes.
+    if progress == 1 and not values:
       size = Size(1)
       values, candidates = self._run(params, counts, run_state, size, samples)
     if self.limits and samples and progress == 1:

@@ -19,7 +19,11 @@ SEEN = np.zeros(1, np.float32)
   ('method', 'body', 'message'),
   [
     ('cost_spec', None, 'it lacks cost_spec'),
-    ('cost_spec', lambda: specs.Array((2,), np.float32), 'must return a scalar'),
+    (
+      'cost_spec',
+      lambda: specs.Array((2,), np.float32),
+      'scalar spec, a dictionary of them or None',
+    ),
     ('action_spec', lambda: specs.Array((2,), np.float32), 'one dm_env BoundedArray'),
     ('observation_spec', lambda: (1,), 'must return dm_env specs'),
     ('reset', lambda key: restart(SEEN), r'reset must return \(state, TimeStep\)'),

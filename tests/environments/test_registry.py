@@ -122,8 +122,16 @@ def test_host_environments_are_handed_on_unbuilt(name, monkeypatch):
     ('CartPole', {'timeout_seconds': 0}, 'timeout_seconds must be'),
     ('CartPole', {'cost_fn': 'speed'}, 'cost_fn must be a function'),
     ('CartPole', {'cost_fn': lambda observation: 0}, 'cost_fn must take'),
-    ('CartPole', {'cost_fn': lambda o, *_: o}, r'them, but returns shape \(4,\)'),
-    ('CartPole', {'cost_fn': lambda *_: None}, 'them, but returns None'),
+    (
+      'CartPole',
+      {'cost_fn': lambda o, *_: o},
+      r'scalar, or a dictionary of them, but returns shape \(4,\)',
+    ),
+    (
+      'CartPole',
+      {'cost_fn': lambda *_: None},
+      'scalar, or a dictionary of them, but returns None',
+    ),
     ('CartPole', {'cost_fn': lambda o, *_: float(o[0])}, '^cost_fn cannot be traced'),
   ],
 )

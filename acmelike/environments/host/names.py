@@ -51,8 +51,6 @@ _MAKERS: dict[str, Callable[..., Maker]] = {
 
 def make_task(name: str | Callable[..., Any], options: Options) -> Task:
   kwargs, cost_fn = dict(options.kwargs or {}), options.cost_fn
-  if options.python and not str(name).startswith(('gymnasium:', 'safety:')):
-    raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
   if callable(name):
     make: Maker = FactoryMaker(name, kwargs, options.time_limit)
     function = getattr(name, 'func', name)  # A functools.partial has no name.

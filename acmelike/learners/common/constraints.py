@@ -28,10 +28,8 @@ _SMOOTHING = 0.1  # The weight of the latest batch.
 _HEADROOM = (0.02, 0.5)  # The least and the most, as fractions of the limit.
 _STANDARD_ERRORS, _DECIDING_FRACTION = 2.5, 0.1  # Of a run's episodes.
 _MOST_DECIDING = 10_000  # A third of the largest test.
-_NEAR_ZERO = (
-  0.05,
-  2e-4,
-)  # The first and last aim for a limit of 0, over the peak cost.
+# The first and last aim for a limit of 0, over the peak cost.
+_NEAR_ZERO = (0.05, 2e-4)
 
 
 class ConstraintState(NamedTuple):
@@ -124,10 +122,11 @@ class Constraints:
     centre = jnp.where(count > 3, cost, (state.mean + cost) / 2)
     scale = jnp.maximum(jnp.maximum(centre, self._allowed), 1e-30)
     deviation = (totals - centre) / scale
+    smoothed = state.mean + rate * (cost - state.mean)
     state = ConstraintState(
-      mean=state.mean + rate * (cost - state.mean),
+      mean=smoothed,
       variance=state.variance + rate * (mean(deviation**2) - state.variance),
-      peak=jnp.maximum(state.peak, state.mean + rate * (cost - state.mean)),
+      peak=jnp.maximum(state.peak, smoothed),
       threshold=threshold,
       batches=state.batches + has_ended,
     )
