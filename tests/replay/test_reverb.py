@@ -156,6 +156,16 @@ def test_a_writer_against_a_full_table_blocks_with_flat_memory(join):
     impatient.insert(state, MIB)
 
 
+def test_a_sample_that_timed_out_takes_no_later_items(join):
+  impatient, state = join('queued', timeout_seconds=0.2)
+  with pytest.raises(RemoteError, match='has too few items'):
+    impatient.sample(state, None)
+  table, state = join('queued')
+  table.insert(state, FOUR)
+  assert table.connection().client.tables()['queued'].size == 4
+  assert table.sample(state, None)[1].data['n'].tolist() == [0, 1, 2, 3]
+
+
 def test_a_second_attempt_adds_no_duplicates(join):
   table, state = join('queued')
   connection = table.connection()

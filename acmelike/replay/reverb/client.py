@@ -1,6 +1,7 @@
-"""Calls to a Reverb server. None waits longer than its timeout."""
+"""Calls to a Reverb server. None waits much longer than its timeout."""
 
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -39,6 +40,7 @@ _LATE = grpc.StatusCode.DEADLINE_EXCEEDED
 _TICK_SECONDS = 0.25
 _SECONDS_BEFORE_WARNING = 5.0
 _SECONDS_TO_DIAGNOSE = 2.0
+_SECONDS_TO_GIVE_UP = 2.0  # For the server to say that it has.
 _SECONDS_TO_CHECKPOINT = 600.0
 
 
@@ -98,11 +100,18 @@ class Client:
     self._stream = stream
 
   def sample(self, table: str, encoder: Encoder, count: int) -> Drawn:
+    # The server must be the one to give up. It keeps a request that only we abandon,
+    # and throws away the next items that come for it.
+    timeout = pb.Timeout(milliseconds=math.ceil(1000 * self._timeout))
+    deadline = self._timeout + _SECONDS_TO_GIVE_UP
+
     def responses() -> Iterator[bytes]:
       size = _fitting(encoder, _CALL_BYTES, _CALL_ITEMS)
       for start in range(0, count, size):
-        request = pb.SampleRequest(table=table, num_samples=min(size, count - start))
-        yield from self._sample(request.SerializeToString(), timeout=self._timeout)
+        request = pb.SampleRequest(
+          table=table, num_samples=min(size, count - start), timeout=timeout
+        )
+        yield from self._sample(request.SerializeToString(), timeout=deadline)
 
     with self._reporting(f'its table {table!r} has too few items to give'):
       drawn = decode(responses(), encoder, count)
