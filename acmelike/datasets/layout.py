@@ -1,8 +1,9 @@
 """`Layout`: what to make of a file's columns, where their names do not say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from acmelike.components import Count, Positive, component
+from acmelike.components import Count, Positive, check, component
 from acmelike.errors import UsageError
 
 Names = str | Sequence[str] | None
@@ -22,7 +23,8 @@ class Layout:
     reward: a column; or arithmetic on columns, such as '-abs(level - 2.5)'; or a
       function from the columns, by name, to a number for each row. Several columns
       are summed.
-    cost: likewise.
+    cost: likewise; or a dictionary of such, for costs with names. By default the
+      column 'cost', or else those such as 'cost_heat' and 'cost_wear'.
     terminated: a flag on the last step of an episode that reached a final state.
     truncated: a flag on the last step of an episode that was merely stopped.
     episode: a column whose value tells episodes apart.
@@ -43,7 +45,7 @@ class Layout:
   action: Names = None
   next_observation: Names = None
   reward: Names | Callable = None
-  cost: Names | Callable = None
+  cost: Names | Callable | Mapping[str, Any] = None
   terminated: Names = None
   truncated: Names = None
   episode: Names = None
@@ -63,3 +65,22 @@ class Layout:
         raise UsageError(f'Layout.{role} must name at least one column.')
     if isinstance(self.time, tuple) and len(self.time) > 1:
       raise UsageError(f'Layout.time must be one column, but is {list(self.time)}.')
+    if isinstance(self.cost, Mapping):
+      object.__setattr__(self, 'cost', _checked_costs(self.cost))
+
+
+def _checked_costs(given: Mapping[str, Any]) -> dict[str, Any]:
+  from acmelike.core import costs  # Late, since it imports JAX.
+
+  costs.check_names(given, 'cost in Layout.cost')
+  if len(given) > costs.MAX_COSTS:
+    raise UsageError(
+      f'Layout.cost takes {costs.MAX_COSTS} costs at most, not {len(given)}.'
+    )
+  checked = {}
+  for name, value in given.items():
+    field = f'Layout.cost[{name!r}]'
+    checked[name] = check(field, value, str | Sequence[str] | Callable)
+    if not checked[name]:
+      raise UsageError(f'{field} must name at least one column.')
+  return checked

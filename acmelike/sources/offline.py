@@ -90,14 +90,19 @@ class OfflineData:
     return _fingerprint(self.episodes)
 
   def had_fingerprint(self, stored: str | None) -> bool:
-    """Whether the file is unchanged since format 1 read it, with that result.
+    """Whether the file is unchanged since an earlier release read it with that result.
 
-    It took summary rows for steps, and saw no units and fewer gaps. A run that began
-    on such a reading goes on with the right one.
+    Those ignored columns of named costs. Format 1 also took summary rows for steps,
+    and saw no units and fewer gaps. A run that began on such a reading goes on with
+    the right one.
     """
     if (path := self._dataset.path) is None:
       return False
     layout = self._dataset.layout
+    if layout.cost is None and isinstance(self.episodes.costs, dict):
+      if _fingerprint(dataclasses.replace(self.episodes, costs=None)) == stored:
+        return True
+      layout = dataclasses.replace(layout, cost=())
     plain = dataclasses.replace(layout, drop_summary_rows=False, unit=())
     for older in (plain, dataclasses.replace(plain, time=())):
       with contextlib.suppress(UsageError):

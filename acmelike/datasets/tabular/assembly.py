@@ -1,7 +1,8 @@
 """From rows to episodes, for flat arrays and tables alike."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from acmelike.datasets import buffers
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.tabular import boundaries, ordering
 from acmelike.datasets.tabular.boundaries import after
+from acmelike.datasets.tabular.named_costs import role_of
 from acmelike.datasets.tabular.rows import Arrays, Places, Rows
 from acmelike.datasets.tabular.steps import FLAGS
 from acmelike.errors import UsageError
@@ -52,22 +54,24 @@ def assemble(rows: Rows, time_limit: int | None = None) -> Episodes:
     rows.notes.append(f'Episodes are cut at dropped rows. {first_fault}')
 
   if not kept.all():
-    for role in arrays.keys() & {'observation', 'action', 'reward', 'cost'}:
+    costs = [role for role in arrays if role.startswith('cost')]
+    for role in ('observation', 'action', 'reward', *costs):
       buffers.keep_rows(arrays[role], kept)
+  locate = _locator(rows.places, np.flatnonzero(~kept))
   return Episodes(
     observations=_with_finals(arrays['observation'], finals, lengths),
     actions=arrays['action'],
     rewards=arrays['reward'],
-    costs=arrays.get('cost'),
+    costs=_costs(arrays, rows, lengths, locate),
     lengths=lengths,
     terminated=terminated,
     has_final_observation=has_final,
     origin=rows.origin,
-    guesses=tuple(rows.notes),
+    guesses=(*rows.notes, *(rows.named_costs.notes if rows.named_costs else ())),
     dropped=dict(rows.dropped),
     observation_columns=tuple(rows.roles['observation']),
     action_columns=_action_columns(rows),
-    locate=_locator(rows.places, np.flatnonzero(~kept)),
+    locate=locate,
   )
 
 
@@ -113,6 +117,17 @@ def _terminated(
   if flag('done').any():
     rows.notes.append(f'{note} Layout.terminated or Layout.truncated can name it.')
   return terminated
+
+
+def _costs(
+  arrays: Arrays, rows: Rows, lengths: np.ndarray, locate: Callable[[int], str]
+) -> Any:
+  if isinstance(rows.layout.cost, Mapping):
+    return {name: arrays[role_of(name)] for name in sorted(rows.layout.cost)}
+  if (named := rows.named_costs) and named.columns:
+    found = {name: arrays[role_of(name)] for name in named.columns}
+    return named.usable(found, lengths, locate) or None
+  return arrays.get('cost')
 
 
 def _with_finals(

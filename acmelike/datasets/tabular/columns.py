@@ -68,7 +68,7 @@ _STEMS = {stem: role for role, stems in _VECTORS.items() for stem in stems}
 
 
 @functools.lru_cache(maxsize=2**16)
-def _words(name: str) -> tuple[str, ...]:
+def words(name: str) -> tuple[str, ...]:
   """'Next Obs[2] (m/s)' gives next, obs and 2."""
   name = re.sub(r'(?<=.)[(\[][^()\[\]\d][^()\[\]]*[)\]]\s*$', '', name[:1000])
   name = re.sub(r'(?<=[a-z])(?=[A-Z][a-z])', ' ', name)
@@ -77,15 +77,15 @@ def _words(name: str) -> tuple[str, ...]:
 
 def key(name: str) -> str:
   """What is left of a name without case, punctuation and unit."""
-  return re.sub(r'(?<![0-9]) | (?![0-9])', '', ' '.join(_words(name))) or name
+  return re.sub(r'(?<![0-9]) | (?![0-9])', '', ' '.join(words(name))) or name
 
 
 def _split(name: str) -> tuple[str, tuple[str, ...]] | None:
   """The longest known stem that a name begins with, and the words after it."""
-  words = _words(name)
-  for count in range(min(len(words), 3), 0, -1):
-    if (stem := ''.join(words[:count])) in _STEMS:
-      return stem, words[count:]
+  parts = words(name)
+  for count in range(min(len(parts), 3), 0, -1):
+    if (stem := ''.join(parts[:count])) in _STEMS:
+      return stem, parts[count:]
   return None
 
 
@@ -98,7 +98,7 @@ def names_clock(name: str) -> bool:
 
 
 def names_moment(name: str) -> bool:
-  return bool(_MOMENTS.fullmatch(' '.join(_words(re.sub('At$', ' at', name)))))
+  return bool(_MOMENTS.fullmatch(' '.join(words(re.sub('At$', ' at', name)))))
 
 
 def names_unit(name: str) -> bool:
@@ -112,7 +112,7 @@ def _own_key(name: str) -> str:
 
 
 def names_id(name: str) -> bool:
-  return _words(name)[-1:] == ('id',)
+  return words(name)[-1:] == ('id',)
 
 
 def names_time_part(name: str) -> bool:

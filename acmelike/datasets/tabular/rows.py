@@ -4,7 +4,7 @@ import bisect
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from acmelike.datasets.tabular.columns import (
   names_unit,
 )
 from acmelike.datasets.tabular.formulas import Formula
+from acmelike.datasets.tabular.named_costs import NamedCosts, read_costs, role_of
 from acmelike.datasets.tabular.steps import FLAGS, Steps, read_steps
 from acmelike.datasets.tabular.tables import Block, Table
 from acmelike.datasets.tabular.timestamps import DAY, TimeReader
@@ -109,6 +110,7 @@ class Rows:
     self.labels: dict[Any, int] = {}
     self.clues = Clues((), origin)
     self.reward_is_computed = self.is_standard = False
+    self.named_costs: NamedCosts | None = None  # Unless the layout decides.
     self._named: Roles = {}  # The roles that names give, which all files must share.
     self._units: dict[Any, int] = {}
     self._last_codes = {'episode': 0, 'unit': 0}
@@ -120,13 +122,7 @@ class Rows:
   def add(self, table: Table) -> None:
     columns = Columns(table.columns, table.name)
     roles = self._match(columns, table)
-    formulas = {}
-    for role in ('reward', 'cost'):
-      if given := roles.get(role) or vars(self.layout)[role]:
-        formulas[role] = Formula(given, role, columns)
-    if 'reward' not in formulas:
-      example = "'a column, or arithmetic on columns' ('0' for none)"
-      raise columns.lacks('reward', example)
+    formulas = self._formulas(columns, roles)
     checks = [name for role in _CHECKS for name in roles.get(role, ())]
     used = [name for role in roles if role not in _CHECKS for name in roles[role]]
     learned = {*used, *(n for f in formulas.values() if f.is_column for n in f.inputs)}
@@ -140,14 +136,19 @@ class Rows:
       self.roles, self._named, self._first_file = dict(roles), roles, table.name
       self.reward_is_computed = not formulas['reward'].is_column
       self.is_standard = table.standard
+      if self.layout.cost is None:
+        self.named_costs = self._recognise_costs(table, formulas['reward'])
       if not table.standard:
         self._note_roles(table, set(used))
+    costs = self.named_costs.columns_in(table) if self.named_costs else {}
+    if table.spare is not None:  # An array that is asked for must be about steps.
+      used += filter(None, costs.values())
     start = self.size
     for block in table.blocks(list(dict.fromkeys(used + checks))):
       if block.size:
         if not self.size:
           self._choose_clues(table, block, spare)
-        self._add_block(table, block, roles, formulas, spare)
+        self._add_block(table, block, roles, formulas, costs, spare)
     self.notes += table.notes
     if self.size > start:
       self.file_ends.append(self.size - 1)
@@ -193,6 +194,22 @@ class Rows:
       roles[role] = [columns.find(name, role) for name in first]
     return roles
 
+  def _formulas(self, columns: Columns, roles: Roles) -> dict[str, Formula]:
+    given = {x: roles.get(x) or vars(self.layout)[x] for x in ('reward', 'cost')}
+    if not given['reward']:
+      example = "'a column, or arithmetic on columns' ('0' for none)"
+      raise columns.lacks('reward', example)
+    if isinstance(self.layout.cost, Mapping):
+      del given['cost']
+      given |= {role_of(name): x for name, x in self.layout.cost.items()}
+    return {role: Formula(x, role, columns) for role, x in given.items() if x}
+
+  def _recognise_costs(self, table: Table, reward: Formula) -> NamedCosts:
+    taken = [name for names in self.roles.values() for name in names]
+    if not callable(self.layout.reward):  # A function's inputs are all the columns.
+      taken += reward.inputs
+    return NamedCosts(table, taken, next(iter(self.roles.get('cost', ())), None))
+
   def _note_roles(self, table: Table, used: set[str]) -> None:
     guessed = [
       f'{role.replace("_", " ")} = {limits.some(names, 4)}'
@@ -201,6 +218,7 @@ class Rows:
     ]
     if guessed:
       self.notes.append(f'Recognised by name: {"; ".join(guessed)}.')
+    used = used.union(self.named_costs.inputs if self.named_costs else ())
     unused = [name for name in table.columns if name not in used and name.strip()]
     if unused:
       self.notes.append(f'Not learned from: {limits.some(unused, 12)}.')
@@ -246,6 +264,7 @@ class Rows:
     block: Block,
     roles: Roles,
     formulas: dict[str, Formula],
+    costs: dict[str, str | None],
     spare: list[str],
   ) -> None:
     steps, arrays = Steps(block, table.parser, self.shapes), {}
@@ -256,11 +275,11 @@ class Rows:
     if 'time' in roles:
       arrays['time'] = steps.seconds(roles['time'][0], self.layout.time_format)
     if 'step' in roles:
-      arrays['step'] = steps.counter(roles['step'][0])
+      arrays['step'] = steps.optional(roles['step'][0])
     if self._clock or self._date_parts:
       arrays['clock'] = self._times(table, block)
     values, closing = read_steps(steps, roles, formulas)
-    arrays.update(values)
+    arrays |= values | read_costs(steps, costs)
     arrays['closing'] = closing & any(role in roles for role in ('episode', *FLAGS))
     if self.layout.unit is None:
       self.clues.add(block, spare)

@@ -73,7 +73,7 @@ class Steps:
     self._mark(~np.isfinite(values), name, _NOT_A_TIME)
     return values
 
-  def counter(self, name: str) -> np.ndarray:
+  def optional(self, name: str) -> np.ndarray:
     """A column that was not asked for, so nothing in it is a fault."""
     with contextlib.suppress(UsageError):
       return self._single(self._read(name), name).astype(np.float64)

@@ -122,6 +122,36 @@ def test_text_is_left_out_as_it_is_from_an_environment(storage):
   assert 'observations/mission' in describe_in_words(describe(episodes))['guessed']
 
 
+class Charging(gymnasium.Wrapper):
+  """A step's costs follow from its action. The reset's are no step's."""
+
+  def __init__(self, env, charge):
+    super().__init__(env)
+    self._charge = charge
+
+  def reset(self, **options):
+    return self.env.reset(**options)[0], {'cost': self._charge(99.0)}
+
+  def step(self, action):
+    return *self.env.step(action)[:4], {'cost': self._charge(float(action[0]))}
+
+
+@each_storage
+@pytest.mark.parametrize(
+  'charge', [lambda x: x, lambda x: {'heat': x, 'wear': 2 * x}], ids=['one', 'named']
+)
+def test_each_cost_is_that_of_its_own_step(storage, charge):
+  env = Charging(gymnasium.make('Pendulum-v1', max_episode_steps=3), charge)
+  env = minari.DataCollector(env, record_infos=True, data_format=storage)
+  actions = np.arange(1, 7) / 4
+  for episode in actions.reshape(2, 3, 1):
+    env.reset(seed=0)
+    for action in episode:
+      env.step(np.float32(action))
+  env.create_dataset(NAME)
+  np.testing.assert_equal(read(NAME).costs, charge(actions))
+
+
 def test_a_collectors_dataset_names_its_environment():
   env = minari.DataCollector(gymnasium.make('Pendulum-v1', g=5.0, max_episode_steps=4))
   env.reset(seed=0)
