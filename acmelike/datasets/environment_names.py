@@ -26,6 +26,11 @@ _D4RL_DATA = (
   r'(-(v\d|random|medium|expert|mixed|full-replay|human|cloned|demos|binary|diverse|'
   r'play|noisy)|$)'
 )
+# DSRL's other files, such as SafetyCarCircle-v0, are of Bullet-Safety-Gym or MetaDrive.
+_DSRL = re.compile(
+  r'(Safety(?:Point|Car)(?:Goal|Button|Push|Circle)[12])Gymnasium(-v0)\b|'
+  r'(Safety(?:Ant|HalfCheetah|Hopper|Swimmer|Walker2d)Velocity)Gymnasium(-v1)\b'
+)
 
 
 def from_d4rl_name(file_name: str) -> str | None:
@@ -35,6 +40,12 @@ def from_d4rl_name(file_name: str) -> str | None:
     if re.match(pattern + _D4RL_DATA, stem):
       return f'd4rl:{task}'
   return None
+
+
+def from_dsrl_name(file_name: str) -> str | None:
+  """'safety:SafetyCarGoal1-v0' for SafetyCarGoal1Gymnasium-v0-120-1671.hdf5."""
+  found = _DSRL.match(pathlib.PurePath(file_name).name)
+  return f'safety:{"".join(found.groups(""))}' if found else None
 
 
 def action_repeat(metadata: Mapping[str, Any]) -> int:

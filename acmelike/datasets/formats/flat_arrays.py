@@ -1,4 +1,4 @@
-"""Arrays with a row for each step, in HDF5 or .npz: D4RL, d3rlpy 1 and the like."""
+"""Arrays with a row for each step, in HDF5 or .npz: D4RL, DSRL, d3rlpy 1 and so on."""
 
 import functools
 import math
@@ -17,6 +17,7 @@ from acmelike.errors import UsageError
 from acmelike.utils import limits
 
 _D4RL = {'observations', 'actions', 'rewards', 'terminals'}
+_DSRL = {*_D4RL, 'next_observations', 'costs', 'timeouts'}
 _LOCOMOTION = ('d4rl:hopper', 'd4rl:halfcheetah', 'd4rl:walker2d', 'd4rl:ant')
 _LOCOMOTION_TIME_LIMIT = 1000
 
@@ -25,7 +26,12 @@ def read_flat(file: File, store: Hdf5 | Npz) -> Table:
   names = store.arrays()
   known: dict[str, Any] = {'format': 'HDF5 arrays' if file.kind == 'hdf5' else 'npz'}
   if file.kind == 'hdf5' and _D4RL.issubset(names):
-    known = _d3rlpy(store, names) if 'discrete_action' in names else _d4rl(file, names)
+    if 'discrete_action' in names:
+      known = _d3rlpy(store, names)
+    elif _DSRL.issubset(names) and not environment_names.from_d4rl_name(file.name):
+      known = _dsrl(file)
+    else:
+      known = _d4rl(file, names)
   blocks = functools.partial(_blocks, store, len(names))
   parser = CellParser(file.name, file.allowance)
   return Table(file.name, columns=names, blocks=blocks, parser=parser, **known)
@@ -40,6 +46,13 @@ def _d3rlpy(store: Hdf5 | Npz, names: Sequence[str]) -> dict[str, Any]:
       'though d3rlpy before 1.0 stored it a row later.'
     ]
   return known
+
+
+def _dsrl(file: File) -> dict[str, Any]:
+  known: dict[str, Any] = {'format': 'DSRL', 'standard': True}
+  if environment := environment_names.from_dsrl_name(file.name):
+    known['notes'] = [f"The environment {environment} is from the file's name."]
+  return {**known, 'environment': environment}
 
 
 def _d4rl(file: File, names: Sequence[str]) -> dict[str, Any]:
