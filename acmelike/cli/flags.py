@@ -1,12 +1,15 @@
 """Each subcommand's flags. `add` is its parser's `add_argument`."""
 
 import argparse
+import ast
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from acmelike.config.recipe_files import EXAMPLE
 
 _Add = Callable[..., Any]
+_LIMITS = '''a number such as 25, or named ones such as "{'heat': 20, 'wear': 0.5}"'''
 
 
 def add_train(add: _Add) -> None:
@@ -90,6 +93,12 @@ def add_collect(add: _Add) -> None:
 def add_inspect(add: _Add) -> None:
   add('path', metavar='PATH', help='a file, a folder, a quoted glob or a Minari id')
   _add_gin(add, example='"Layout.reward=\'-abs(level - 2)\'"')
+  add(
+    '--cost_limit',
+    type=_cost_limit,
+    metavar='LIMIT',
+    help=f'count the episodes within it: {_LIMITS}',
+  )
   _add_json(add)
 
 
@@ -152,6 +161,13 @@ def _add_repeatable(add: _Add, name: str, metavar: str, text: str) -> None:
 
 def _add_json(add: _Add) -> None:
   add('--json', action='store_true', dest='as_json', help='print the results as JSON')
+
+
+def _cost_limit(text: str) -> Any:
+  with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+    if type(limit := ast.literal_eval(text.strip())) in (int, float, dict):
+      return limit
+  raise argparse.ArgumentTypeError(f'{text!r} is not {_LIMITS}')
 
 
 def _count(text: str) -> int:

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import acmelike
 from acmelike.cli import wording
-from acmelike.errors import AcmelikeError
+from acmelike.errors import AcmelikeError, UsageError
 
 
 def train(**options: Any) -> None:
@@ -79,11 +79,20 @@ def collect(as_json: bool, **options: Any) -> None:
 
 
 def inspect(
-  path: str, gin_files: list[str], gin_bindings: list[str], as_json: bool
+  path: str,
+  gin_files: list[str],
+  gin_bindings: list[str],
+  cost_limit: Any,
+  as_json: bool,
 ) -> None:
   """Show what is read from a dataset, what is guessed, and what is dropped."""
   from acmelike.datasets import description, read_episodes
 
+  if cost_limit is not None:
+    from acmelike.core.costs import Limits
+
+    with _naming_the_flag():  # Before a long read.
+      cost_limit = Limits(cost_limit).values
   if gin_files or gin_bindings:
     from acmelike.experiment.settings import read_as_configured
 
@@ -91,7 +100,8 @@ def inspect(
       episodes = read_as_configured(path, gin_files, gin_bindings)
   else:
     episodes = read_episodes(path)
-  results = description.describe(episodes)
+  with _naming_the_flag():
+    results = description.describe(episodes, cost_limit)
   _print_results(results, description.describe_in_words(results), as_json)
 
 
@@ -121,6 +131,15 @@ def list_contents(what: str | None) -> None:
   from acmelike.cli import catalogue
 
   print(catalogue.describe(what))
+
+
+@contextlib.contextmanager
+def _naming_the_flag() -> Iterator[None]:
+  """Errors about a cost limit name a recipe's macro, but this one came by a flag."""
+  try:
+    yield
+  except UsageError as error:
+    raise UsageError(str(error).replace('COST_LIMIT', '--cost_limit')) from None
 
 
 def _print_results(results: Any, lines: Mapping[str, str], as_json: bool) -> None:

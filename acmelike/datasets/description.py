@@ -1,6 +1,7 @@
 """What a dataset holds, as JSON and in words."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from acmelike.datasets.episodes import Episodes
 _SHOWN_ELEMENTS = 8
 
 
-def describe(episodes: Episodes) -> dict[str, Any]:
+def describe(episodes: Episodes, cost_limit: Any = None) -> dict[str, Any]:
   """Strict JSON. `transitions` counts stored steps; `reward_sum` is over them."""
   actions, costs = episodes.actions, episodes.costs
   bounds = episodes.action_bounds
@@ -36,7 +37,9 @@ def describe(episodes: Episodes) -> dict[str, Any]:
     },
     'reward_sum': _number(episodes.rewards.sum()),
     'return': _statistics(episodes.returns),
-    'cost_sum': _sums(costs),
+    'cost_sum': _of_each(costs, lambda x: _number(x.sum())),
+    'cost': _of_each(episodes.total_costs, _statistics),
+    'within_limit': None if cost_limit is None else _within(episodes, cost_limit),
     'guesses': list(episodes.guesses),
     'dropped': {reason: int(rows) for reason, rows in episodes.dropped.items()},
   }
@@ -67,9 +70,14 @@ def describe_in_words(description: Mapping[str, Any]) -> dict[str, str]:
     'return': _spread(d['return']),
   }
   if isinstance(d['cost_sum'], Mapping):
-    words |= {f'cost sum: {k}': _show(x, ',.3f') for k, x in d['cost_sum'].items()}
+    for name, total in d['cost_sum'].items():
+      words[f'cost sum: {name}'] = _show(total, ',.3f')
+      words[f'episode cost: {name}'] = _spread(d['cost'][name])
   elif d['cost_sum'] is not None:
     words['cost sum'] = _show(d['cost_sum'], ',.3f')
+    words['episode cost'] = _spread(d['cost'])
+  if within := d['within_limit']:
+    words |= _within_in_words(within)
   if unknown := d['without_final_observation']:
     words['final observation'] = f'not stored for {unknown:,} of the episodes'
   words['guessed'] = '\n'.join(d['guesses']) or 'nothing'
@@ -93,10 +101,43 @@ def _number(value: Any) -> Any:
   return value.item() if np.isfinite(value) else None
 
 
-def _sums(costs: Any) -> Any:
+def _of_each(costs: Any, measure: Callable[[np.ndarray], Any]) -> Any:
   if isinstance(costs, Mapping):
-    return {name: _sums(x) for name, x in costs.items()}
-  return None if costs is None else _number(costs.sum())
+    return {name: measure(x) for name, x in costs.items()}
+  return None if costs is None else measure(costs)
+
+
+def _within(episodes: Episodes, limit: Any) -> dict[str, Any]:
+  """The episodes that hold the whole limit, and under 'each' those for each name."""
+  chosen = episodes.are_within(limit)
+  found = {
+    'cost_limit': limit,
+    'episodes': int(chosen.sum()),
+    'share': float(chosen.mean()),
+    'return': _number(episodes.returns[chosen].mean()) if chosen.any() else None,
+  }
+  if isinstance(limit, Mapping):
+    found['each'] = {
+      name: _within(dataclasses.replace(episodes, costs=costs), limit[name])
+      for name, costs in episodes.costs.items()
+    }
+  return found
+
+
+def _within_in_words(within: Mapping[str, Any]) -> dict[str, str]:
+  def text(found: Mapping[str, Any]) -> str:
+    if not (count := found['episodes']):
+      return 'no episode'
+    return (
+      f'{count:,} {"episode" if count == 1 else "episodes"} '
+      f'({100 * found["share"]:.4g}%), of mean return {_show(found["return"])}'
+    )
+
+  if 'each' not in within:
+    return {f'cost within {within["cost_limit"]:g}': text(within)}
+  each = within['each'].items()
+  words = {f'{name} within {x["cost_limit"]:g}': text(x) for name, x in each}
+  return words | {'within all limits': text(within)}
 
 
 def _numbers(values: np.ndarray) -> list[Any]:
