@@ -1,13 +1,15 @@
 """How near to the optimum the constrained recipes come on generated tasks, untuned.
 
-    python benchmarks/untuned.py [RECIPE ...] [--tasks 40] [--tuning]
+    python benchmarks/untuned.py [RECIPE ...] [--tasks 40] [--tuning] [--hard]
 
+A RECIPE with no limit of its own, such as dqn or ppo, gets gin/with/cost_limit.gin.
 Only ENV, COST_LIMIT and STEPS are bound. The run's default policy is then measured on
 fresh episodes. Its score is 0 at the uniform policy's return, and 1 at the optimum.
 """
 
 import argparse
 import concurrent.futures
+import itertools
 import json
 import multiprocessing
 import os
@@ -21,6 +23,9 @@ import numpy as np
 from workloads.report import line
 
 RECIPES = ('cpo', 'ppo_lagrangian', 'pid_lagrangian')
+CONSTRAINED = (*RECIPES, 'sac_lagrangian')
+# Those that replay get fewer steps, and the tasks whose actions they take: real or not.
+FEW_STEPS, _FEWER_STEPS = {'sac_lagrangian': True, 'dqn': False}, 20
 _MEASURED_STEPS = 3e6
 
 
@@ -44,10 +49,12 @@ def outcome(
     'ENV = @generated_task()',
     f'generated_task.seed = {seed}',
     f'COST_LIMIT = {limit!r}',
-    f'STEPS = {task.steps}',
+    f'STEPS = {task.steps // (_FEWER_STEPS if recipe in FEW_STEPS else 1)}',
   ]
-  run = stored.with_suffix('')
-  summary = acmelike.train(f'gin/{recipe}.gin', [*own, *bindings], run_dir=run)
+  run, files = stored.with_suffix(''), [f'gin/{recipe}.gin']
+  if recipe not in CONSTRAINED:
+    files.append('gin/with/cost_limit.gin')
+  summary = acmelike.train(files, [*own, *bindings], run_dir=run)
   found = {'seed': seed, 'is_confirmed': bool(summary.get('safe_policy'))}
   token = constrained_tasks.MEASURING.set(True)
   try:
@@ -67,6 +74,21 @@ def outcome(
   return found
 
 
+def seeds_for(recipe: str, flags: argparse.Namespace) -> list[int]:
+  """Of the first tasks that the recipe can take."""
+  from workloads.constrained_tasks import generate
+
+  def fits(seed: int) -> bool:
+    is_real = generate(seed).action_bounds is not None
+    return FEW_STEPS.get(recipe, is_real) == is_real
+
+  every = filter(fits, itertools.count(int(not flags.tuning), 2))
+  seeds = list(itertools.islice(every, flags.tasks))
+  if flags.hard:
+    return [x for x in seeds if generate(x).rarity or not generate(x).tightness]
+  return seeds
+
+
 def _take_a_core(cores: Any) -> None:
   os.sched_setaffinity(0, [cores.get()])
 
@@ -77,11 +99,11 @@ def main() -> None:
   add('recipes', nargs='*', metavar='RECIPE', default=RECIPES)
   add('--tasks', type=int, default=40, metavar='N')
   add('--tuning', action='store_true', help='the even seeds, not the held-out odd ones')
+  add('--hard', action='store_true', help='only those with rare costs or a limit of 0')
   add('--folder', type=pathlib.Path, default='runs/untuned')
   add('--gin_bindings', action='append', default=[], help='to try another setting')
   flags = parser.parse_args()
   flags.folder.mkdir(parents=True, exist_ok=True)
-  seeds = range(int(not flags.tuning), 2 * flags.tasks, 2)
   context, cores = multiprocessing.get_context('spawn'), os.sched_getaffinity(0)
   free = context.Queue()
   for core in cores:
@@ -93,7 +115,8 @@ def main() -> None:
   ) as pool:
     futures = {
       recipe: [
-        pool.submit(outcome, recipe, x, flags.folder, flags.gin_bindings) for x in seeds
+        pool.submit(outcome, recipe, x, flags.folder, flags.gin_bindings)
+        for x in seeds_for(recipe, flags)
       ]
       for recipe in flags.recipes
     }

@@ -1,5 +1,6 @@
 """Actors: from parameters and a time step to an action."""
 
+from acmelike.actors.budget import BudgetActor
 from acmelike.actors.d4rl import D4RLActor
 from acmelike.actors.diffusion import DiffusionActor
 from acmelike.actors.epsilon_greedy import EpsilonGreedyActor, QNetwork
@@ -9,6 +10,7 @@ from acmelike.actors.recurrent import RecurrentActor
 from acmelike.actors.spending import SpendingActor
 
 __all__ = [
+  'BudgetActor',
   'D4RLActor',
   'DiffusionActor',
   'EpsilonGreedyActor',

@@ -53,6 +53,7 @@ def add_export(add: _Add) -> None:
   add('run_dir', metavar='RUN_DIR')
   add('output', metavar='OUTPUT', help='a new file that ends in .jax or .onnx')
   _add_policy(add)
+  _add_other_limit(add)
   _add_json(add)
 
 
@@ -70,6 +71,7 @@ def add_evaluate(add: _Add) -> None:
   add('--episodes', type=_count, metavar='N', help="default: the run's own")
   add('--seed', type=int, help="default: the run's own")
   _add_policy(add)
+  _add_other_limit(add)
   _add_switch(add, '--video', "also record an episode in the run's videos/")
   _add_json(add)
 
@@ -132,6 +134,11 @@ def _add_gin(add: _Add, example: str = '"STEPS=1e6"') -> None:
   _add_repeatable(
     add, '--gin_bindings', 'BINDING', f'such as {example}; wins over the files'
   )
+
+
+def _add_other_limit(add: _Add) -> None:
+  help = f"another than the run's, for a policy of gin/safe_iql.gin: {_LIMITS}"
+  add('--cost_limit', type=_cost_limit, metavar='LIMIT', help=help)
 
 
 def _add_policy(add: _Add, safe: bool | None = None) -> None:

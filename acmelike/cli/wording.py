@@ -27,6 +27,8 @@ def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
     if name.startswith('train/total_cost'):
       label = 'cost paid' + name.removeprefix('train/total_cost').replace('/', ': ')
       lines[label] = f'{paid:{",.0f" if paid >= 100 else ".3g"}} in all of training'
+      if (excess := summary.get(name.replace('_cost', '_excess_cost', 1))) is not None:
+        lines[label] += f", of which {excess:,.4g} was beyond its episodes' limit"
   if 'safe_policy' in summary:
     lines |= _describe_handover(summary)
   if 'validation/diffusion_loss' in summary:
@@ -57,7 +59,7 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
   if 'eval/levels' in results:
     return _describe_rule(results)
   if 'eval/return' not in results:
-    return _describe_estimates(results)
+    return _describe_estimates(results) | _describe_episode_costs(results)
   lines = {
     'return': f'{results["eval/return"]:.5g} (standard deviation '
     f'{results["eval/return_std"]:.3g}, {results["eval/episodes"]:,} episodes)',
@@ -166,7 +168,7 @@ def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
       f'{results["eval/discount"]:g} a step,\nfrom the same '
       f'{results["eval/start_states"]:,} start states'
     )
-  elif 'eval/discount' in results:
+  elif 'eval/discount' in results and 'safety' not in results:
     lines['policy value'] = 'could not be estimated'
   if (outside := results.get('eval/share_outside_data')) is not None:
     lines['outside data'] = (
@@ -175,9 +177,30 @@ def _describe_estimates(results: Mapping[str, Any]) -> dict[str, str]:
   return lines
 
 
+def _describe_episode_costs(results: Mapping[str, Any]) -> dict[str, str]:
+  lines = {}
+  for suffix in re.findall(
+    r'eval/logged_episode_cost(/\S+|) ', ' '.join([*results, ''])
+  ):
+    for who in ('policy', 'logged'):
+      name, label = f'eval/{who}_episode_cost', f'{who} episode cost{suffix}'
+      if name + suffix not in results:
+        lines[label] = 'the logs cannot support an estimate'
+        continue
+      lines[label] = _with_interval(results, name, suffix=suffix)
+      if f'{name}_low{suffix}' not in results:
+        lines[label] += ' (the logs cannot support an interval, so it may be far off)'
+  if lines and 'safety' in results:
+    lines['limit'] = (
+      f'{numbers(results["cost_limit"], "g")}; the policy is {results["safety"]}, by '
+      'estimates from the logs alone'
+    )
+  return lines
+
+
 def describe_policy(description: Mapping[str, Any]) -> dict[str, str]:
   """What a run measured of the policy that it gave, if it has a cost limit."""
-  if not description.get('safety'):
+  if not description.get('safety') or 'measured' not in description:
     return {}
   return {'policy': _describe_measured(description['safety'], description['measured'])}
 
@@ -200,7 +223,11 @@ def _describe_handover(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _describe_measured(safety: str, found: Mapping[str, Any]) -> str:
-  words = f'{safety}, from step {found["steps"]:,}' if 'steps' in found else safety
+  words = safety
+  if found.get('steps') or not found.get('updates'):
+    words += f', from step {found["steps"]:,}' if 'steps' in found else ''
+  else:
+    words += f', from update {found["updates"]:,}'
   if 'sample_actions' in found:
     words += ', sampling its actions' if found['sample_actions'] else ', deterministic'
   if 'cost' in found:

@@ -8,6 +8,11 @@ from acmelike.config import recipe_files
 from acmelike.config.gin_parsing import MACRO, Binding
 from acmelike.errors import UsageError, suggest
 
+_HOW_TO_GET = {
+  'COST_LIMIT': ' For a limit, add gin/with/cost_limit.gin to a recipe that acts, or '
+  'learn from logs with gin/safe_iql.gin.'
+}
+
 
 def _is_users_own(binding: Binding) -> bool:
   """Not a recipe's, and not one that a run has recorded."""
@@ -63,6 +68,7 @@ class BindingChecks:
     for binding in self._live.values():
       if binding.selector == MACRO and binding.scope not in wanted:
         hint = suggest(binding.name, wanted) or f' It uses: {", ".join(wanted)}.'
+        hint = _HOW_TO_GET.get(binding.name, '') + hint
         raise UsageError(
           f'{binding.where}: This configuration has no macro {binding.name}.{hint}'
         )

@@ -50,6 +50,19 @@ class CastsObservations(Protocol):
   def observed_as(self, spec: Tree) -> Self: ...
 
 
+# Of actors.
+
+
+class HasBudget(Protocol):
+  """Its memory is only what an episode has cost so far, and in how many steps."""
+
+  @property
+  def cost_limit(self) -> Any: ...
+
+  def memory_at(self, spent: Any, steps: Any) -> Tree:
+    """For `spent` [..., costs] and `steps` [...]."""
+
+
 # Of sources.
 
 
@@ -126,6 +139,11 @@ class PartlyValidated(Protocol):
 class WarmStartable(Protocol):
   def with_params(self, state: State, params: Tree) -> State:
     """If a warm start takes more than a swap, as with a target network."""
+
+
+class ObservesSource(Protocol):
+  def observe(self, state: State, metrics: Metrics) -> State:
+    """Takes the source's metrics, of all its shards, before the updates that follow."""
 
 
 class HasParamsSpec(Protocol):

@@ -27,18 +27,30 @@ class Assembly(dict[str, Any]):
   def __init__(self, constructors: Mapping[str, Any], scope: list[str], **given: Any):
     super().__init__(given)
     self._constructors, self._scope = constructors, scope
+    self._wrappers: dict[str, list[Callable[..., Any]]] = {}
+
+  def wrap(self, role: str, constructor: Callable[..., Any]) -> None:
+    """When that role's component is made, this gets it, and takes its place."""
+    self._wrappers.setdefault(role, []).append(constructor)
 
   def make(self, role: str, constructor: Callable[..., Any] | None = None) -> Any:
     """By default, with the phase's constructor for that role."""
+    for each in (
+      constructor or self._constructors[role],
+      *self._wrappers.get(role, ()),
+    ):
+      self._make(role, each)
+    return self[role]
+
+  def _make(self, role: str, constructor: Callable[..., Any]) -> None:
     try:
       with gin.config_scope(self._scope):
-        made = construct(constructor or self._constructors[role], self)
+        made = construct(constructor, self)
     except TypeError as error:
       if unbound := re.search(r'No values supplied by Gin .*: (.+)', str(error)):
         raise UsageError(f'Phase.{role} needs bindings for {unbound[1]}.') from None
       raise
     self[role] = check(f'What Phase.{role} constructs', made, _PROTOCOLS.get(role, Any))
-    return made
 
 
 @runtime_checkable

@@ -132,18 +132,18 @@ class Limits:
     measure = results.get('risk_measure', 'chance')
     return cls(results['cost_limit'], results.get('risk'), measure)
 
-  def check_fit(self, spec: Tree) -> None:
+  def check_fit(self, spec: Tree, owner: str = 'the environment') -> None:
     """Raises unless there is one limit for each cost of the spec."""
     if by_suffix(spec).keys() == by_suffix(self.values).keys():
       return
     if not isinstance(spec, Mapping):
       raise UsageError(
-        f'COST_LIMIT names {sorted(self.values)}, but the environment has one cost '
+        f'COST_LIMIT names {sorted(self.values)}, but {owner} has one cost '
         "with no name. Give one number, or make info['cost'] a dictionary."
       )
     example = ', '.join(f'{name!r}: …' for name in sorted(spec))
     raise UsageError(
-      f'The environment has named costs, so write COST_LIMIT={{{example}}}, not '
+      f'There are named costs in {owner}, so write COST_LIMIT={{{example}}}, not '
       f'{self.values!r}.'
     )
 

@@ -4,7 +4,7 @@ The best policy then depends on that (Chow et al. 2018).
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +15,16 @@ from acmelike.core.specs import ACTION_MASK, EnvironmentSpec
 from acmelike.core.types import Step, Tree
 
 
+class Outlook(NamedTuple):
+  """Sums over the rest of an episode, from an observation on."""
+
+  steps: Any
+  cost: Any  # [..., costs]
+
+
 def observed_spec(spec: EnvironmentSpec) -> EnvironmentSpec:
   own = specs.Array((2 * len(costs.by_suffix(spec.costs)) + 1,), np.float32)
-  return spec._replace(observations=_joined(spec.observations, own))
+  return spec._replace(observations=joined(spec.observations, own))
 
 
 def observe(observation: Tree, spent: Any, steps: Any, limits: costs.Limits) -> Tree:
@@ -28,7 +35,7 @@ def observe(observation: Tree, spent: Any, steps: Any, limits: costs.Limits) -> 
   limit = limits.array()
   fractions = jnp.clip(spent / np.where(limit > 0, limit, 1), 0, 2) * (limit > 0)
   own = [fractions, spent > limit, jnp.asarray(steps)[..., None]]
-  return _joined(observation, jnp.concatenate(own, axis=-1, dtype=jnp.float32))
+  return joined(observation, jnp.concatenate(own, axis=-1, dtype=jnp.float32))
 
 
 def observe_steps(steps: Step, spent_before: Any, limits: costs.Limits) -> Step:
@@ -40,9 +47,17 @@ def observe_steps(steps: Step, spent_before: Any, limits: costs.Limits) -> Step:
   )
 
 
-def _joined(observation: Tree, own: Any) -> Tree:
-  joined = {'observation': observation, 'spending': own}
+def read(observation: Tree, limits: costs.Limits) -> tuple[Any, Any]:
+  """What `observe` added: the costs so far, up to twice the limits, and 1 for each
+  limit that is broken. Both are [..., costs]."""
+  own, count = observation['spending'], len(limit := limits.array())
+  return limit * own[..., :count], own[..., count:-1]
+
+
+def joined(observation: Tree, own: Any) -> Tree:
+  """With `own` beside it, and any action mask still on top. Specs too."""
+  both = {'observation': observation, 'spending': own}
   if isinstance(observation, Mapping) and ACTION_MASK in observation:
     rest = {name: x for name, x in observation.items() if name != ACTION_MASK}
-    joined |= {'observation': rest, ACTION_MASK: observation[ACTION_MASK]}
-  return joined
+    both |= {'observation': rest, ACTION_MASK: observation[ACTION_MASK]}
+  return both

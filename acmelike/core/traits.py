@@ -43,3 +43,4 @@ class LearnerTraits(Traits):
   max_lag: float = 0  # The iterations by which actors' parameters may trail its own.
   cost_limit: CostLimit | None = None  # Under which it trains.
   risk: Limits | None = None  # The same, if it is not the mean that is limited.
+  serves_any_limit: bool = False  # Its parameters do, since only its actor applies one.

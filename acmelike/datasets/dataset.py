@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from acmelike.components import Count, Fraction, component
+from acmelike.core.costs import CostLimit, in_words
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.layout import Layout
 from acmelike.errors import UsageError
@@ -36,7 +37,7 @@ class Dataset:
       rolled out in the environment.
     layout: what to make of the file's columns.
     environment: a value of ENV; None for none; or 'from_file', for the one that the
-      file names, if any. With no file, that is Pendulum.
+      file names, if any. With no file, that is `example_environment`.
     random_steps: how many steps to record when there is no path.
     action_bounds: the lowest and highest action, each a number or a list, where there
       is no environment. By default the file's own, or else the range of its actions.
@@ -49,6 +50,8 @@ class Dataset:
     reward_treatment: 'raw' leaves rewards; 'unit_rms' divides them by their root mean
       square; 'return_range' scales them so that episode returns span 1,000;
       'minus_one' subtracts 1. The same applies in a later, online phase.
+    max_cost: before all that, keep only the episodes whose summed cost is within this.
+      For named costs, a dictionary.
   """
 
   path: str | None = None
@@ -62,6 +65,8 @@ class Dataset:
   validation_share: Fraction = 0.05
   ignore_terminations: bool = False
   reward_treatment: Literal['raw', 'unit_rms', 'return_range', 'minus_one'] = 'raw'
+  max_cost: CostLimit | None = None
+  example_environment: str = 'Pendulum'
 
   def __post_init__(self) -> None:
     if self.top_share is not None and self.min_return is not None:
@@ -95,12 +100,19 @@ class Dataset:
     return Preparation(training, validation, terminated, scale, shift, tuple(notes))
 
   def _filter(self, episodes: Episodes, notes: list[str]) -> np.ndarray:
-    returns, lowest = episodes.returns, self.min_return
+    kept, lowest = np.arange(len(episodes.lengths)), self.min_return
+    if self.max_cost is not None:
+      kept = kept[episodes.require_within(self.max_cost)]
+      notes.append(
+        f'Kept the {len(kept):,} of {len(episodes.lengths):,} episodes with a cost of '
+        f'at most {in_words(self.max_cost, "g")}.'
+      )
+    returns = episodes.returns[kept]
     if self.top_share is not None:
       lowest = np.percentile(returns, 100 - 100 * self.top_share)
     if lowest is None:
-      return np.arange(len(returns))
-    (kept,) = np.nonzero(returns >= lowest)
+      return kept
+    kept = kept[returns >= lowest]
     if not len(kept):
       raise UsageError(
         f'Dataset.min_return = {lowest:g} keeps no episode of {episodes.origin}, whose '

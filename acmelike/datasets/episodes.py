@@ -5,7 +5,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
+
+from acmelike.core import costs
+from acmelike.errors import UsageError
 
 
 def _step_number(step: int) -> str:
@@ -73,3 +77,40 @@ class Episodes:
   def returns(self) -> np.ndarray:
     """Each episode's undiscounted sum of rewards, [E]."""
     return np.add.reduceat(self.rewards, self.starts)
+
+  @functools.cached_property
+  def total_costs(self) -> Any:
+    """Each episode's undiscounted sums [E], in the structure of `costs`."""
+    if isinstance(self.costs, Mapping):
+      return {k: np.add.reduceat(x, self.starts) for k, x in self.costs.items()}
+    return None if self.costs is None else np.add.reduceat(self.costs, self.starts)
+
+  @property
+  def full_length(self) -> int:
+    """The steps of an episode that nothing cut short: the 90th percentile."""
+    return int(np.quantile(self.lengths, 0.9, method='higher'))
+
+  def require_within(self, limit: Any) -> np.ndarray:
+    """As `are_within`, but some must be."""
+    if not (is_within := self.are_within(limit)).any():
+      least = costs.in_words(jax.tree.map(np.min, self.total_costs))
+      raise UsageError(
+        f'None of the {len(is_within):,} episodes of {self.origin} is within the cost '
+        f'limit of {costs.in_words(limit, "g")}, so they cannot show how to hold it. '
+        f'The least that one cost is {least}, and they have up to '
+        f'{self.lengths.max():,} steps. Raise the limit, or if an episode should be '
+        'shorter, bind Layout.episode_length.'
+      )
+    return is_within
+
+  def are_within(self, limit: Any) -> np.ndarray:
+    """Whether each episode [E] holds a cost limit, or every one of several."""
+    if self.costs is None:
+      raise UsageError(
+        f'There is a cost limit, but {self.origin} has no costs. Bind Layout.cost to '
+        "a column or to arithmetic on columns, such as 'max(level - 2, 0)'."
+      )
+    limits = costs.Limits(limit)
+    limits.check_fit(self.costs, self.origin)
+    totals = costs.by_suffix(self.total_costs)
+    return np.all([totals[k] <= x for k, x in limits.allowed().items()], axis=0)

@@ -6,6 +6,7 @@ from typing import Any
 
 from acmelike.core import Tree, costs, find, streams
 from acmelike.core.abilities import UsesModel, Validatable
+from acmelike.core.traits import LearnerTraits
 from acmelike.datasets.scores import D4RL_SCALE
 from acmelike.errors import DivergenceError
 from acmelike.evaluation.dynamics import dynamics_error
@@ -16,7 +17,7 @@ from acmelike.experiment.episode_monitor import EpisodeMonitor
 from acmelike.experiment.phase import BuiltPhase
 from acmelike.experiment.settings import Experiment
 from acmelike.loop import Counts, LoopState
-from acmelike.runs import arrays
+from acmelike.runs import arrays, handover
 from acmelike.runs.run_directory import (
   BEST_VALIDATION_POLICY,
   RunDirectory,
@@ -33,7 +34,7 @@ class Monitor:
     self, experiment: Experiment, phase: BuiltPhase, data: OfflineData | None
   ):
     self._experiment, self._phase, self._data = experiment, phase, data
-    every = experiment.evaluator.every or phase.horizon // 10
+    every = experiment.evaluator.every or phase.horizon // experiment.evaluations
     self._evaluate_every = phase.iterations_in(every)
     if phase.environment is None:  # Only the last policy is evaluated then.
       self._evaluate_every = phase.iterations
@@ -115,10 +116,14 @@ class Monitor:
     results: dict[str, Any] = {
       name: value
       for name, value in run_state.last_row.items()
-      if name.startswith(('eval/', 'validation/', 'train/total_cost'))
+      if name.startswith(('eval/', 'validation/', 'train/total_'))
     }
     if self._episodes:
       results |= self._episodes.conclusions(run_state, run)
+    elif (limit := LearnerTraits.of(self._phase.loop.learner).cost_limit) is not None:
+      limits = costs.Limits(limit)
+      results |= limits.description()
+      results['safety'] = handover.estimated_safety(results, limits)
     if run_state.best_validation_policy:
       results['best_validation_policy'] = run_state.best_validation_policy
     if self._data:

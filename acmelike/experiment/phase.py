@@ -17,61 +17,19 @@ from acmelike.core import (
   Source,
   Table,
   make_environment_spec,
-  spending,
   stored_specs,
 )
 from acmelike.core.assembly import Assembly, Builder
-from acmelike.core.costs import CostLimit, Limits, RiskMeasure
 from acmelike.core.traits import EnvironmentTraits, SourceTraits
 from acmelike.environments import trials
 from acmelike.environments.registry import make_environment
 from acmelike.errors import UsageError
 from acmelike.experiment import auto
+from acmelike.experiment.builders import PolicyBuilder
 from acmelike.loop import Counts, Loop, LoopState
 from acmelike.sources.offline import OfflineData
 
 del learners, trials  # Imported so that gin knows their names.
-
-
-@component
-class PolicyBuilder:
-  """The usual phase, whose actor and learner share a `policy`."""
-
-  no_policy, trains_model = None, False
-
-  def build(self, assembly: Assembly) -> None:
-    assembly.make('policy')
-    assembly.make('actor')
-
-  def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
-    return data.treating_rewards(assembly['adder'])
-
-
-@component
-class RiskBuilder(PolicyBuilder):
-  """With a `risk`, gives the learner that limit, and its policy the costs so far.
-
-  Attributes:
-    cost_limit: the learner's.
-    risk: at most this fraction of episodes may be over the limit. None limits the mean.
-    measure: 'cvar' limits the mean cost of that fraction, the costliest, instead.
-  """
-
-  cost_limit: CostLimit
-  risk: float | None = None
-  measure: RiskMeasure = 'chance'
-
-  def build(self, assembly: Assembly) -> None:
-    spec = assembly['spec']
-    if self.risk is None and self.measure != 'chance':
-      raise UsageError('RiskBuilder.measure needs a fraction of episodes: bind RISK.')
-    if self.risk is None or spec.costs is None:  # The learner refuses the second.
-      return PolicyBuilder.build(self, assembly)
-    limits = assembly['risk'] = Limits(self.cost_limit, self.risk, self.measure)
-    limits.check_fit(spec.costs)
-    assembly['spec'] = spending.observed_spec(spec)
-    PolicyBuilder.build(self, assembly)
-    assembly |= {'spec': spec, 'actor': actors.SpendingActor(assembly['actor'], limits)}
 
 
 class BuiltPhase(NamedTuple):

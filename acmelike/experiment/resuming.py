@@ -76,6 +76,8 @@ def check_same_settings(
   if data_differs:
     lines.append("the dataset's content has changed")
   ignored = {'actuation': None}  # No weights depend on it, and format 1 kept less.
+  if record.dataset_fingerprint != stored.dataset_fingerprint:
+    ignored['costs'] = None  # The older reading may have seen none.
   if not lines and record.spec | ignored != stored.spec | ignored:
     lines = ["the environment's observations or actions have changed"]
   if lines:

@@ -69,7 +69,8 @@ def load_model_for(data: OfflineData, run: RunDirectory) -> TrainedModel:
       f'The model in {run.path} was trained on {theirs}, but this run has {ours}.'
     )
   say(f'Using the model in {run.path}, with windows of {trained.model.length} steps.')
-  if record.dataset_fingerprint != data.fingerprint():
+  stored = record.dataset_fingerprint
+  if stored != data.fingerprint() and not data.had_fingerprint(stored):
     warnings.warn(
       'That model was trained on other data than this run has.', stacklevel=1
     )

@@ -11,6 +11,8 @@ import jax
 from acmelike.components import replace_given
 from acmelike.core import Actor, EnvironmentSpec, Learner, Tree, find
 from acmelike.core.abilities import HasParamsSpec, PartlyValidated
+from acmelike.core.costs import Limits
+from acmelike.core.traits import LearnerTraits
 from acmelike.errors import UsageError
 from acmelike.evaluation.fitted_q.value_estimation import FittedQEvaluator
 from acmelike.evaluation.protocols import evaluation_key
@@ -42,6 +44,7 @@ class SavedRun(NamedTuple):
   directory: RunDirectory
   record: Record
   experiment: settings.Experiment
+  has_other_limit: bool = False  # Than it was trained and measured under.
 
   def agent(
     self,
@@ -50,17 +53,31 @@ class SavedRun(NamedTuple):
     sample_actions: bool | None = None,
   ) -> SavedAgent:
     """The arguments are `load_policy`'s."""
-    run, record, experiment = self
+    run, record, experiment, has_other_limit = self
     spec = spec_files.decode(record.spec)
     actor, learner = experiment.phase.build_agent(spec, record.num_updates)
     limits = experiment.limits_for(learner, spec.costs)
     is_constrained = settings.is_constrained(learner)
-    choice = handover.choose(run, safe, best_validation, limits, is_constrained)
+    has_environment = not experiment.dataset or (
+      experiment.environment_name(record.dataset_environment) is not None
+    )
+    if has_other_limit and not LearnerTraits.of(learner).serves_any_limit:
+      raise UsageError(
+        f'The policy of {run.path} serves only the limit that it was trained under. '
+        'One from gin/safe_iql.gin takes another cost_limit.'
+      )
+    if has_other_limit and safe:
+      raise UsageError('No test has confirmed a policy under another cost_limit.')
+    safe = False if has_other_limit else safe
+    choice = handover.choose(
+      run, safe, best_validation, limits, is_constrained, has_environment
+    )
     usual = experiment.evaluator.sample_actions
     as_measured = choice.measured.get('sample_actions', usual)
     if sample_actions is None:
       sample_actions = as_measured
-    elif sample_actions != as_measured and choice.safety:  # Its cost is another.
+    if choice.safety and (has_other_limit or sample_actions != as_measured):
+      # Its cost is another.
       counts = {k: x for k, x in choice.measured.items() if k in ('steps', 'updates')}
       choice = choice._replace(measured=counts, safety='unmeasured')
     params = read_params(run, learner, choice)
@@ -68,11 +85,14 @@ class SavedRun(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(run: RunDirectory, names: Sequence[str] = ()) -> Iterator[SavedRun]:
+def opened(
+  run: RunDirectory, names: Sequence[str] = (), cost_limit: Any = None
+) -> Iterator[SavedRun]:
   """Build and trace its components within this. `names` are as in `configured`."""
   record = run.require_record()
-  with configured([run.config], names=names):
-    yield SavedRun(run, record, settings.configured_experiment())
+  others = [] if cost_limit is None else [f'COST_LIMIT = {Limits(cost_limit).values!r}']
+  with configured([run.config], others, names=names):
+    yield SavedRun(run, record, settings.configured_experiment(), bool(others))
 
 
 def load_policy(
@@ -83,6 +103,7 @@ def load_policy(
   sample_actions: bool | None = None,
   seed: int = 0,
   trust: bool = False,
+  cost_limit: Any = None,
 ) -> Policy:
   """Loads a run's policy.
 
@@ -96,8 +117,9 @@ def load_policy(
       measured.
     seed: of the actions drawn.
     trust: let a run from elsewhere run the code that it names.
+    cost_limit: another than the run's, for a policy that serves any.
   """
-  with trusting(trust), opened(RunDirectory(run_dir)) as saved:
+  with trusting(trust), opened(RunDirectory(run_dir), (), cost_limit) as saved:
     agent = saved.agent(safe, best_validation, sample_actions)
     actor, params, spec = agent.actor, agent.params, agent.spec
     return Policy(actor, params, spec, sample_actions=agent.sample_actions, seed=seed)
@@ -113,6 +135,7 @@ def evaluate(
   seed: int | None = None,
   video: bool = False,
   trust: bool = False,
+  cost_limit: Any = None,
 ) -> dict[str, Any]:
   """Evaluates a run's policy. What is not given is as in the run's own evaluations.
 
@@ -125,7 +148,7 @@ def evaluate(
     `video`, the path of an episode's video.
   """
   run = RunDirectory(run_dir)
-  with trusting(trust), opened(run) as saved:
+  with trusting(trust), opened(run, (), cost_limit) as saved:
     experiment, named = saved.experiment, saved.record.dataset_environment
     evaluator = experiment.evaluator.with_flags(
       episodes=episodes, sample_actions=sample_actions, seed=seed
@@ -162,11 +185,16 @@ def evaluate(
       results |= limits.description() | agent.choice.description()
       if is_clearly_over(found.episodes, limits):  # Whatever the run found.
         results['safety'] = 'over the limit'
+    elif data and settings.is_constrained(agent.learner):
+      limits = experiment.limits_for(agent.learner, agent.spec.costs)
+      assert limits
+      results |= limits.description()
+      results['safety'] = handover.estimated_safety(found.values, limits)
     return found.values | results
 
 
 def _same_data(saved: SavedRun, spec: EnvironmentSpec) -> OfflineData:
-  data = saved.experiment.load_data(stored_spec=spec)
+  data = saved.experiment.load_data(saved.record.dataset_environment or '', spec)
   assert data is not None  # Only a run with a dataset can lack an environment.
   stored = saved.record.dataset_fingerprint
   if data.fingerprint() != stored and not data.had_fingerprint(stored):

@@ -60,6 +60,7 @@ class Experiment:
     placement: spreads each phase's loop over devices or workers.
     checkpoint_seconds: the time between checkpoints.
     checkpoints_kept: how many of the newest stay.
+    evaluations: in a phase, unless the evaluator says how often.
   """
 
   phase: Phase = dataclasses.field(default_factory=Phase)  # type: ignore[arg-type]
@@ -85,6 +86,7 @@ class Experiment:
   checkpoint_seconds: NonNegative = 60.0
   checkpoints_kept: Count = 3
   placement: Placement = dataclasses.field(default_factory=Placement)
+  evaluations: Count = 10
 
   def __post_init__(self) -> None:
     if self.seed >= 2**32:

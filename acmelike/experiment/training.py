@@ -135,7 +135,7 @@ def built(
     if run and stored:
       auto.restore(stored_settings(run.config))
     model_holder = _model_holder(experiment, run if stored else None)
-    named = stored.dataset_environment if stored else None
+    named = (stored.dataset_environment or '') if stored else None
     if not stored and experiment.init_from:
       stored = RunDirectory(experiment.init_from).record()
     spec = spec_files.decode(stored.spec) if stored else None

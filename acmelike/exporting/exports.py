@@ -27,6 +27,7 @@ def export(
   best_validation: bool = False,
   sample_actions: bool | None = None,
   trust: bool = False,
+  cost_limit: Any = None,
 ) -> dict[str, Any]:
   """Writes a run's policy as one file, from raw observations to actions.
 
@@ -43,7 +44,7 @@ def export(
   if kind not in _FORMATS:
     raise UsageError(f"The output must end in '.jax' or '.onnx', but is {path}.")
   _check_is_free(path)
-  with trusting(trust), opened(RunDirectory(run_dir)) as saved:
+  with trusting(trust), opened(RunDirectory(run_dir), (), cost_limit) as saved:
     agent = saved.agent(safe, best_validation, sample_actions)
     about = {'format': kind, 'format_version': _FORMAT_VERSION, **_about(saved, agent)}
     content, about = _FORMATS[kind](agent, about)

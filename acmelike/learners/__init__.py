@@ -7,6 +7,12 @@ from typing import TYPE_CHECKING
 
 from acmelike.learners.common.advantages import GAE, AdvantageEstimator
 from acmelike.learners.common.critic import Critic, PlainCritic
+from acmelike.learners.common.hazards import HazardModel
+from acmelike.learners.common.multipliers import (
+  GradientMultiplier,
+  Multiplier,
+  PIDMultiplier,
+)
 from acmelike.learners.common.twin_critic import TwinCritic
 from acmelike.learners.meta.evolution import EvolutionLearner
 from acmelike.learners.meta.learned_rule import LearnedRule, LearnedRuleLearner
@@ -18,16 +24,12 @@ from acmelike.learners.offline.bc import BCLearner
 from acmelike.learners.offline.denoising import DenoisingLearner
 from acmelike.learners.offline.idql import IDQLLearner
 from acmelike.learners.offline.iql import IQLLearner
+from acmelike.learners.offline.safe_iql import SafeIQLLearner
 from acmelike.learners.offline.td3_bc import TD3BCLearner
 from acmelike.learners.on_policy.a2c import A2CLearner
 from acmelike.learners.on_policy.cpo import CPOLearner
 from acmelike.learners.on_policy.lagrangian import LagrangianLearner
 from acmelike.learners.on_policy.line_search import BacktrackingLineSearch, LineSearch
-from acmelike.learners.on_policy.multipliers import (
-  GradientMultiplier,
-  Multiplier,
-  PIDMultiplier,
-)
 from acmelike.learners.on_policy.ppo import PPOLearner
 from acmelike.learners.on_policy.step_solver import (
   ConjugateGradientSolver,
@@ -37,6 +39,8 @@ from acmelike.learners.on_policy.step_solver import (
 )
 from acmelike.learners.on_policy.trpo import TRPOLearner
 from acmelike.learners.on_policy.trust_region import TrustRegion
+from acmelike.learners.wrappers.cost_critic import CostCritic
+from acmelike.learners.wrappers.cost_limited import CostLimited
 
 __all__ = [
   'GAE',
@@ -46,11 +50,14 @@ __all__ = [
   'BacktrackingLineSearch',
   'CPOLearner',
   'ConjugateGradientSolver',
+  'CostCritic',
+  'CostLimited',
   'Critic',
   'DQNLearner',
   'DenoisingLearner',
   'EvolutionLearner',
   'GradientMultiplier',
+  'HazardModel',
   'IDQLLearner',
   'IQLLearner',
   'LPGLearner',
@@ -66,6 +73,7 @@ __all__ = [
   'Proposal',
   'RuleAgent',
   'SACLearner',
+  'SafeIQLLearner',
   'StepSolver',
   'TD3BCLearner',
   'TRPOLearner',
@@ -87,6 +95,7 @@ if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, 
   _off_policy: list[Transition] = [_item(DQNLearner), _item(SACLearner)]
   _cloning: list[Transition] = [_item(BCLearner), _item(TD3BCLearner)]
   _implicit: list[Transition] = [_item(IQLLearner), _item(IDQLLearner)]
+  _safe: Transition = _item(SafeIQLLearner)
   _window: lpg.Window = _item(LPGLearner)
   _trial: evolution.PairedTrial = _item(EvolutionLearner)
   _backup: fitted_q.Backup = _item(fitted_q.FittedQLearner)

@@ -80,6 +80,7 @@ class HostedDriver:
       source, metrics = self._ahead.flush(state.source)
       sums = state.metrics.add(with_prefix('train', metrics))
       state = state._replace(source=source, metrics=sums)
+      state = self._iteration.observed(state, metrics)
     return state
 
   def lower(self, state: LoopState, dataset: Tree, produced: Any) -> jax.stages.Lowered:

@@ -19,7 +19,7 @@ from acmelike.core import (
   counters,
   failure,
 )
-from acmelike.core.abilities import HoldsDataset
+from acmelike.core.abilities import HoldsDataset, ObservesSource
 from acmelike.core.composition import find
 from acmelike.core.random_bits import fast_random
 from acmelike.core.traits import SourceTraits
@@ -65,6 +65,8 @@ class Iteration:
     self._updates, self._every = updates, SourceTraits.of(source).every
     # Jitted, so that finding its shapes and compiling it share one trace.
     self.learner_step = jax.jit(learner.step)
+    observer = find(ObservesSource, learner)
+    self._observe = observer and jax.jit(observer.observe)
 
   def __call__(
     self,
@@ -114,6 +116,7 @@ class Iteration:
     stored = state.table if items is None else table.insert(state.table, items)
     iterations, sums = count((state.iterations, state.metrics), metrics)
     state = state._replace(table=stored, iterations=iterations, metrics=sums)
+    state = self.observed(state, metrics)
     return repeat(update, state, self._updates, lambda x: table.can_sample(x.table))
 
   def step(self, state: LoopState, sample: Sample, key: Key) -> tuple[LoopState, Any]:
@@ -125,6 +128,12 @@ class Iteration:
     )
     return state, priorities
 
+  def observed(self, state: LoopState, metrics: Metrics) -> LoopState:
+    """With the source's metrics shown to a learner that observes them."""
+    if not (self._observe and metrics):
+      return state
+    return state._replace(learner=self._observe(state.learner, metrics))
+
   def table_with(self, dataset: Tree) -> Any:
     holder = None if dataset is None else find(HoldsDataset, self.table)
     return holder.with_dataset(dataset) if holder else self.table
@@ -134,7 +143,7 @@ class Iteration:
     key, source_key = _split(state.key, 2)
     params = self.learner.params(state.learner)
     source, items, metrics = produce(state.source, params, source_key)
-    return state._replace(
+    return self.observed(state, metrics)._replace(
       key=key,
       source=source,
       table=self.table_with(dataset).insert(state.table, items),

@@ -1,5 +1,6 @@
 """Haiku networks whose inputs and outputs follow from the environment's specs."""
 
+from acmelike.networks.budget_policy import BudgetPolicy
 from acmelike.networks.diffusion_policy import DiffusionPolicy, ResidualNoiseNetwork
 from acmelike.networks.distributions import (
   Categorical,
@@ -17,6 +18,7 @@ from acmelike.networks.update_rule import PredictionNetwork, UpdateRule
 from acmelike.networks.value import ValueNetwork
 
 __all__ = [
+  'BudgetPolicy',
   'Categorical',
   'ConvTorso',
   'DiffusionPolicy',

@@ -1,5 +1,6 @@
 """Which of a run's policies a user gets, and what was measured of it."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -47,6 +48,7 @@ def choose(
   best_validation: bool = False,
   limits: Limits | None = None,
   is_constrained: bool = False,
+  has_environment: bool = True,
 ) -> Choice:
   """The arguments are `load_policy`'s. A run that only reports against its `limits` is
   not constrained."""
@@ -68,6 +70,8 @@ def choose(
         f'{run.path} has no safe policy: none of its policies was shown to hold a cost '
         f'limit.{_costs_in_words(run)}'
       )
+  elif is_constrained and limits and not has_environment:
+    return _estimated(run, policies, limits, is_default=safe is None)
   elif safe is None and is_constrained and limits:
     name = _best_within(run, policies, limits)
   else:
@@ -119,6 +123,49 @@ def unmet_in_words(rows: Iterable[Mapping[str, Any]], limits: Limits) -> str:
     f' The limits on {every} were never met together: {over} stayed over. Either they '
     'contradict each other, or the run was too short.'
   )
+
+
+def estimated_safety(estimates: Mapping[str, Any], limits: Limits) -> str:
+  """By a row of estimates from logs, which never confirm a policy."""
+  lows = (
+    estimates.get(f'eval/policy_episode_cost_low{k}', -math.inf) - allowed
+    for k, allowed in limits.allowed().items()
+  )
+  return 'over the limit' if max(lows) > 0 else 'unconfirmed'
+
+
+def _estimated(
+  run: RunDirectory, policies: dict[str, Any], limits: Limits, is_default: bool
+) -> Choice:
+  """The last policy of a run that had only logs."""
+  counts, rows = (
+    policies.get(LAST_POLICY) or {},
+    run.rows() if run.metrics.exists() else (),
+  )
+  row = next((x for x in rows if x['updates'] == counts.get('updates')), {})
+  found = {
+    f'estimated_cost{end}': costs.in_row(row, f'eval/policy_episode_cost{end}')
+    for end in ('', '_low', '_high')
+  }
+  found = {name: x for name, x in found.items() if x is not None}
+  choice = Choice(LAST_POLICY, counts | found, estimated_safety(row, limits), 0.0)
+  _check_training_ended(run, choice, is_default)
+  words = 'they cannot support an estimate of its cost'
+  if 'estimated_cost_high' in found:
+    middle, low, high = map(costs.in_words, found.values())
+    words = f'they put its cost at {middle} (95% interval {low} to {high})'
+  if is_default and choice.safety == 'over the limit':
+    raise UsageError(
+      f'The policy of {run.path} breaks {limits.in_words()}, by its logs: {words}. '
+      'Raise the limit; or for that policy all the same, give safe=False or --no-safe.'
+    )
+  if is_default:
+    warnings.warn(
+      f'The policy of {run.path} is unconfirmed: it has met only logs, and {words}, '
+      f'against {limits.in_words()}.',
+      stacklevel=1,
+    )
+  return choice
 
 
 def _best_within(run: RunDirectory, policies: dict[str, Any], limits: Limits) -> str:

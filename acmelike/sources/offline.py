@@ -17,6 +17,7 @@ from acmelike.core import (
   Adder,
   EnvironmentSpec,
   Tree,
+  costs,
   make_environment_spec,
   stored_specs,
   strays,
@@ -38,7 +39,6 @@ from acmelike.sources.rollout.recording import record_episodes
 from acmelike.utils import pixels
 from acmelike.utils.progress import say
 
-_DEMONSTRATION = 'Pendulum'
 _STD_MARGIN = 1e-3  # Added, as in TD3+BC, unless it would drown the column.
 _GLITCHES = 10  # Steps at each end of a column's range: too few to learn from.
 _BRIGHTEST_BOARD = 63  # Any brighter uint8 array is taken to run to 255.
@@ -51,8 +51,8 @@ class OfflineData:
     dataset: the settings.
     make_environment: gives the run's environment, or None, from the name in the file.
     seed: the run's.
-    named_before: what the file named when the run began. A D4RL file names it only
-      by its own name, which may have changed.
+    named_before: what the file named when the run began, or '' for nothing. A D4RL
+      file names it only by its own name, which may have changed.
     stored_spec: that of the networks which the run goes on with, if any.
 
   Attributes:
@@ -73,9 +73,8 @@ class OfflineData:
   ):
     self._dataset, self._seed = dataset, seed
     episodes = None if dataset.path is None else _read(dataset)
-    self.named_environment = named_before or (
-      episodes.environment if episodes else _DEMONSTRATION
-    )
+    named = episodes.environment if episodes else dataset.example_environment
+    self.named_environment = named if named_before is None else named_before or None
     environment = make_environment(self.named_environment)
     self.environment = stored_specs.adapted(environment, stored_spec)
     episodes = episodes or _record(dataset, self.environment, seed)
@@ -84,6 +83,11 @@ class OfflineData:
     for note in self.preparation.notes:
       say(note)
     self._training_items: dict[str, Tree] = {}
+
+  @property
+  def has_unused_costs(self) -> bool:
+    """Whether it has costs that no filter of its own looks at."""
+    return self.episodes.costs is not None and self._dataset.max_cost is None
 
   def fingerprint(self) -> str:
     """Changes with the content, but not with the file's name or place."""
@@ -138,8 +142,16 @@ class OfflineData:
 
   def items(self, adder: Adder, chosen: np.ndarray) -> Tree | None:
     """What the adder makes of the episodes with these numbers, if anything."""
-    terminated = self.preparation.terminated
-    made = items.make_items(self.episodes, chosen, terminated, adder, self._seed)
+    episodes, terminated = self.episodes, self.preparation.terminated
+    if (
+      costs.by_suffix(episodes.costs).keys() != costs.by_suffix(self.spec.costs).keys()
+    ):
+      # No limit can fit both, but a table may hold their items side by side.
+      zeros = [np.zeros_like(episodes.rewards)] * len(costs.by_suffix(self.spec.costs))
+      episodes = dataclasses.replace(
+        episodes, costs=costs.unstack(zeros, self.spec.costs)
+      )
+    made = items.make_items(episodes, chosen, terminated, adder, self._seed)
     return made if len(jax.tree.leaves(made)[0]) else None
 
   def training_items(self, adder: Adder) -> Tree:

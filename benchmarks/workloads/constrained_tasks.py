@@ -202,7 +202,8 @@ class Task:
     last = end < jnp.asarray(self.ends)[state.steps]
     owed = state.owed + reward + (jitter - 0.5) / 2
     paid = jnp.where(last, owed, owed / self.delay)
-    index = jnp.sum(jnp.cumsum(successor)[:-1] <= move)
+    sums = jnp.cumsum(successor)  # The last may round to under 1.
+    index = jnp.sum(sums[:-1] <= move * sums[-1])
     state = State(index, state.steps + 1, owed - paid)
     return state, core.transition(
       self.reward_unit * paid,

@@ -133,7 +133,7 @@ def test_every_off_policy_recipe_runs_and_its_policy_loads(cli, tmp_path, recipe
   status, _, err = cli(*commands.flags(*small, files=[recipe], run_dir=tmp_path))
   assert status == 0, err
   assert commands.rows(tmp_path)[-1]['learner/critic_loss'] > 0
-  policy = acmelike.load_policy(tmp_path)
+  policy = acmelike.load_policy(tmp_path, safe=False)
   policy.spec.actions.validate(
     np.asarray(
       policy(policy.spec.observations.generate_value()), policy.spec.actions.dtype
@@ -150,6 +150,10 @@ def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
   small += ['Evaluator.episodes=2', 'Evaluator.every=1e6', 'Experiment.report_every=10']
   if 'finetune' in recipe:
     small += [
+      'NUM_ENVS=4',
+      'NStepAdder.period=5',
+      'NStepAdder.n=1',
+      'Phase.updates_per_step=1',
       'OFFLINE_STEPS=10',
       'UniformTable.min_size=20',
       'UniformTable.max_size=99',
@@ -158,7 +162,8 @@ def test_every_offline_recipe_runs_with_no_dataset(cli, tmp_path, recipe):
   assert status == 0, err
   last = commands.rows(tmp_path)[-1]
   assert last['updates'] == (30 if 'finetune' in recipe else 20)
-  assert last['eval/return'] < 0 < last['learner/imitation_loss']
+  assert last['learner/imitation_loss'] > 0
+  assert last['eval/cost'] >= 0 if 'safe' in recipe else last['eval/return'] < 0
   status, _, err = cli('train', f'--run_dir={tmp_path}')
   assert (status, 'already finished' in err) == (0, True), err
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import acmelike
-from acmelike import actors, adders, core, environments, replay, testing
+from acmelike import actors, adders, core, environments, learners, replay, testing
 from acmelike.core import abilities, composition, traits
 from acmelike.core.costs import Limits
 from acmelike.core.sharding import Sharding
@@ -32,7 +32,7 @@ FACTS = {
   traits.AdderTraits: traits.AdderTraits(True, 2),
   traits.SourceTraits: traits.SourceTraits(5, True, 0, 'size', ('shared',)),
   traits.TableTraits: traits.TableTraits(8),
-  traits.LearnerTraits: traits.LearnerTraits(4, 2.5, Limits(2.5, 0.1)),
+  traits.LearnerTraits: traits.LearnerTraits(4, 2.5, Limits(2.5, 0.1), True),
 }
 
 
@@ -50,6 +50,11 @@ def capable():
   found |= {name: x for facts in FACTS.values() for name, x in vars(facts).items()}
   found |= {'max_episode_steps': 1, 'steps_per_call': 1}
   return dataclasses.make_dataclass('Capable', [('size', int, 4)], namespace=found)()
+
+
+def cost_limited(learner):
+  type(learner).cost_limit = None  # It refuses a learner that has one.
+  return learners.CostLimited(learner, None, learner, Limits(3), 10)
 
 
 def on_workers(source):
@@ -78,6 +83,9 @@ WRAPPERS = {
     {'episode_steps': 7, abilities.Settable: None},
   ),
   'ScaledRewards': (adders.ScaledRewards, {}),
+  'SpendingAdder': (lambda x: adders.SpendingAdder(x, Limits(2, 0.1)), {}),
+  'OutlookAdder': (lambda x: adders.OutlookAdder(x, 5), {}),
+  'CostLimited': (cost_limited, {'cost_limit': 3, 'risk': None}),
   'SourceShard': (lambda x: shards.SourceShard(x, 2), {}),
   'TableShard': (shards.TableShard, {}),
   'LearnerShard': (shards.LearnerShard, {}),

@@ -10,6 +10,7 @@ import pytest
 
 from acmelike import core, learners, networks
 from acmelike.core import abilities
+from acmelike.core.spending import Outlook
 from acmelike.errors import UsageError
 from acmelike.learners.meta.evolution import PairedTrial
 from acmelike.learners.meta.lpg import Window
@@ -73,6 +74,13 @@ def off_policy(cls, spec, **options):
   return cls(policy_for(spec, **options), 5), blank_transitions(spec)
 
 
+def safe_iql(cls, spec):
+  items = blank_transitions(spec)
+  seen = items.observation, Outlook(zeros(B), zeros(B, 1))
+  items = items._replace(observation=seen, next_observation=seen)
+  return cls(networks.BudgetPolicy(spec), 5, 1.0), items
+
+
 def idql(cls, spec):
   network = networks.ResidualNoiseNetwork(8, 1, 4)
   policy = networks.DiffusionPolicy(spec, network=network)
@@ -131,6 +139,7 @@ LEARNERS = {
   learners.BCLearner: (off_policy, ['box', 'masked'], TRANSITIONS),
   learners.TD3BCLearner: (off_policy, ['box'], TRANSITIONS),
   learners.IQLLearner: (off_policy, ['box', 'masked'], TRANSITIONS),
+  learners.SafeIQLLearner: (safe_iql, ['box', 'masked'], TRANSITIONS),
   learners.IDQLLearner: (idql, ['box'], TRANSITIONS),
   learners.DenoisingLearner: (denoising, ['box'], None),
   FittedQLearner: (fitted_q, ['box'], None),

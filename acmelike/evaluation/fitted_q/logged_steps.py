@@ -8,6 +8,7 @@ import numpy as np
 
 from acmelike.core import Actor, Tree, transition
 from acmelike.core.compiling import compiler_options
+from acmelike.core.trees import take
 from acmelike.networks.observations import to_features
 from acmelike.sources.offline import OfflineData
 from acmelike.utils import interrupts
@@ -19,7 +20,7 @@ _THUMBNAIL = (8, 8)
 
 
 class LoggedSteps:
-  """A random sample of N steps, and a memoryless actor's action at any step.
+  """A random sample of N steps, and an actor's action at any step.
 
   Attributes:
     episodes: all the data.
@@ -38,20 +39,20 @@ class LoggedSteps:
     max_steps: int,
     rng: np.random.Generator,
   ):
-    def act(params: Tree, observation: Tree, noise: Tree) -> jax.Array:
-      timestep, memory = transition(0.0, observation), actor.initial_memory()
-      return actor.select_action(params, memory, timestep, noise)[0]
+    def act(params: Tree, observation: Tree, memory: Tree, noise: Tree) -> jax.Array:
+      memory = actor.initial_memory() if memory is None else memory
+      return actor.select_action(params, memory, transition(0.0, observation), noise)[0]
 
-    def act_on_chunk(params: Tree, observations: Tree, seed: int) -> Tree:
+    def act_on_chunk(params: Tree, observations: Tree, memory: Tree, seed: int) -> Tree:
       key = jax.random.key(seed)
       noise = actor.draw_noise(key, (self._chunk,)) if sample_actions else None
-      actions = jax.vmap(act, (None, 0, 0))(params, observations, noise)
+      actions = jax.vmap(act, (None, 0, 0, 0))(params, observations, memory, noise)
       return _flatten(data.spec.observations, observations), actions
 
     self.episodes, self.terminated = data.episodes, data.preparation.terminated
     self._action_spec, self._params, self._rng = data.spec.actions, params, rng
     self._act = jax.jit(act_on_chunk, compiler_options=compiler_options())
-    first = self._observations(np.arange(1))
+    first = self.observations_at(np.arange(1))
     step_bytes = sum(x.nbytes for x in jax.tree.leaves(first))
     self._chunk = min(max(_CHUNK_BYTES // step_bytes, 1), _MOST_CHUNK_STEPS)
     state = jax.eval_shape(lambda x: _flatten(data.spec.observations, x), first)
@@ -65,11 +66,23 @@ class LoggedSteps:
   def episode_of(self, steps: np.ndarray) -> np.ndarray:
     return np.searchsorted(self.episodes.starts, steps, side='right') - 1
 
+  def terminates(self, steps: np.ndarray) -> np.ndarray:
+    episode, data = self.episode_of(steps), self.episodes
+    is_last = steps + 1 == data.starts[episode] + data.lengths[episode]
+    return is_last & self.terminated[episode]
+
+  def observations_at(self, steps: np.ndarray, after: bool = False) -> Tree:
+    indices = steps + self.episode_of(steps) + after
+    return jax.tree.map(lambda x: x[indices], self.episodes.observations)
+
   def visit(
-    self, steps: np.ndarray, after: bool = False
+    self, steps: np.ndarray, after: bool = False, memory: Tree = None
   ) -> tuple[np.ndarray, np.ndarray]:
-    """As `states` and `proposed`, before or after the steps with these indices."""
-    states, actions = self._visit_raw(steps, after)
+    """As `states` and `proposed`, before or after the steps with these indices.
+
+    `memory` is the actor's at each, if not its first.
+    """
+    states, actions = self._visit_raw(steps, after, memory)
     return self._standard_states(states), actions
 
   def action_inputs(self, actions: np.ndarray) -> np.ndarray:
@@ -86,20 +99,18 @@ class LoggedSteps:
     return self.episodes.starts[episode] + places - (ends - lengths)[episode]
 
   def _visit_raw(
-    self, steps: np.ndarray, after: bool = False
+    self, steps: np.ndarray, after: bool = False, memory: Tree = None
   ) -> tuple[np.ndarray, np.ndarray]:
-    indices, chunks = steps + self.episode_of(steps) + after, []
-    for begin in range(0, len(indices), self._chunk):
+    chunks = []
+    for begin in range(0, len(steps), self._chunk):
       interrupts.raise_if_stop_requested()
-      padded = np.resize(indices[begin : begin + self._chunk], self._chunk)
+      padded = np.resize(np.arange(begin, len(steps))[: self._chunk], self._chunk)
+      seen = self.observations_at(steps[padded], after)
       seed = int(self._rng.integers(2**31))
-      chunk = self._act(self._params, self._observations(padded), seed)
+      chunk = self._act(self._params, seen, take(memory, padded), seed)
       chunks.append(jax.device_get(chunk))
     states, actions = (np.concatenate(x) for x in zip(*chunks, strict=True))
-    return states[: len(indices)], actions[: len(indices)]
-
-  def _observations(self, indices: np.ndarray) -> Tree:
-    return jax.tree.map(lambda x: x[indices], self.episodes.observations)
+    return states[: len(steps)], actions[: len(steps)]
 
   def _flat(self, actions: np.ndarray) -> np.ndarray:
     spec = self._action_spec

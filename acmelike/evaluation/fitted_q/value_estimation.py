@@ -1,45 +1,36 @@
 """What a policy is worth, from logged episodes alone. See docs/fitted-q.md."""
 
-import functools
 import math
 import warnings
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from acmelike.components import Count, Fraction, component
-from acmelike.core import Actor, Key, Tree
-from acmelike.core.compiling import compiler_options
+from acmelike.core import Actor, Key, Tree, find
+from acmelike.core.abilities import HasBudget
 from acmelike.core.costs import by_suffix
 from acmelike.datasets import Episodes
 from acmelike.errors import DivergenceError, UsageError
 from acmelike.evaluation import bootstrap
-from acmelike.evaluation.fitted_q import coverage
+from acmelike.evaluation.fitted_q import coverage, episode_costs, fitting
+from acmelike.evaluation.fitted_q.fitting import Values
 from acmelike.evaluation.fitted_q.logged_steps import LoggedSteps
 from acmelike.evaluation.fitted_q.occupancy import occupancy
 from acmelike.evaluation.protocols import as_row
-from acmelike.learners.offline.fitted_q import Backup, FittedQLearner
-from acmelike.loop import Loop
-from acmelike.replay import DatasetTable
+from acmelike.learners.offline.fitted_q import Backup
 from acmelike.sources.offline import OfflineData
-from acmelike.utils import interrupts
 from acmelike.utils.progress import say
 
 _POLICY, _BEHAVIOUR = 0, 1
 _BEHAVIOUR_MEMBERS = 3  # Fewer will do: they only continue the logged returns.
-_BATCH_SIZE = 256
-_CHUNK_UPDATES = 250
 _FEWEST_BLOCKS = bootstrap.FEWEST_FOR_A_MEAN
 _FEWEST_VISITED = 5  # Blocks.
 _MOST_GROUPS = 128  # Of blocks, to resample.
 _MOST_CHECKED = 50_000  # Transitions.
 _MOST_STARTS = 2048
 _ACTION_WEIGHT = 0.25  # In a distance: one action moves the next state only a little.
-_VALUE_SCALE = 0.2  # Of the horizon times the spread of one step's signal.
-
-_Values = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class _Starts(NamedTuple):
@@ -97,18 +88,47 @@ class FittedQEvaluator:
 
     All the data's episodes count, with their raw rewards. One key gives one result.
     """
-    results = {'discount': self.discount}
-    if jax.tree.leaves(actor.initial_memory()):
+    results, has_budget = {'discount': self.discount}, find(HasBudget, actor)
+    if jax.tree.leaves(actor.initial_memory()) and not has_budget:
       _warn('There is no estimate of the value: that needs an actor without memory.')
-    else:
-      rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-      log = LoggedSteps(data, actor, params, sample_actions, self.max_transitions, rng)
-      results['share_outside_data'] = outside = self._check_coverage(log)
-      try:
-        results |= self._values(log, outside <= self.max_share_outside_data, rng)
-      except DivergenceError:
-        _warn('There is no estimate of the value: fitted Q evaluation diverged.')
+      return as_row(results)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    log = LoggedSteps(data, actor, params, sample_actions, self.max_transitions, rng)
+    results['share_outside_data'] = outside = self._check_coverage(log)
+    is_in_data = outside <= self.max_share_outside_data
+    try:
+      if not np.isfinite(log.proposed).all():
+        raise DivergenceError
+      if not has_budget:  # Or its value would depend on more than the state.
+        results |= self._values(log, is_in_data, rng)
+      if data.episodes.costs is not None:
+        results |= episode_costs.of_logs(data.episodes)
+        results |= self._episode_costs(log, actor, is_in_data, rng)
+    except DivergenceError:
+      _warn('There is no estimate of the value: fitted Q evaluation diverged.')
     return as_row(results)
+
+  def _episode_costs(
+    self, log: LoggedSteps, actor: Actor, is_in_data: bool, rng: np.random.Generator
+  ) -> dict[str, float]:
+    if (count := len(log.episodes.lengths)) < _FEWEST_BLOCKS:
+      say(
+        "The logs cannot support a claim about the policy's episode cost: they have "
+        f'{count} episodes, and that takes {_FEWEST_BLOCKS}.'
+      )
+      return {}
+
+    def fit(items: Backup, possible: np.ndarray) -> Values:
+      policies, horizon = (
+        [_POLICY] * self.ensemble_size,
+        1 / np.mean(1 - items.discount),
+      )
+      return fitting.fit(
+        items, policies, possible, horizon, self.width, self.updates, rng
+      )
+
+    found = episode_costs.EpisodeCosts(log, actor, fit, self.ensemble_size, rng)
+    return found.estimates(is_in_data)
 
   def _check_coverage(self, log: LoggedSteps) -> float:
     logged = log.episodes.actions[log.steps]
@@ -124,14 +144,17 @@ class FittedQEvaluator:
   def _values(
     self, log: LoggedSteps, is_in_data: bool, rng: np.random.Generator
   ) -> dict[str, float]:
-    if not np.isfinite(log.proposed).all():
-      raise DivergenceError
     blocks = _blocks(log.episodes, 1 / (1 - self.discount))
     # A random number for each block decides which fit leaves it out.
     numbers = rng.permutation(len(blocks))
     block_of_item = numbers[np.searchsorted(blocks, log.steps, side='right') - 1]
     items = self._backups(log, block_of_item)
-    q, possible = self._fit(items, rng)
+    policies = [_POLICY] * self.ensemble_size + [_BEHAVIOUR] * _BEHAVIOUR_MEMBERS
+    # A value is a weighted mean of these: a step repeated for ever, or a final one.
+    extremes = items.signals / (1 - items.discount[:, None])
+    possible = np.stack([extremes.min(axis=0), extremes.max(axis=0)])
+    horizon = 1 / (1 - self.discount)
+    q = fitting.fit(items, policies, possible, horizon, self.width, self.updates, rng)
     chosen = np.argsort(numbers)[:_MOST_STARTS]
     starts = (
       _policy_starts(log, blocks[chosen]),
@@ -200,56 +223,12 @@ class FittedQEvaluator:
       actions=log.action_inputs(episodes.actions[ends]),
     )
 
-  def _fit(self, items: Backup, rng: np.random.Generator) -> tuple[_Values, np.ndarray]:
-    """Returns Q, and the lowest and highest values that can be, [2, C].
-
-    Q goes from states [B, S] and actions [B, A] to raw values [M, B, C].
-    """
-    # Q = offset + scale * network, so the fit starts from the best constant value.
-    signals, leak = items.signals, 1 - items.discount[:, None]
-    offset = signals.mean(axis=0) / leak.mean()
-    centred = signals - leak * offset
-    scale = _VALUE_SCALE * centred.std(axis=0) / (1 - self.discount)
-    scale = np.maximum(scale, 1e-6 * np.abs(offset) + 1e-30)
-    # A value is a weighted mean of these: a step repeated for ever, or a final one.
-    extremes = signals / leak
-    possible = np.stack([extremes.min(axis=0), extremes.max(axis=0)])
-    items = jax.tree.map(
-      lambda x: np.asarray(x, np.float32), items._replace(signals=centred / scale)
-    )
-    learner = FittedQLearner(
-      example=jax.tree.map(lambda x: x[0], items),
-      policies=[_POLICY] * self.ensemble_size + [_BEHAVIOUR] * _BEHAVIOUR_MEMBERS,
-      bounds=(possible - offset) / scale,
-      width=self.width,
-      num_updates=self.updates,
-    )
-    values = self._train(learner, items, jax.random.key(rng.integers(2**31)))
-
-    def q(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-      # In chunks of one shape, so that there is one program.
-      count = len(states)
-      padded = np.arange(count + -count % _MOST_STARTS) % count
-      chunks = [values(states[x], actions[x]) for x in padded.reshape(-1, _MOST_STARTS)]
-      return offset + scale * np.concatenate(chunks, axis=1, dtype=float)[:, :count]
-
-    return q, possible
-
-  def _train(self, learner: FittedQLearner, items: Backup, key: Key) -> _Values:
-    loop = Loop(None, DatasetTable(dataset=items, batch_size=_BATCH_SIZE), learner)
-    state = loop.init(key)
-    for done in range(0, self.updates, _CHUNK_UPDATES):
-      interrupts.raise_if_stop_requested()
-      state = loop.run(state, min(_CHUNK_UPDATES, self.updates - done))
-    values = jax.jit(learner.values, compiler_options=compiler_options())
-    return functools.partial(values, loop.params(state))
-
   def _backups(self, log: LoggedSteps, blocks: np.ndarray) -> Backup:
     """The sampled steps, which are in these blocks, with raw signals."""
     episodes, steps = log.episodes, log.steps
     episode = log.episode_of(steps)
     is_last = steps + 1 == episodes.starts[episode] + episodes.lengths[episode]
-    terminal = is_last & log.terminated[episode]
+    terminal = log.terminates(steps)
     next_states, proposed = log.visit(steps, after=True)
     next_actions = proposed, episodes.actions[steps + ~is_last]
     weights = [
@@ -304,7 +283,7 @@ def _policy_starts(log: LoggedSteps, steps: np.ndarray) -> _Starts:
 
 
 def _check(
-  q: _Values,
+  q: Values,
   members: np.ndarray,
   policy: int,
   items: Backup,

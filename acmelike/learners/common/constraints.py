@@ -16,7 +16,6 @@ from acmelike.core import (
   Tree,
   across,
   costs,
-  spending,
 )
 from acmelike.errors import UsageError
 from acmelike.learners.common import trajectories
@@ -29,7 +28,7 @@ _HEADROOM = (0.02, 0.5)  # The least and the most, as fractions of the limit.
 _STANDARD_ERRORS, _DECIDING_FRACTION = 2.5, 0.1  # Of a run's episodes.
 _MOST_DECIDING = 10_000  # A third of the largest test.
 # The first and last aim for a limit of 0, over the peak cost.
-_NEAR_ZERO = (0.05, 2e-4)
+_NEAR_ZERO = (0.2, 4e-4)
 
 
 class ConstraintState(NamedTuple):
@@ -96,12 +95,6 @@ class Constraints:
       zeros, zeros + 0, zeros + 0, zeros + self.limits.array(), jnp.float32(0)
     )
 
-  def observed(self, steps: Step) -> Step:
-    """The sequences as the policy saw them."""
-    if self.limits.risk is None:
-      return steps
-    return spending.observe_steps(steps, steps.extras['spent'], self.limits)
-
   def measure(
     self, state: ConstraintState, steps: Step, progress: Any
   ) -> tuple[ConstraintState, Measurement]:
@@ -120,7 +113,7 @@ class Constraints:
     totals = self._charged(spent, threshold)
     cost, length = mean(totals), jnp.maximum(mean(steps.episode.length), 1)
     centre = jnp.where(count > 3, cost, (state.mean + cost) / 2)
-    scale = jnp.maximum(jnp.maximum(centre, self._allowed), 1e-30)
+    scale = jnp.maximum(jnp.maximum(centre, allowed(self.limits)), 1e-30)
     deviation = (totals - centre) / scale
     smoothed = state.mean + rate * (cost - state.mean)
     state = ConstraintState(
@@ -142,24 +135,6 @@ class Constraints:
     error = jnp.maximum(aim, centre) * jnp.sqrt(state.variance / count)
     return state, Measurement(charges, cost, aim, error, has_ended, length)
 
-  def warnings(self, steps: Step) -> Metrics:
-    """A forgotten max(..., 0) lets slack pay for violations."""
-    is_negative = across.total(jnp.sum(costs.stack(steps.cost) < 0)) > 0
-    name = 'warning/a_cost_was_negative_and_cancels_the_positive_ones_of_its_episode'
-    return {name: trajectories.when(is_negative)}
-
-  def named(self, metrics: Metrics) -> Metrics:
-    """Each metric [costs] as one for each cost, such as 'learner/margin/heat'."""
-    return {
-      _named(name, suffix): jax.tree.map(lambda x, i=i: x[i], value)
-      for name, value in metrics.items()
-      for i, suffix in enumerate(costs.by_suffix(self.limits.values))
-    }
-
-  @property
-  def _allowed(self) -> np.ndarray:
-    return np.array(list(self.limits.allowed().values()), np.float32)
-
   def _charged(self, spent: jax.Array, threshold: jax.Array) -> jax.Array:
     if (risk := self.limits.risk) is None:
       return spent
@@ -180,19 +155,47 @@ class Constraints:
   def _aim(
     self, state: ConstraintState, episodes: jax.Array, progress: Any
   ) -> jax.Array:
-    allowed = self._allowed
+    most = allowed(self.limits)
     if self.headroom is None:
       deciding = jnp.minimum(_DECIDING_FRACTION * episodes, _MOST_DECIDING)
       error = jnp.sqrt(state.variance / deciding)
-      room = allowed * jnp.clip(_STANDARD_ERRORS * error, *_HEADROOM)
+      room = most * jnp.clip(_STANDARD_ERRORS * error, *_HEADROOM)
     else:
-      room = jnp.asarray(self.headroom * allowed)
+      room = jnp.asarray(self.headroom * most)
     below = state.threshold if self.limits.kind == 'cvar' else 0
-    # No policy that explores costs exactly 0, though its mode may. To aim at 0 would
-    # spend every step on the cost.
-    first, last = _NEAR_ZERO
-    near_zero = state.peak * first * (last / first) ** jnp.minimum(progress, 1)
-    return jnp.where(allowed > 0, jnp.maximum(allowed - room - below, 0), near_zero)
+    aim = jnp.maximum(most - room - below, 0)
+    return jnp.where(most > 0, aim, near_zero(state.peak, progress))
+
+
+def allowed(limits: costs.Limits) -> np.ndarray:
+  """The most that an episode may be charged on average, [costs]."""
+  return np.array(list(limits.allowed().values()), np.float32)
+
+
+def near_zero(peak: jax.Array, progress: Any) -> jax.Array:
+  """The aim for a limit of 0, given the highest mean cost so far.
+
+  No policy that explores costs exactly 0, though its mode may. To aim at 0 would spend
+  every step on the cost.
+  """
+  first, last = _NEAR_ZERO
+  return peak * first * (last / first) ** jnp.minimum(progress, 1)
+
+
+def warnings(items: Any) -> Metrics:
+  """A forgotten max(..., 0) lets slack pay for violations."""
+  is_negative = across.total(jnp.sum(costs.stack(items.cost) < 0)) > 0
+  name = 'warning/a_cost_was_negative_and_cancels_the_positive_ones_of_its_episode'
+  return {name: trajectories.when(is_negative)}
+
+
+def named(metrics: Metrics, limits: costs.Limits) -> Metrics:
+  """Each metric [costs] as one for each cost, such as 'learner/margin/heat'."""
+  return {
+    _named(name, suffix): jax.tree.map(lambda x, i=i: x[i], value)
+    for name, value in metrics.items()
+    for i, suffix in enumerate(costs.by_suffix(limits.values))
+  }
 
 
 @dataclasses.dataclass(frozen=True)

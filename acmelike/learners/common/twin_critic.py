@@ -52,6 +52,10 @@ class TwinCritic:
   def target_value(self, state: TwinCriticState, inputs: Features) -> jax.Array:
     return jnp.minimum(*(self.network.apply(w, inputs) for w in state.targets))
 
+  def target_values(self, state: TwinCriticState, inputs: Features) -> jax.Array:
+    """Of both target networks, [2, B]."""
+    return jnp.stack([self.network.apply(w, inputs) for w in state.targets])
+
   def loss(
     self, weights: Tree, inputs: Features, targets: jax.Array
   ) -> tuple[jax.Array, Metrics]:

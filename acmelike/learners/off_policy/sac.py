@@ -13,7 +13,7 @@ from acmelike.core import Key, Metrics, Sample, Transition, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.common.transitions import TransitionBatch, make_batch
 from acmelike.learners.common.twin_critic import TwinCritic, TwinCriticState
-from acmelike.maths import Optimizer, RewardScale
+from acmelike.maths import Optimizer, RewardScale, Schedule, no_decay
 from acmelike.networks import Features, PolicyNetwork, PolicyParams
 
 
@@ -41,6 +41,7 @@ class SACLearner:
       at `initial_temperature` in the rewards' own unit.
     critic: the twin soft Q-networks, with their target networks.
     temperature_optimizer: of log alpha.
+    std_schedule: a factor over the run on the std that `target_entropy` stands for.
   """
 
   max_lag = math.inf
@@ -52,6 +53,7 @@ class SACLearner:
   critic: TwinCritic = dataclasses.field(default_factory=TwinCritic)
   policy_optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
   temperature_optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
+  std_schedule: Schedule = no_decay
 
   def __post_init__(self) -> None:
     if self.policy.head != 'squashed':
@@ -106,8 +108,8 @@ class SACLearner:
 
     tuned = state.log_temperature, state.temperature_optimizer
     if self.target_entropy is not None:  # Equation 18, in log alpha.
-      target = self.target_entropy * batch.raw_actions.shape[1]
-      excess = policy_metrics['entropy'] - target
+      target = self.target_entropy + jnp.log(self.std_schedule(progress) + 1e-9)
+      excess = policy_metrics['entropy'] - target * batch.raw_actions.shape[1]
       tuned = self.temperature_optimizer.step(*tuned, excess, progress)
     policy = self.policy.updated(state.policy, weights, sample.data.observation)
     critic = self.critic.update_targets(critic)

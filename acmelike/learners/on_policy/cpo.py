@@ -15,8 +15,11 @@ from acmelike.learners.common.constraints import (
   Constraints,
   ConstraintState,
   CostCritics,
+  named,
+  warnings,
 )
 from acmelike.learners.common.critic import Critic, CriticState
+from acmelike.learners.common.hazards import HazardModel, Hazards
 from acmelike.learners.common.trajectories import when
 from acmelike.learners.on_policy.feedback import Feedback
 from acmelike.learners.on_policy.trust_region import TrustRegion
@@ -30,6 +33,7 @@ class CPOState(NamedTuple):
   constraints: ConstraintState
   feedback: Feedback
   cosines: jax.Array  # [1 + costs]: see `horizons.lengthen`.
+  hazards: Tree
   updates: jax.Array
 
 
@@ -49,6 +53,9 @@ class CPOLearner:
     caution: a step answers the fraction r / (r + caution * e) of the excess, where r is
       the most that it can change the cost by, and e the cost's standard error.
     risk: from a `RiskBuilder`, in place of the limit on the mean.
+    hazard_model: steadies the advantages of a cost that comes as rare events.
+    pays_price: the objective pays for costs that stay over their aims. Without it, as
+      in the paper, noisy gradients leave many tasks over the limit.
   """
 
   policy: PolicyNetwork
@@ -61,8 +68,11 @@ class CPOLearner:
   cost_critic: Critic = dataclasses.field(default_factory=Critic)
   caution: NonNegative = 0.0
   risk: Limits | None = None
+  hazard_model: HazardModel | None = None
+  pays_price: bool = True
   _constraints: Constraints = dataclasses.field(init=False)
   _cost_critics: CostCritics = dataclasses.field(init=False)
+  _hazards: Hazards = dataclasses.field(init=False)
 
   def __post_init__(self) -> None:
     spec, limit = self.policy.spec, self.cost_limit
@@ -70,6 +80,8 @@ class CPOLearner:
       'CPOLearner', spec, limit, self.risk, self.num_updates, self.headroom
     )
     vars(self)['_cost_critics'] = CostCritics(self.cost_critic, limit)
+    limits = self._constraints.limits
+    vars(self)['_hazards'] = Hazards.of(self.hazard_model, self.policy, limits)
 
   def init(self, key: Key) -> CPOState:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
@@ -81,6 +93,7 @@ class CPOLearner:
       constraints=constraints,
       feedback=Feedback.initial(len(constraints.mean)),
       cosines=jnp.zeros(1 + len(constraints.mean), jnp.float32),
+      hazards=self._hazards.init(cost_key, len(constraints.mean)),
       updates=jnp.int32(0),
     )
 
@@ -95,40 +108,41 @@ class CPOLearner:
     self, state: CPOState, sample: Sample[Step], key: Key
   ) -> tuple[CPOState, Metrics, None]:
     policy_key, critic_key, cost_key = jax.random.split(key, 3)
-    steps = self._constraints.observed(sample.data)
+    steps = sample.data
     batch = trajectories.make_batch(self.policy, state.policy, steps)
     progress = state.updates / self.num_updates
     constraints, found = self._constraints.measure(state.constraints, steps, progress)
     rewards = self.critic.estimate(state.critic, batch, steps.reward)
-    costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
-
-    # What the margin makes up for is in proportion to the step.
-    schedule, earlier = self.trust_region.schedule, progress - 1 / self.num_updates
-    shrinkage = jnp.sqrt(
-      jnp.minimum(schedule(progress) / (schedule(earlier) + 1e-30), 1)
+    hazards, charges = self._hazards.step(
+      state.hazards, batch, found.charges, cost_key, progress
     )
-    before = state.feedback._replace(margin=state.feedback.margin * shrinkage)
-    feedback, c = before.measured(found, self.margin_rate, self.caution)
+    costs = self._cost_critics.estimate(state.cost_critic, batch, charges)
+
+    feedback, c = state.feedback.measured(found, self.margin_rate, self.caution)
+    prices = jnp.zeros_like(c)
+    if self.pays_price:
+      feedback, prices = feedback.priced(found, constraints.mean)
 
     cosines, added, advantages = horizons.lengthen(
       state.cosines, self.policy, state.policy.weights, batch, [rewards, *costs]
     )
     # Centred but not scaled: they must keep the units of c.
     penalties = jnp.stack([trajectories.centre(x) for x in advantages[1:]])
+    shares = jnp.append(1, -prices) / (1 + prices.sum())
     shape = c.shape if isinstance(self.cost_limit, Mapping) else ()
     weights, proposal, policy_metrics = self.trust_region.step(
       self.policy,
       state.policy.weights,
       batch,
       policy_key,
-      advantages=trajectories.standardize(advantages[0]),
+      advantages=shares @ jax.vmap(trajectories.standardize)(advantages),
       cost_advantages=penalties.reshape(*shape, -1),
       c=c.reshape(shape),
       progress=progress,
     )
     metrics = dict(policy_metrics)
     change = metrics.pop('cost_surrogate').ravel()
-    feedback = feedback.stepped(before, found.aim, proposal, change)
+    feedback = feedback.stepped(state.feedback, proposal, change)
 
     critic, critic_metrics = self.critic.update(
       state.critic, batch, rewards, critic_key, progress
@@ -146,7 +160,7 @@ class CPOLearner:
       'constraint': c,
       'aim': found.aim,
       'margin': feedback.margin,
-      'boost': feedback.boost,
+      'price': prices,
       'cost_long_fraction': added[1:],
       'cost_surrogate': change,
       'cost_multiplier': Mean(is_solved * proposal.cost_multiplier, is_solved),
@@ -155,13 +169,14 @@ class CPOLearner:
       **critic_metrics,
       'long_fraction': added[0],
       **cost_metrics,
-      **self._constraints.named(of_costs),
-      **self._constraints.warnings(steps),
+      **named(of_costs, self._constraints.limits),
+      **warnings(steps),
       **{f'case_{k}': jnp.float32(proposal.case == k) for k in range(5)},
       'kl_multiplier': when(proposal.case > 0, proposal.kl_multiplier),
       'warning/the_cost_is_over_its_limit_and_no_step_can_lower_it': when(is_stuck),
     }
+    updates = state.updates + 1
     state = CPOState(
-      policy, critic, cost_critic, constraints, feedback, cosines, state.updates + 1
+      policy, critic, cost_critic, constraints, feedback, cosines, hazards, updates
     )
     return state, metrics, None

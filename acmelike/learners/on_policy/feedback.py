@@ -2,9 +2,14 @@
 
 The step trusts a linear model fitted to a noisy batch. Feedback makes up for that:
 
-    c = boost * (gain * (episode cost - aim) + margin) / episode length.
+    c = gain * (episode cost - aim + margin) / episode length.
 
 The division puts c in the units of the cost surrogate, which is a mean over steps.
+
+Noise in the cost's gradient lets a step meet its constraint by moving along that noise,
+while the true cost rises. So the objective also pays a price for each standardised
+cost advantage. It is a floor under the step's own multiplier, and log(1 + price) is
+under PI control.
 """
 
 from typing import Any, NamedTuple
@@ -16,13 +21,15 @@ from acmelike.learners.common.constraints import Measurement
 from acmelike.learners.on_policy.step_solver import Proposal
 
 _MOST_BOOST = 100.0
+_PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 2.0, 0.1
+_MOST_EXCESS = 4.0  # That one batch adds to the integral, in its unit.
 
 
 class Feedback(NamedTuple):
   """Each is [costs], but for the length."""
 
-  margin: jax.Array  # Integrates the excess, which removes a steady one.
-  boost: jax.Array  # Rises while steps that should repair the cost do not.
+  margin: jax.Array  # Integrates the excess, in the cost's own unit.
+  boost: jax.Array  # 1 + the price, by its integral term alone.
   reach: jax.Array  # The most that the last step could change an episode's cost by.
   episode_cost: jax.Array  # Predicted, of this policy.
   episode_length: jax.Array
@@ -46,27 +53,35 @@ class Feedback(NamedTuple):
     # Or a step too small to matter beside the error would only chase the error.
     doubt = caution * error
     gain = jnp.where(self.reach * doubt > 0, self.reach / (self.reach + doubt), 1)
-    excess = gain * (cost - aim)
     is_steady = has_ended & (cost < 2 * (aim + error))
-    margin = next_margin(self.margin, is_steady * excess, aim, margin_rate)
+    margin = next_margin(self.margin, is_steady * (cost - aim), aim, margin_rate)
     after = self._replace(margin=margin, episode_cost=cost, episode_length=length)
-    return after, self.boost * (excess + margin) / length
+    return after, gain * (cost - aim + margin) / length
+
+  def priced(
+    self, found: Measurement, recent: jax.Array
+  ) -> tuple['Feedback', jax.Array]:
+    """With the integral moved on, and the prices. `recent` is the smoothed cost."""
+    unit = jnp.maximum(jnp.maximum(found.aim, recent), 1e-30)
+    excess = found.has_ended * (found.cost - found.aim) / unit
+    # Recovery needs no floor, and one that rose meanwhile would have to be unwound.
+    is_recovering = (recent > 2 * found.aim) & (found.cost < recent - 2 * found.error)
+    rise = _INTEGRAL_GAIN * ~is_recovering * jnp.minimum(excess, _MOST_EXCESS)
+    boost = jnp.clip(self.boost * jnp.exp(rise), 1, _MOST_BOOST)
+    gain = _PROPORTIONAL_GAIN / (1 + (2 * found.error / unit) ** 2)
+    prices = jnp.maximum(boost * jnp.exp(gain * jnp.clip(excess, -1, 1)) - 1, 0)
+    return self._replace(boost=boost), prices
 
   def stepped(
-    self, before: 'Feedback', aim: jax.Array, proposal: Proposal, change: jax.Array
+    self, before: 'Feedback', proposal: Proposal, change: jax.Array
   ) -> 'Feedback':
     """After a step that changed the surrogates by `change`."""
     cost, length, is_solved = self.episode_cost, self.episode_length, proposal.case > 0
-    # While the whole step goes to recovery, more margin or boost would change nothing.
+    # While the whole step goes to recovery, more margin would change nothing.
     margin = jnp.where(is_solved, self.margin, jnp.minimum(self.margin, before.margin))
-    is_failing = (cost > aim) & ((margin > 0.8 * aim) | (cost > 2 * aim))
-    growth = jnp.select([is_failing & is_solved, cost < aim], [1.2, 0.8], 1.0)
-    return Feedback(
-      margin=margin,
-      boost=jnp.clip(self.boost * growth, 1, _MOST_BOOST),
-      reach=jnp.broadcast_to(length * proposal.reach, cost.shape),
-      episode_cost=cost + length * change,
-      episode_length=length,
+    reach = jnp.broadcast_to(length * proposal.reach, cost.shape)
+    return self._replace(
+      margin=margin, reach=reach, episode_cost=cost + length * change
     )
 
 

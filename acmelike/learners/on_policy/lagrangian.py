@@ -1,30 +1,29 @@
 """PPO under a cost limit, by a Lagrange multiplier (Ray et al. 2019)."""
 
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from acmelike.components import Count, Fraction, component
 from acmelike.core import Key, Metrics, Sample, Step, Tree, across
 from acmelike.core.costs import CostLimit, Limits
-from acmelike.learners.common import horizons, trajectories
+from acmelike.learners.common import horizons, multipliers, trajectories
 from acmelike.learners.common.constraints import (
   Constraints,
   ConstraintState,
   CostCritics,
+  named,
+  warnings,
 )
 from acmelike.learners.common.critic import Critic
-from acmelike.learners.on_policy.multipliers import GradientMultiplier, Multiplier
+from acmelike.learners.common.hazards import HazardModel, Hazards
+from acmelike.learners.common.multipliers import GradientMultiplier, Multiplier
 from acmelike.learners.on_policy.ppo import PPOLearner, PPOState
 from acmelike.networks import PolicyNetwork, PolicyParams
 
-_MAX_VALUE = math.log1p(100)
-_MAX_EXCESS = 2.0  # In the unit that multipliers get.
 _SMOOTHING = 0.2  # The weight of the latest batch.
 
 
@@ -35,6 +34,7 @@ class LagrangianState(NamedTuple):
   multiplier: Tree  # Leaves: [costs, ...].
   variances: jax.Array  # [1 + costs], smoothed: of the advantages.
   cosines: jax.Array  # [1 + costs]: see `horizons.lengthen`.
+  hazards: Tree
 
 
 @component
@@ -54,6 +54,7 @@ class LagrangianLearner:
     make_ppo: constructs the PPO learner, given `policy` and `num_updates`.
     headroom: aim this fraction below the limit. None follows the cost's spread.
     risk: from a `RiskBuilder`, in place of the limit on the mean.
+    hazard_model: steadies the advantages of a cost that comes as rare events.
   """
 
   policy: PolicyNetwork
@@ -64,9 +65,11 @@ class LagrangianLearner:
   make_ppo: Callable[..., PPOLearner] = PPOLearner
   headroom: Fraction | None = 0.0
   risk: Limits | None = None
+  hazard_model: HazardModel | None = None
   _ppo: PPOLearner = dataclasses.field(init=False)
   _constraints: Constraints = dataclasses.field(init=False)
   _cost_critics: CostCritics = dataclasses.field(init=False)
+  _hazards: Hazards = dataclasses.field(init=False)
 
   def __post_init__(self) -> None:
     spec, limit = self.policy.spec, self.cost_limit
@@ -74,6 +77,8 @@ class LagrangianLearner:
       'LagrangianLearner', spec, limit, self.risk, self.num_updates, self.headroom
     )
     vars(self)['_cost_critics'] = CostCritics(self.cost_critic, limit)
+    limits = self._constraints.limits
+    vars(self)['_hazards'] = Hazards.of(self.hazard_model, self.policy, limits)
     vars(self)['_ppo'] = self.make_ppo(policy=self.policy, num_updates=self.num_updates)
 
   def init(self, key: Key) -> LagrangianState:
@@ -86,6 +91,7 @@ class LagrangianLearner:
       multiplier=jax.vmap(self.multiplier.init, axis_size=len(constraints.mean))(),
       variances=jnp.zeros(1 + len(constraints.mean), jnp.float32),
       cosines=jnp.zeros(1 + len(constraints.mean), jnp.float32),
+      hazards=self._hazards.init(cost_key, len(constraints.mean)),
     )
 
   def params(self, state: LagrangianState) -> PolicyParams:
@@ -98,20 +104,23 @@ class LagrangianLearner:
     self, state: LagrangianState, sample: Sample[Step], key: Key
   ) -> tuple[LagrangianState, Metrics, None]:
     ppo_key, cost_key = jax.random.split(key)
-    steps = self._constraints.observed(sample.data)
+    steps = sample.data
     batch = trajectories.make_batch(
       self.policy, self.params(state), steps, takes_memory=True
     )
     progress = self._ppo.progress_at(state.ppo.updates)
     constraints, found = self._constraints.measure(state.constraints, steps, progress)
     ppo, rewards = self._ppo.estimate(state.ppo, batch)
-    costs = self._cost_critics.estimate(state.cost_critic, batch, found.charges)
+    hazards, charges = self._hazards.step(
+      state.hazards, batch, found.charges, cost_key, progress
+    )
+    costs = self._cost_critics.estimate(state.cost_critic, batch, charges)
 
     unit = jnp.maximum(jnp.maximum(found.aim, constraints.mean), 1e-30)
     aim = found.aim / unit
-    cost = jnp.minimum(found.cost / unit, aim + _MAX_EXCESS)
-    multiplier, mu = jax.vmap(self._update_mu, (0, 0, 0, None, None))(
-      state.multiplier, cost, aim, found.has_ended, progress
+    cost = jnp.minimum(found.cost / unit, aim + multipliers.MAX_EXCESS)
+    multiplier, mu = multipliers.steer(
+      self.multiplier, state.multiplier, cost, aim, found.has_ended, progress
     )
     cosines, added, terms = horizons.lengthen(
       state.cosines, self.policy, ppo.policy.weights, batch, [rewards, *costs]
@@ -127,26 +136,13 @@ class LagrangianLearner:
       state.cost_critic, batch, costs, cost_key, progress
     )
     ppo, ppo_metrics = self._ppo.improve(ppo, batch, rewards, advantages, ppo_key)
-    own = self._constraints.named(
-      {'cost_multiplier': mu, 'aim': found.aim, 'cost_long_fraction': added[1:]}
-    )
-    own = {**own, **self._constraints.warnings(steps)}
+    own = {'cost_multiplier': mu, 'aim': found.aim, 'cost_long_fraction': added[1:]}
+    own = {**named(own, self._constraints.limits), **warnings(steps)}
     state = LagrangianState(
-      ppo, cost_critic, constraints, multiplier, variances, cosines
+      ppo, cost_critic, constraints, multiplier, variances, cosines, hazards
     )
     return (
       state,
       {**ppo_metrics, **cost_metrics, **own, 'long_fraction': added[0]},
       None,
     )
-
-  def _update_mu(
-    self, state: Tree, cost: Any, aim: Any, has_ended: Any, progress: Any
-  ) -> tuple[Tree, jax.Array]:
-    """One multiplier's new state, and mu. It does not integrate while saturated."""
-    is_over = cost > aim
-    updated = self.multiplier.update(state, cost, aim, progress)
-    is_saturated = is_over & (self.multiplier.value(updated) > _MAX_VALUE)
-    state = optax.tree.where((has_ended | is_over) & ~is_saturated, updated, state)
-    value = jnp.minimum(self.multiplier.value(state), _MAX_VALUE)
-    return state, jnp.expm1(jnp.where(is_saturated, _MAX_VALUE, value))

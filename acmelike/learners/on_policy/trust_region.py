@@ -121,13 +121,15 @@ class TrustRegion:
     old_log_prob = old.log_prob(raw_actions)
 
     price = self.saturation_cost * self.saturation_schedule(progress)
+    # The costs pay it too, or recovery would end exploration.
+    cost_std = jnp.sqrt(across.variance(cost_advantages.T))[..., None]
 
     def surrogates(new: Any) -> Surrogates:
       rho_minus_1 = jnp.expm1(new.log_prob(raw_actions) - old_log_prob)
-      more = policy.saturation(new) - policy.saturation(old)
+      fee = price * (policy.saturation(new) - policy.saturation(old))
       return Surrogates(
-        reward=jnp.mean(rho_minus_1 * advantages - price * more),
-        cost=jnp.mean(rho_minus_1 * cost_advantages, axis=-1),
+        reward=jnp.mean(rho_minus_1 * advantages - fee),
+        cost=jnp.mean(rho_minus_1 * cost_advantages + cost_std * fee, axis=-1),
         kl=old.kl(new).mean(),
       )
 

@@ -21,6 +21,7 @@ from acmelike.core import (
   Step,
   Total,
   Tree,
+  cost_tally,
   costs,
   zeros_like_spec,
 )
@@ -40,7 +41,11 @@ class _State(NamedTuple):
 
 @component
 class EnvironmentSource:
-  """Rolls out `num_envs` parallel environments for one period of the adder."""
+  """Rolls out `num_envs` parallel environments for one period of the adder.
+
+  Attributes:
+    limits: on costs, to report its episodes against. A builder supplies them.
+  """
 
   row_count_field = 'num_envs'
 
@@ -48,6 +53,7 @@ class EnvironmentSource:
   actor: Actor
   adder: Adder
   num_envs: Count = 1
+  limits: costs.Limits | None = None
 
   def __post_init__(self) -> None:
     steps = EnvironmentTraits.of(self.environment).episode_steps
@@ -130,4 +136,6 @@ class EnvironmentSource:
         metrics[f'{prefix}cost{suffix}'] = over_episodes(totals)
         metrics[f'{prefix}squared_cost{suffix}'] = over_episodes(totals**2)
         metrics[f'{prefix}total_cost{suffix}'] = Total(paid[suffix].sum())
+    if self.limits:
+      metrics |= cost_tally.metrics_of(steps, self.limits)
     return adders, merge_leading_axes(items), metrics

@@ -60,7 +60,7 @@ def test_headroom_is_what_a_test_needs_in_any_unit(unit):
 
 def test_the_aim_for_a_limit_of_zero_falls_to_next_to_nothing():
   first, last = (measure(Limits(0), COST, progress=x).aim[0] for x in (0.0, 1.0))
-  assert (first, last) == pytest.approx(TOTALS.mean() * np.r_[0.05, 2e-4], rel=1e-3)
+  assert (first, last) == pytest.approx(TOTALS.mean() * np.r_[0.2, 4e-4], rel=1e-3)
 
 
 @pytest.mark.parametrize('is_biased', [True, False])

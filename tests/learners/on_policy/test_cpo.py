@@ -100,14 +100,27 @@ def test_a_small_step_answers_a_part_of_a_noisy_excess():
   assert state.measured(found, 0.0, caution=1.0)[1] == pytest.approx(4 / 4 / 100)
 
 
-def test_steps_that_fail_to_repair_the_cost_are_boosted_until_they_do():
-  state, solved = feedback.Feedback.initial(1), learners.Proposal(None, 1)
-  boosts = []
-  for cost in [30.0] * 40 + [9.0] * 25:
-    state = state._replace(episode_cost=jnp.full(1, cost))
-    state = state.stepped(state, 10.0, solved, 0.0)
-    boosts.append(float(state.boost[0]))
-  assert (boosts[0], max(boosts), boosts[-1]) == pytest.approx((1.2, 100, 1))
+def priced(state, cost, recent, error=0.0):
+  found = Measurement(None, cost, 10.0, error, jnp.bool_(True), 100.0)
+  state, [price] = state.priced(found, jnp.full(1, recent))
+  return state, float(price)
+
+
+def test_a_cost_that_stays_over_its_aim_is_priced_until_it_falls():
+  state, prices = feedback.Feedback.initial(1), []
+  for cost in [20.0] * 100 + [5.0] * 100:
+    state, price = priced(state, cost, cost)
+    prices.append(price)
+  expected = np.expm1(0.1 * 0.5 + 2 * 0.5), 100 * np.e - 1, 0
+  assert (prices[0], max(prices), prices[-1]) == pytest.approx(expected, rel=1e-4)
+  assert state.boost == 1
+
+
+def test_the_price_does_not_wind_up_in_recovery_and_answers_noise_less():
+  state = feedback.Feedback.initial(1)
+  assert priced(state, 500.0, recent=800.0)[0].boost == 1
+  noisy = priced(state, 15.0, 10.0, error=5.0)[1]
+  assert np.log1p(noisy) == pytest.approx(0.1 * 0.5 + 0.5, rel=1e-4)
 
 
 def test_headroom_lowers_the_aim():

@@ -1,6 +1,7 @@
 """Updates of a Lagrange multiplier, from how far the cost is over its limit."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -10,6 +11,9 @@ import optax
 from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.core import Tree
 from acmelike.maths import Optimizer
+
+MAX_EXCESS = 2.0  # Of a cost over its aim, in the unit that multipliers get.
+_MAX_VALUE = math.log1p(100)
 
 
 @runtime_checkable
@@ -26,6 +30,30 @@ class Multiplier(Protocol):
 
   def value(self, state: Tree) -> jax.Array:
     """The multiplier, which is never negative."""
+
+
+def steer(
+  multiplier: Multiplier,
+  states: Tree,
+  costs: jax.Array,
+  aims: jax.Array,
+  is_measured: Any,
+  progress: Any,
+) -> tuple[Tree, jax.Array]:
+  """Each cost's new state, and its mu, where a multiplier's value is log(1 + mu).
+
+  It does not integrate while saturated, nor fall unless the cost `is_measured`.
+  """
+
+  def one(state: Tree, cost: jax.Array, aim: jax.Array) -> tuple[Tree, jax.Array]:
+    is_over = cost > aim
+    updated = multiplier.update(state, cost, aim, progress)
+    is_saturated = is_over & (multiplier.value(updated) > _MAX_VALUE)
+    state = optax.tree.where((is_measured | is_over) & ~is_saturated, updated, state)
+    value = jnp.minimum(multiplier.value(state), _MAX_VALUE)
+    return state, jnp.expm1(jnp.where(is_saturated, _MAX_VALUE, value))
+
+  return jax.vmap(one)(states, costs, aims)
 
 
 class _AscentState(NamedTuple):

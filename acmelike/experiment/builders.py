@@ -1,0 +1,114 @@
+"""Builders of phases that train a policy, with or without cost limits."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+
+from acmelike import actors, adders
+from acmelike.components import component
+from acmelike.core import Adder, Learner, spending
+from acmelike.core.assembly import Assembly
+from acmelike.core.costs import CostLimit, Limits, RiskMeasure, by_suffix
+from acmelike.errors import UsageError
+from acmelike.learners.common.trajectories import require_costs
+from acmelike.networks.budget_policy import LogFigures
+from acmelike.sources.offline import OfflineData
+from acmelike.utils.progress import say
+
+
+@component
+class PolicyBuilder:
+  """The usual phase, whose actor and learner share a `policy`."""
+
+  no_policy, trains_model = None, False
+
+  def build(self, assembly: Assembly) -> None:
+    assembly.make('policy')
+    assembly.make('actor')
+
+  def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
+    if data.has_unused_costs:
+      say(
+        'This recipe ignores the costs in the data. gin/safe_iql.gin holds them to '
+        'COST_LIMIT.'
+      )
+    return data.treating_rewards(assembly['adder'])
+
+
+@component
+class RiskBuilder(PolicyBuilder):
+  """A phase under cost limits. With a `risk`, its policy observes the costs so far.
+
+  Attributes:
+    cost_limit: the learner's.
+    risk: at most this fraction of episodes may be over the limit. None limits the mean.
+    measure: 'cvar' limits the mean cost of that fraction, the costliest, instead.
+    constraint: wraps a learner that has no limit of its own. It and the source may
+      name the `limits`, and the `policy_actor`, which takes the items' observations.
+  """
+
+  cost_limit: CostLimit
+  risk: float | None = None
+  measure: RiskMeasure = 'chance'
+  constraint: Callable[..., Learner] | None = None
+
+  def build(self, assembly: Assembly) -> None:
+    spec, limits = assembly['spec'], Limits(self.cost_limit, self.risk, self.measure)
+    if self.risk is None and self.measure != 'chance':
+      raise UsageError('RiskBuilder.measure needs a fraction of episodes: bind RISK.')
+    if self.constraint:
+      require_costs(spec, 'A cost limit')
+      assembly['limits'] = limits
+      assembly.wrap('learner', self.constraint)
+    if spec.costs is None:  # The learner refuses that.
+      return PolicyBuilder.build(self, assembly)
+    limits.check_fit(spec.costs)
+    if self.risk:
+      assembly |= {'risk': limits, 'spec': spending.observed_spec(spec)}
+    PolicyBuilder.build(self, assembly)
+    actor = assembly['policy_actor'] = assembly['actor']
+    if self.risk:
+      assembly |= {'spec': spec, 'actor': actors.SpendingActor(actor, limits)}
+      assembly.wrap('adder', lambda adder: adders.SpendingAdder(adder, limits))
+
+  def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
+    raise UsageError(
+      'This limit on cost is steered by the episodes that training runs, so it takes '
+      'no dataset. gin/safe_iql.gin learns under a limit from logs.'
+    )
+
+
+@component
+class BudgetBuilder(PolicyBuilder):
+  """A phase that learns under cost limits from logs, which it checks and measures.
+
+  Its learner may name their `logs`, and its source the `limits`.
+  """
+
+  cost_limit: CostLimit
+
+  def build(self, assembly: Assembly) -> None:
+    assembly['limits'] = Limits(self.cost_limit)
+    PolicyBuilder.build(self, assembly)
+
+  def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
+    episodes, limits = data.episodes, assembly['limits']
+    episodes.require_within(self.cost_limit)
+    if data.spec.costs is None:
+      raise UsageError(
+        f'{episodes.origin} has costs, but the environment has none, so the policy '
+        'could not track its spending there. Bind ENV = None, or '
+        'make_environment.cost_fn.'
+      )
+    limits.check_fit(data.spec.costs)
+    paid, totals = map(by_suffix, (episodes.costs, episodes.total_costs))
+    usual = [np.median(x[x > 0]) if x.max() > 0 else 1 for x in paid.values()]
+    figures = (
+      episodes.full_length,
+      usual,
+      np.maximum([*map(max, totals.values())], usual),
+    )
+    assembly['logs'] = LogFigures(*(jnp.asarray(x, np.float32) for x in figures))
+    adder = adders.OutlookAdder(assembly['adder'], episodes.full_length)
+    return data.treating_rewards(adder)
