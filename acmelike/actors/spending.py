@@ -34,4 +34,4 @@ class SpendingActor(Wrapper):
     action, extras, inner = self.actor.select_action(
       params, inner, timestep._replace(observation=observation), noise
     )
-    return action, {**extras, 'spent': spent}, (inner, spent, steps + 1)
+    return action, dict(extras, spent=spent), (inner, spent, steps + 1)

@@ -14,19 +14,19 @@ class OutlookAdder(Wrapper):
   observation as a pair, with its `Outlook`. Nothing follows an episode's end.
 
   Attributes:
-    episode_steps: of a full episode. The rest of one that terminates sooner counts as
+    full_length: of an episode. The rest of one that terminates sooner counts as
       steps that cost nothing.
   """
 
   adder: Adder
-  episode_steps: Count
+  full_length: Count
 
   @property
   def period(self) -> int:
     return self.adder.period
 
   def init(self, step_spec: Step) -> Tree:
-    waiting = zeros_like_spec(step_spec._replace(extras=()), (self.episode_steps,))
+    waiting = zeros_like_spec(step_spec._replace(extras=()), (self.full_length,))
     one = jax.eval_shape(
       lambda: jax.tree.map(lambda x: x[0], self._with_outlooks(waiting))
     )
@@ -49,7 +49,7 @@ class OutlookAdder(Wrapper):
     length = steps.episode.length
     # By the episode's own count, as in `NStepAdder`.
     goes_on = jnp.append(length[1:] == length[:-1] + 1, False)
-    unused = jnp.maximum(self.episode_steps - length, 0)
+    unused = jnp.maximum(self.full_length - length, 0)
     span = 1.0 + steps.last * (steps.discount == 0) * unused
     own = Outlook(span.astype(jnp.float32), costs.stack(steps.cost))
 

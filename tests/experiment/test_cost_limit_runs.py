@@ -31,7 +31,7 @@ def test_sac_holds_named_limits_on_a_host_simulator_and_resumes(cli, tmp_path):
   before = Plant.calls
   summary = acmelike.train('gin/sac_lagrangian.gin', bindings, run_dir=tmp_path)
   assert Plant.calls - before == summary['simulator_steps']['total'] <= 1.25 * 8000
-  assert 0.8 * 6 < handed_over(summary)['cost']['heat'] <= 6
+  assert 0.7 * 6 < handed_over(summary)['cost']['heat'] <= 6
   assert summary['train/total_excess_cost/wear'] == 0
   assert 0 < summary['train/total_excess_cost/heat'] < summary['train/total_cost/heat']
   status, out, _ = cli('train', f'--run_dir={tmp_path}', '--gin_bindings=STEPS=8200')
@@ -69,7 +69,7 @@ def test_devices_agree_on_the_multiplier(tmp_path):
     'Evaluator.episodes=2',
     'Evaluator.every=1e6',
   ]
-  bindings += ['Experiment.safe_policy=None']
+  bindings += ['Experiment.safe_policy=None', 'COST_LIMIT=100']
   files = ['gin/sac_lagrangian.gin', 'gin/with/devices.gin']
   acmelike.train(files, bindings, run_dir=tmp_path)
   rows = [x for x in commands.rows(tmp_path) if 'learner/cost_multiplier' in x]

@@ -24,12 +24,10 @@ def share_outside_data(
   Args:
     states: [N, D], standardised, in random order. The first ones stand for all.
     logged: the action taken in each, [N, ...]; integers if discrete.
-    proposed: the policy's action in each, likewise.
+    proposed: the policy's action in each, or in the first few alone.
   """
   states = states[:_REFERENCES]
-  logged, proposed = (
-    x[: len(states)].reshape(len(states), -1) for x in (logged, proposed)
-  )
+  logged, proposed = (x.reshape(len(x), -1)[: len(states)] for x in (logged, proposed))
   if logged.dtype.kind == 'f':
     low, high = np.percentile(logged, [0.5, 99.5], axis=0)
     # The second term is for rounding, where an element is constant.
@@ -39,9 +37,9 @@ def share_outside_data(
     count, tolerance = max(_NEIGHBOURS, _NEIGHBOURS_PER_CHOICE * choices), 0
   count, squares = min(count, len(states)), np.einsum('nd,nd->n', states, states)
   outside = []
-  for begin in range(0, min(len(states), _QUERIES), _CHUNK):
+  for begin in range(0, min(len(proposed), _QUERIES), _CHUNK):
     interrupts.raise_if_stop_requested()
-    chunk = slice(begin, begin + _CHUNK)
+    chunk = slice(begin, min(begin + _CHUNK, len(proposed)))
     distances = squares - 2 * states[chunk] @ states.T  # Less a constant per query.
     nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
     gaps = np.abs(logged[nearest] - proposed[chunk, None]).min(axis=1)

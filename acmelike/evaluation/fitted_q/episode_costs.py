@@ -17,12 +17,14 @@ from acmelike.core.costs import Limits, by_suffix
 from acmelike.datasets import Episodes
 from acmelike.errors import DivergenceError
 from acmelike.evaluation import bootstrap, intervals
+from acmelike.evaluation.fitted_q import coverage
 from acmelike.evaluation.fitted_q.fitting import Values
 from acmelike.evaluation.fitted_q.logged_steps import LoggedSteps
 from acmelike.learners.offline.fitted_q import Backup
 
 _WINDOW = 100  # Steps. Each takes a backup, whose errors add up.
 _MOST_BLOCKS = 40  # Of an episode. In a longer one, each stands for more steps.
+_MOST_ASKED = 1000  # States, to check the policy's actions in.
 _STARTS = 256  # Of each block.
 _MOST_SPENT = 1.2  # In limits. An actor is the same beyond.
 _SPREAD = 3.5  # Of an input that runs from 0 to 1, for a standard deviation near 1.
@@ -42,6 +44,29 @@ def of_logs(episodes: Episodes) -> dict[str, float]:
   return results
 
 
+def share_outside_data(log: LoggedSteps, budget: HasBudget) -> float:
+  """Among the episodes that held its limit, since it should meet no others' states."""
+  episodes, episode = log.episodes, log.episode_of(log.steps)
+  is_within = episodes.are_within(budget.cost_limit)[episode]
+  if not is_within.any():
+    return 1.0
+  asked = np.flatnonzero(is_within)[:_MOST_ASKED]
+  steps, first = log.steps[asked], episodes.starts[episode[asked]]
+  sums = np.cumsum(paid := _stacked(episodes), axis=0) - paid
+  memory = budget.memory_at(sums[steps] - sums[first], steps - first)
+  # Those states, among a fair sample of the rest.
+  order = np.append(asked, np.delete(np.arange(len(episode)), asked))
+  return coverage.share_outside_data(
+    log.states[order],
+    episodes.actions[log.steps[order]],
+    log.visit(steps, False, memory)[1],
+  )
+
+
+def _stacked(episodes: Episodes) -> np.ndarray:
+  return np.stack(list(by_suffix(episodes.costs).values()), axis=1)
+
+
 class EpisodeCosts:
   """Fits an ensemble of `members` to the policy, each without one fold of episodes."""
 
@@ -55,7 +80,7 @@ class EpisodeCosts:
   ):
     episodes, budget = log.episodes, find(HasBudget, actor)
     self._log, self._budget, self._members, self._rng = log, budget, members, rng
-    self._costs = np.stack(list(by_suffix(episodes.costs).values()), axis=1)
+    self._costs = _stacked(episodes)
     self._length = episodes.full_length
     self._window = min(self._length, _WINDOW)
     self._limit = np.zeros(self._costs.shape[1])
@@ -77,8 +102,6 @@ class EpisodeCosts:
     for i, suffix in enumerate(by_suffix(self._log.episodes.costs)):
       middle, other = np.median(settled[:, i]), np.median(restarted[:, i])
       results[f'policy_episode_cost{suffix}'] = middle
-      results[f'debug_other{suffix}'] = other
-      results[f'debug_std{suffix}'] = settled[:, i].std(ddof=1)
       if has_support and np.ptp(self._costs[:, i]):
         # What the logs leave open of their own cost, they leave open of any policy's.
         ends = (logged[f'logged_episode_cost_{x}{suffix}'] for x in ('high', 'low'))
@@ -153,12 +176,17 @@ class EpisodeCosts:
     most = _MOST_SPENT * np.minimum(4 * time / self._length, 1)[:, None] * self._limit
     spent = most * rng.uniform(size=paid.shape)
     later = self._asked(log.steps, True, spent + paid, time + 1, horizon - 1)
+    # A log may lack where its last step led, but not what that step cost.
+    episodes = log.episodes
+    is_whole = (log.terminated | episodes.has_final_observation)[episode]
+    is_cut = ~is_whole & (time + 2 == episodes.lengths[episode]) & (horizon == 2)
+    last_paid = is_cut[:, None] * self._costs[log.steps + is_cut]
     folds = rng.permutation(len(log.episodes.lengths))[episode] % self._members
     return Backup(
       state=self._states(log.states, spent, time, horizon),
       action=log.action_inputs(log.episodes.actions[log.steps]),
-      signals=paid,
-      discount=1.0 * (horizon > 1) * ~log.terminates(log.steps),
+      signals=paid + last_paid,
+      discount=1.0 * (horizon > 1) * ~is_cut * ~log.terminates(log.steps),
       next_state=later[0],
       next_actions=later[1].reshape(count, 1, -1),
       weights=1.0 * (folds[:, None] != np.arange(self._members)),

@@ -88,18 +88,18 @@ class FittedQEvaluator:
 
     All the data's episodes count, with their raw rewards. One key gives one result.
     """
-    results, has_budget = {'discount': self.discount}, find(HasBudget, actor)
-    if jax.tree.leaves(actor.initial_memory()) and not has_budget:
+    results, budget = {'discount': self.discount}, find(HasBudget, actor)
+    if jax.tree.leaves(actor.initial_memory()) and not budget:
       _warn('There is no estimate of the value: that needs an actor without memory.')
       return as_row(results)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     log = LoggedSteps(data, actor, params, sample_actions, self.max_transitions, rng)
-    results['share_outside_data'] = outside = self._check_coverage(log)
+    results['share_outside_data'] = outside = self._check_coverage(log, budget)
     is_in_data = outside <= self.max_share_outside_data
     try:
       if not np.isfinite(log.proposed).all():
         raise DivergenceError
-      if not has_budget:  # Or its value would depend on more than the state.
+      if not budget:  # Or its value would depend on more than the state.
         results |= self._values(log, is_in_data, rng)
       if data.episodes.costs is not None:
         results |= episode_costs.of_logs(data.episodes)
@@ -130,9 +130,12 @@ class FittedQEvaluator:
     found = episode_costs.EpisodeCosts(log, actor, fit, self.ensemble_size, rng)
     return found.estimates(is_in_data)
 
-  def _check_coverage(self, log: LoggedSteps) -> float:
-    logged = log.episodes.actions[log.steps]
-    outside = coverage.share_outside_data(log.states, logged, log.proposed)
+  def _check_coverage(self, log: LoggedSteps, budget: HasBudget | None) -> float:
+    if budget:
+      outside = episode_costs.share_outside_data(log, budget)
+    else:
+      logged = log.episodes.actions[log.steps]
+      outside = coverage.share_outside_data(log.states, logged, log.proposed)
     if outside > self.max_share_outside_data:
       _warn(
         f"The policy's actions leave the data: in {outside:.0%} of logged states it "

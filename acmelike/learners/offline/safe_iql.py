@@ -43,11 +43,11 @@ class SafeIQLLearner:
   """Imitates each logged action under budgets that the rest of its episode held, as in
   CDT (Liu et al. 2023), and weights it by
 
-      exp(beta (min(x) A - sum of (1 - x) A_cost)).
+      exp(beta ((1 + 3 min(x)) / 4 A - sum of (1 - x) A_cost)).
 
   A and A_cost are IQL's advantages, of the rewards and of the least cost, as in CAPS
   (Chemingui et al. 2025), and standardised. x is a budget's level, so the tighter that
-  is, the more the cost counts.
+  is, the more the cost counts. The reward always breaks ties.
 
   Nothing that it learns from logs depends on the limits. If it also acts, episodes that
   cost over the aim lower the fraction of the limits that the actor plans to spend.
@@ -67,7 +67,7 @@ class SafeIQLLearner:
   num_updates: Count
   cost_limit: costs.CostLimit
   logs: LogFigures | None = None
-  headroom: Fraction = 0.25
+  headroom: Fraction = 0.35
   expectile: Fraction = 0.7
   beta: NonNegative = 1.5
   max_weight: Positive = 20.0
@@ -177,7 +177,7 @@ class SafeIQLLearner:
 
   def weights(self, scores: jax.Array, levels: jax.Array) -> jax.Array:
     """From A and each negated A_cost, [B, 1 + costs], and the levels [B, costs]."""
-    shares = jnp.column_stack([levels.min(axis=1), 1 - levels])
+    shares = jnp.column_stack([(1 + 3 * levels.min(axis=1)) / 4, 1 - levels])
     return advantage_weights(jnp.sum(shares * scores, 1), self.beta, self.max_weight)
 
   def _batch(self, state: _State, items: Transition) -> tuple[TransitionBatch, Outlook]:

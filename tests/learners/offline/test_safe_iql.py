@@ -33,7 +33,7 @@ def test_an_item_says_what_the_rest_of_its_episode_cost(period):
   steps = core.Step(
     index, index, cost, cost, 1.0 * (index != 5), last, index, totals, ()
   )
-  adder = adders.OutlookAdder(adders.NStepAdder(discount=1.0), episode_steps=4)
+  adder = adders.OutlookAdder(adders.NStepAdder(discount=1.0), full_length=4)
   state, each = adder.init(jax.tree.map(lambda x: x[0], steps)), []
   for begin in range(0, 12, period):
     chunk = jax.tree.map(lambda x, begin=begin: x[begin : begin + period], steps)
@@ -59,7 +59,7 @@ def test_a_tight_budget_weights_its_cost_and_a_loose_one_the_reward():
   scores = np.tile([0.5, -1.0, 0.25], (4, 1))
   levels = np.array([[1, 1], [0, 1], [0.5, 0], [1, 1]])
   scores[3, 0] = 9
-  expected = np.minimum(np.exp(2 * np.r_[0.5, -1, -0.5 + 0.25, 9]), 20)
+  expected = np.minimum(np.exp(2 * np.r_[0.5, 0.125 - 1, 0.125 - 0.5 + 0.25, 9]), 20)
   np.testing.assert_allclose(LEARNER.weights(scores, levels), expected, rtol=1e-5)
 
 
