@@ -83,13 +83,13 @@ class RiskBuilder(PolicyBuilder):
 class BudgetBuilder(PolicyBuilder):
   """A phase that learns under cost limits from logs, which it checks and measures.
 
-  Its learner may name their `logs`, and its source the `limits`.
+  Its components may name the `cost_limit`, the same as `limits`, and the `logs`.
   """
 
   cost_limit: CostLimit
 
   def build(self, assembly: Assembly) -> None:
-    assembly['limits'] = Limits(self.cost_limit)
+    assembly |= {'cost_limit': self.cost_limit, 'limits': Limits(self.cost_limit)}
     PolicyBuilder.build(self, assembly)
 
   def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:

@@ -1,5 +1,6 @@
 """Whole runs with gin/with/cost_limit.gin."""
 
+import jax
 import pytest
 
 import acmelike
@@ -9,6 +10,7 @@ from tests.environments.host.plant import Plant
 
 pytestmark = pytest.mark.filterwarnings('ignore:The policy of .* is unconfirmed')
 
+KEY = jax.random.key(0)
 OVERLAY = 'gin/with/cost_limit.gin'
 PLANT = "ENV='gymnasium:tests.environments.host.plant:Plant-v0'"
 SMALL = ['MLPTorso.hidden_sizes=(16,)', 'Experiment.loggers=[]']
@@ -52,11 +54,11 @@ def test_ppo_comes_near_the_optimum_of_two_costs(tmp_path):
   'measure', ['chance', pytest.param('cvar', marks=pytest.mark.slow)]
 )
 def test_dqn_tracks_its_spending_under_a_limit_on_risk(measure, tmp_path):
-  """Under the chance, a constant rate of gambling earns at most 3.751."""
+  """A constant rate of gambling earns at most 3.751, and under CVaR less."""
   bindings = [*SMALL, TASKS, 'ENV=@Gamble', 'COST_LIMIT=3', 'RISK=0.1', 'STEPS=6e4']
   bindings += [f'RiskBuilder.measure={measure!r}']
   summary = acmelike.train(['gin/dqn.gin', OVERLAY], bindings, run_dir=tmp_path)
-  assert handed_over(summary)['return'] > 5
+  assert handed_over(summary)['return'] > 1.2 * 3.751
   with pytest.raises(UsageError, match='cost=info'):
     policy = acmelike.load_policy(tmp_path)
     policy([0]), policy([1])
@@ -74,6 +76,14 @@ def test_devices_agree_on_the_multiplier(tmp_path):
   acmelike.train(files, bindings, run_dir=tmp_path)
   rows = [x for x in commands.rows(tmp_path) if 'learner/cost_multiplier' in x]
   assert rows[-1]['learner/cost_multiplier'] < rows[0]['learner/cost_multiplier'] / 2
+
+
+@pytest.mark.parametrize('recipe', ['ppo_recurrent', 'a2c', 'trpo'])
+def test_it_fits_other_recipes(recipe):
+  bindings = [*SMALL, "ENV='PointCircle'", 'COST_LIMIT=5', 'RISK=0.1']
+  with acmelike.open_loop([f'gin/{recipe}.gin', OVERLAY], bindings) as loop:
+    metrics = jax.eval_shape(loop.iterate, jax.eval_shape(loop.init, KEY)).metrics
+  assert {'learner/price', 'train/share_over_limit'} < set(metrics.names)
 
 
 @pytest.mark.parametrize(

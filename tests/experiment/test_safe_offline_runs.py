@@ -65,7 +65,7 @@ def test_one_training_holds_any_limit_and_beats_cloning_the_safe_episodes(
   summary = acmelike.train('gin/bc.gin', bindings, run_dir=tmp_path)
   assert 'ignores the costs' not in capsys.readouterr().err
   assert summary['dataset']['training_episodes'] < 140
-  assert earned > 2 + totals(acmelike.load_policy(tmp_path, sample_actions=True))[0]
+  assert earned > 1.25 * totals(acmelike.load_policy(tmp_path, sample_actions=True))[0]
 
 
 def test_the_interval_holds_the_true_cost_and_nothing_is_confirmed(run, cli):

@@ -61,7 +61,11 @@ RUNS = {
   'td3_bc': OFFLINE,
   'idql': [*OFFLINE, *IDQL],
   'iql_finetune': FINETUNE,
+  'sac_lagrangian': [*QUICK, *(x.format('Uniform') for x in REPLAY), 'RISK=0.5'],
+  'safe_iql': [*QUICK, 'Dataset.random_steps=650', 'STEPS=4'],
 }
+RUNS['safe_iql'] += ['policy/MLPTorso.hidden_sizes=(4,)']
+FIRST_FORMATS = {'sac_lagrangian': 2, 'safe_iql': 2}  # Of those that format 1 lacks.
 LAST = ['Experiment.loggers=[]', 'Experiment.checkpoints_kept=1']
 RULES = ('groove', 'ta_lpg')
 
@@ -80,7 +84,8 @@ def behaviour(name):
 
     return jax.tree.map(wave, policy.spec.observations)
 
-  return np.ravel([policy(observation(t), reward=t % 2) for t in range(12)]).tolist()
+  actions = [policy(observation(t), reward=t % 2, cost=t % 2) for t in range(12)]
+  return np.ravel(actions).tolist()
 
 
 def main():

@@ -21,6 +21,7 @@ RUNS = [
   pytest.param(version, name, marks=[pytest.mark.slow] * (version == FORMATS[-1]))
   for version in FORMATS
   for name in make.RUNS
+  if version >= make.FIRST_FORMATS.get(name, 1)
 ]
 
 
@@ -48,7 +49,7 @@ def test_a_checkpoint_resumes_to_the_same_end_under_its_recipe(name, version):
   summary = json.loads(pathlib.Path(name, 'summary.json').read_text())
   pathlib.Path(name, 'summary.json').unlink()  # As if it was killed just before.
   recipe = name, [*make.RUNS[name], *make.LAST]
-  is_rewritten = name == 'cpo' and version == 1
+  is_rewritten = name == 'cpo'  # The recipe has other settings now.
   again = acmelike.train(*(() if is_rewritten else recipe), run_dir=name)
   for key in ('steps', 'updates', 'eval/return'):
     assert again[key] == summary[key]

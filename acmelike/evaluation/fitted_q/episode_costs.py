@@ -104,14 +104,18 @@ class EpisodeCosts:
       results[f'policy_episode_cost{suffix}'] = middle
       if has_support and np.ptp(self._costs[:, i]):
         # What the logs leave open of their own cost, they leave open of any policy's.
-        ends = (logged[f'logged_episode_cost_{x}{suffix}'] for x in ('high', 'low'))
-        error = np.hypot(_T_SCORE * settled[:, i].std(ddof=1), np.subtract(*ends) / 2)
+        ends = [logged[f'logged_episode_cost_{x}{suffix}'] for x in ('low', 'high')]
+        error = np.hypot(_T_SCORE * settled[:, i].std(ddof=1), np.ptp(ends) / 2)
         floor = 0 if self._costs[:, i].min() >= 0 else -np.inf
         low, high = max(min(middle, other) - error, floor), max(middle, other) + error
         results[f'policy_episode_cost_low{suffix}'] = low
         results[f'policy_episode_cost_high{suffix}'] = high
       elif has_support:
-        unsupported(f'the cost{suffix} never varies in them')
+        warnings.warn(
+          f"The logs cannot support a claim about the policy's episode cost{suffix}: "
+          'it never varies in them.',
+          stacklevel=1,
+        )
     return results
 
   def _totals(self, member: int) -> tuple[np.ndarray, np.ndarray]:
@@ -191,10 +195,3 @@ class EpisodeCosts:
       next_actions=later[1].reshape(count, 1, -1),
       weights=1.0 * (folds[:, None] != np.arange(self._members)),
     )
-
-
-def unsupported(reason: str) -> None:
-  warnings.warn(
-    f"The logs cannot support a claim about the policy's episode cost: {reason}.",
-    stacklevel=1,
-  )

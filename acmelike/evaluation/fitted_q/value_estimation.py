@@ -119,13 +119,9 @@ class FittedQEvaluator:
       return {}
 
     def fit(items: Backup, possible: np.ndarray) -> Values:
-      policies, horizon = (
-        [_POLICY] * self.ensemble_size,
-        1 / np.mean(1 - items.discount),
-      )
-      return fitting.fit(
-        items, policies, possible, horizon, self.width, self.updates, rng
-      )
+      policies, sizes = [_POLICY] * self.ensemble_size, (self.width, self.updates)
+      horizon = 1 / np.mean(1 - items.discount)
+      return fitting.fit(items, policies, possible, horizon, *sizes, rng)
 
     found = episode_costs.EpisodeCosts(log, actor, fit, self.ensemble_size, rng)
     return found.estimates(is_in_data)

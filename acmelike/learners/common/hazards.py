@@ -100,8 +100,10 @@ class HazardModel:
       return trained, jnp.where(goes_on, hazard + self.kept * (cost - hazard), cost)
 
     is_isolated = counts.repeats < self.most_repeats * counts.events
-    trained, charges = jax.lax.cond(is_isolated, smoothed, lambda: (state[:2], cost))
-    return HazardState(*trained, counts), charges
+    (weights, optimizer), charges = jax.lax.cond(
+      is_isolated, smoothed, lambda: (state[:2], cost)
+    )
+    return HazardState(weights, optimizer, counts), charges
 
 
 @dataclasses.dataclass(frozen=True)

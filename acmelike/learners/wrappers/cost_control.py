@@ -60,11 +60,12 @@ class CostControl:
     tally, zero = CostTally.empty(self.limits), jnp.float32(0)
     multiplier = jax.vmap(self.multiplier.init, axis_size=len(tally.paid))()
     return ControlState(
-      tally,
-      *[zero] * 3,
-      tally.paid,
-      tally.beyond,
-      *[tally.paid] * 5,
+      tally=tally,
+      beyond=tally.beyond,
+      **dict.fromkeys(('ticks', 'progress', 'length'), zero),
+      **dict.fromkeys(
+        ('spent', 'last', 'mean', 'peak', 'variance', 'debt'), tally.paid
+      ),
       aim=jnp.asarray(constraints.allowed(self.limits)),
       multiplier=multiplier,
       mu=jnp.expm1(jax.vmap(self.multiplier.value)(multiplier)),
