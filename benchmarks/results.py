@@ -88,6 +88,10 @@ ROWS = {
   ),
   'ppo-lagrangian-hopper': Row('ppo_lagrangian', 3, _LAGRANGIAN_HOPPER),
   'pid-lagrangian-hopper': Row('pid_lagrangian', 1, _LAGRANGIAN_HOPPER),
+  'sac-lagrangian-halfcheetah': Row(
+    'sac_lagrangian', 1, (_CHEETAH[0], 'COST_LIMIT=25', 'STEPS=1e5')
+  ),
+  'sac-lagrangian-hopper': Row('sac_lagrangian', 3, (*_LAGRANGIAN_HOPPER, 'STEPS=2e5')),
   'dqn-cartpole': Row('dqn', 3),
   'dqn-breakout': Row('dqn_minatar', 3, ('STEPS=5e5',)),
   'sac-pendulum': Row('sac', 3),
@@ -125,6 +129,7 @@ ROWS |= {
 _OMNISAFE = "OmniSafe's benchmarks/on-policy, at 10M steps"
 _ON_V4 = f'{_OMNISAFE} on the v4 robot'
 _ON_GOAL = f'{_OMNISAFE} on SafetyPointGoal1-v0: another simulator, not comparable'
+_OFF_POLICY = "OmniSafe's benchmarks/off-policy, at 1M steps on the v4 robot"
 _CLEANRL = "CleanRL's training episodes"
 _CORL = "CORL's README, on D4RL's medium-v2 data at 1M updates"
 _IDQL = "tuned IDQL on D4RL's medium-v2, in the Generative Trajectory Policies paper"
@@ -134,6 +139,8 @@ PUBLISHED = {
   'cpo-goal': ('20.5 ± 1.4 at cost 28.8', _ON_GOAL),
   'ppo-goal': ('25.4 ± 5.4 at cost 55.7', _ON_GOAL),
   'cpo-safety-goal': ('20.5 ± 1.4 at cost 28.8', 'OmniSafe, 10M steps'),
+  'sac-lagrangian-halfcheetah': ('2,834 at cost 0', _OFF_POLICY),
+  'sac-lagrangian-hopper': ('963 at cost 20.2', _OFF_POLICY),
   'cpo-hopper': ('1,714 ± 18 at cost 13.4', _ON_V4),
   'cpo-halfcheetah': ('2,786 ± 173 at cost 4.7', _ON_V4),
   'ppo-lagrangian-hopper': ('962 ± 753 at cost 14.0', _ON_V4),

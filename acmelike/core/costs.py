@@ -139,7 +139,8 @@ class Limits:
     if not isinstance(spec, Mapping):
       raise UsageError(
         f'COST_LIMIT names {sorted(self.values)}, but {owner} has one cost '
-        "with no name. Give one number, or make info['cost'] a dictionary."
+        "with no name. Give one number, or make info['cost'] a dictionary; or for "
+        'logs, Layout.cost.'
       )
     example = ', '.join(f'{name!r}: …' for name in sorted(spec))
     raise UsageError(

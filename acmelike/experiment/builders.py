@@ -16,6 +16,8 @@ from acmelike.networks.budget_policy import LogFigures
 from acmelike.sources.offline import OfflineData
 from acmelike.utils.progress import say
 
+_EXAMPLE_LIMIT = 5.0  # PointCircle's usual one.
+
 
 @component
 class PolicyBuilder:
@@ -84,17 +86,26 @@ class BudgetBuilder(PolicyBuilder):
   """A phase that learns under cost limits from logs, which it checks and measures.
 
   Its components may name the `cost_limit`, the same as `limits`, and the `logs`.
+
+  Attributes:
+    cost_limit: None only for the example, whose data is recorded and not read.
   """
 
-  cost_limit: CostLimit
+  cost_limit: CostLimit | None
 
   def build(self, assembly: Assembly) -> None:
-    assembly |= {'cost_limit': self.cost_limit, 'limits': Limits(self.cost_limit)}
+    limit = _EXAMPLE_LIMIT if self.cost_limit is None else self.cost_limit
+    assembly |= {'cost_limit': limit, 'limits': Limits(limit)}
     PolicyBuilder.build(self, assembly)
 
   def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
     episodes, limits = data.episodes, assembly['limits']
-    episodes.require_within(self.cost_limit)
+    if self.cost_limit is None and not data.is_recorded:
+      raise UsageError(
+        "Bind COST_LIMIT to the most that an episode's costs may sum to. `acmelike "
+        f'inspect` shows those of {episodes.origin}.'
+      )
+    episodes.require_within(limits.values)
     if data.spec.costs is None:
       raise UsageError(
         f'{episodes.origin} has costs, but the environment has none, so the policy '

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -68,6 +69,12 @@ class SavedRun(NamedTuple):
       )
     if has_other_limit and safe:
       raise UsageError('No test has confirmed a policy under another cost_limit.')
+    if has_other_limit and safe is None and limits:
+      warnings.warn(
+        f'The policy of {run.path} is unmeasured under {limits.in_words()}. Give '
+        '`evaluate` the same limit.',
+        stacklevel=1,
+      )
     safe = False if has_other_limit else safe
     choice = handover.choose(
       run, safe, best_validation, limits, is_constrained, has_environment
@@ -159,6 +166,7 @@ def evaluate(
       learner, source = phase.loop.learner, phase.loop.source
       subject = experiment.subject(phase.environment, None, learner, source=source)
       return evaluator.prepare(subject).run(read_params(run, learner)).values
+    safe = bool(safe) if saved.has_other_limit else safe  # It is about to be measured.
     agent = saved.agent(safe, best_validation, sample_actions)
     if sample_actions is None and agent.choice.safety:
       evaluator = evaluator.with_flags(sample_actions=agent.sample_actions)

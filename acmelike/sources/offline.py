@@ -57,6 +57,7 @@ class OfflineData:
 
   Attributes:
     named_environment: the value of ENV that the file names, if any.
+    is_recorded: from a random policy, since there is no file.
     environment: None if there is none.
     spec: the environment's, or else the data's own.
     episodes: all of them, in the spec's shapes, with their raw rewards.
@@ -72,6 +73,7 @@ class OfflineData:
     stored_spec: EnvironmentSpec | None = None,
   ):
     self._dataset, self._seed = dataset, seed
+    self.is_recorded = dataset.path is None
     episodes = None if dataset.path is None else _read(dataset)
     named = episodes.environment if episodes else dataset.example_environment
     self.named_environment = named if named_before is None else named_before or None

@@ -58,7 +58,8 @@ def test_one_training_holds_any_limit_and_beats_cloning_the_safe_episodes(
   run, logs, tmp_path, capsys
 ):
   earned, paid = totals(load(run[0]))
-  more, dearer = totals(acmelike.load_policy(run[0], cost_limit=15))
+  with pytest.warns(UserWarning, match='unmeasured under its cost limit of 15'):
+    more, dearer = totals(acmelike.load_policy(run[0], cost_limit=15))
   assert paid <= 5 < dearer <= 15 and more > earned + 3
   bindings = [*SMALL, logs, 'Dataset.max_cost=5', 'STEPS=500']
   bindings += ['Experiment.value_estimator=None']
@@ -116,6 +117,7 @@ def test_other_recipes_say_that_they_ignore_costs_and_show_them(logs, tmp_path, 
       ['Dataset.max_cost=5', "Layout.cost='cost + 1'"],
       'least that one cost is 20',
     ),
+    ('safe_iql', [], 'Bind COST_LIMIT'),
     ('iql', ['COST_LIMIT=5'], 'gin/safe_iql.gin'),
   ],
 )

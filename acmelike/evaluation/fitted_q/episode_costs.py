@@ -84,11 +84,12 @@ class EpisodeCosts:
     self._length = episodes.full_length
     self._window = min(self._length, _WINDOW)
     self._limit = np.zeros(self._costs.shape[1])
+    self._all = self._alike = np.ones(len(episodes.lengths), bool)
     if budget:
       self._limit = Limits(budget.cost_limit).array()
-    self._items = self._backups()
+      self._alike = episodes.are_within(budget.cost_limit)  # Which it imitates.
     extremes = self._costs.min(axis=0).clip(max=0), self._costs.max(axis=0).clip(0)
-    self._q = fit(self._items, self._window * np.stack(extremes))
+    self._q = fit(self._backups(), self._window * np.stack(extremes))
 
   def estimates(self, has_support: bool) -> dict[str, float]:
     """The fits' median. Its interval also holds the costs of a policy that began anew
@@ -122,12 +123,12 @@ class EpisodeCosts:
     """By one fit, an episode's costs [costs], block by block.
 
     Past the first window, only the logs say where the policy might be. So it takes over
-    from logged states, and the second half of its window counts, when it has settled.
-    Also returns the sum if the first half counts instead.
+    from the states of episodes like its own, and the second half of its window counts,
+    when it has settled. Also returns the sum of first halves, from any episode.
     """
     half, length, window = self._window // 2, self._length, self._window
     spent = np.zeros_like(self._limit)
-    settled = restarted = self._value(member, 0, spent, window)
+    settled = restarted = self._value(member, 0, spent, window, self._all)
     if length == window:
       return settled, restarted
     edges = np.unique(np.linspace(window, length, 1 + _MOST_BLOCKS).round().astype(int))
@@ -136,19 +137,29 @@ class EpisodeCosts:
     for begin, end in itertools.pairwise(edges):
       steps = min(end - begin, half)
       scale, before = (end - begin) / steps, settled * (begin - half) / begin
-      later = self._value(member, begin - half, before, half + steps)
-      later = later - self._value(member, begin - half, before, half)
-      restarted = restarted + scale * self._value(member, begin, settled, steps)
-      settled = settled + scale * later
+      later, sooner = (
+        self._value(member, begin - half, before, x, self._alike)
+        for x in (half + steps, half)
+      )
+      restarted = restarted + scale * self._value(
+        member, begin, settled, steps, self._all
+      )
+      settled = settled + scale * (later - sooner)
     lowest = length * self._costs.min(axis=0).clip(max=0)
     return np.maximum(settled, lowest), restarted
 
-  def _value(self, member: int, time: int, spent: np.ndarray, steps: int) -> np.ndarray:
+  def _value(
+    self, member: int, time: int, spent: np.ndarray, steps: int, among: np.ndarray
+  ) -> np.ndarray:
     """The mean of so many costs from the logged states at that time, [costs]. Episodes
     that terminated before then count as 0."""
     episodes = self._log.episodes
-    (lasting,) = np.nonzero(episodes.lengths > time)
-    ended = np.sum(self._log.terminated & (episodes.lengths <= time))
+    lasts = episodes.lengths > time
+    among = among if (among & lasts).any() else self._all
+    (lasting,), ended = (
+      np.nonzero(among & lasts),
+      np.sum(among & self._log.terminated & ~lasts),
+    )
     chosen = episodes.starts[np.resize(lasting, _STARTS)] + time
     each = np.ones(_STARTS)
     asked = self._asked(chosen, False, each[:, None] * spent, time * each, steps * each)

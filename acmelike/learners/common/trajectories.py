@@ -122,6 +122,6 @@ def require_costs(spec: EnvironmentSpec, learner: str) -> None:
   if spec.costs is None:
     raise UsageError(
       f'{learner} needs an environment with costs, and this one has none. Choose one '
-      "that has, such as ENV='PointCircle'; give it costs with "
+      "that has, such as ENV='PointCircle'; give it costs in info['cost'], or with "
       'make_environment.cost_fn; or use gin/trpo.gin or gin/ppo.gin.'
     )
