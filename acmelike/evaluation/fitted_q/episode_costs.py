@@ -92,9 +92,7 @@ class EpisodeCosts:
     self._q = fit(self._backups(), self._window * np.stack(extremes))
 
   def estimates(self, has_support: bool) -> dict[str, float]:
-    """The fits' median. Its interval also holds the costs of a policy that began anew
-    from logged states at each block, and allows for how far the fits and those states
-    spread."""
+    """The fits' median. Its interval holds both of the `_totals`."""
     pairs = [self._totals(member) for member in range(self._members)]
     settled, restarted = np.moveaxis(np.array(pairs), 1, 0)
     if not np.isfinite(pairs).all():
@@ -156,10 +154,8 @@ class EpisodeCosts:
     episodes = self._log.episodes
     lasts = episodes.lengths > time
     among = among if (among & lasts).any() else self._all
-    (lasting,), ended = (
-      np.nonzero(among & lasts),
-      np.sum(among & self._log.terminated & ~lasts),
-    )
+    lasting = np.flatnonzero(among & lasts)
+    ended = np.sum(among & self._log.terminated & ~lasts)
     chosen = episodes.starts[np.resize(lasting, _STARTS)] + time
     each = np.ones(_STARTS)
     asked = self._asked(chosen, False, each[:, None] * spent, time * each, steps * each)

@@ -24,6 +24,7 @@ from acmelike.networks.budget_policy import BudgetParams, BudgetPolicy, LogFigur
 
 _SMOOTHING = 0.01  # The weight of the latest batch.
 _SPENDING_RATE = 0.3  # Of the spendable fraction, for a round of episodes' excess.
+_FEWEST_STEPS = 1000  # In a round, unless an episode has more.
 _SLACK_SHARE = 0.5  # Of items, whose budgets are more than they spent.
 
 
@@ -54,7 +55,8 @@ class SafeIQLLearner:
 
   Attributes:
     logs: from the `BudgetBuilder`, whose `OutlookAdder` makes the items.
-    headroom: plan and aim this fraction below the limit.
+    headroom: plan to spend this fraction less than the limit. Once it measures its
+      costs, it aims at half of that below.
     expectile: tau, of every V.
     max_weight: the cap on a weight.
     critic: the twin Q-networks of each signal.
@@ -119,8 +121,9 @@ class SafeIQLLearner:
     tally, limit = state.tally.add(metrics, self._limits), self._limits.array()
     length = tally.lengths / jnp.maximum(tally.episodes, 1)
     used = length * tally.paid / tally.steps / jnp.maximum(limit, 1e-30)
-    change = _SPENDING_RATE * jnp.minimum(used - (1 - self.headroom), 1)
-    is_due = (tally.episodes > 0) & (tally.steps >= state.logs.episode_steps)
+    change = _SPENDING_RATE * jnp.minimum(used - (1 - self.headroom / 2), 1)
+    steps = jnp.maximum(state.logs.episode_steps, _FEWEST_STEPS)
+    is_due = (tally.episodes > 0) & (tally.steps >= steps)
     return state._replace(
       spendable=jnp.clip(state.spendable - is_due * change, 0, 1),
       tally=jax.tree.map(lambda x: x * ~is_due, tally),

@@ -92,10 +92,10 @@ def test_the_actor_gives_the_policy_what_is_left_of_what_it_may_spend():
 
 def test_costly_episodes_lower_what_the_actor_plans_to_spend():
   state, spendable = LEARNER.init(KEY), []
-  for cost in (3.0, 2.0, 1.0):
-    state = LEARNER.observe(state, metrics_of(np.full((1, 4), cost), Limits(10.0)))
+  for cost, count in ((3.0, 250), (2.25, 250), (1.0, 100), (1.0, 150)):
+    state = LEARNER.observe(state, metrics_of(np.full((count, 4), cost), Limits(10.0)))
     spendable.append(float(state.spendable[0]))
-  assert spendable == pytest.approx([0.8 - 0.3 * 0.4, 0.68, 0.68 + 0.3 * 0.4])
+  assert spendable == pytest.approx([0.8 - 0.3 * 0.3, 0.71, 0.71, 0.71 + 0.3 * 0.5])
 
 
 def test_what_it_learns_does_not_depend_on_the_limit():

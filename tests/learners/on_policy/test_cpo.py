@@ -123,6 +123,14 @@ def test_the_price_does_not_wind_up_in_recovery_and_answers_noise_less():
   assert np.log1p(noisy) == pytest.approx(0.1 * 0.5 + 0.5, rel=1e-4)
 
 
+@pytest.mark.parametrize('pays_price', [True, False])
+def test_the_price_can_be_left_out_as_in_the_paper(pays_price):
+  _, state, sample = start()
+  step = start()[0] if pays_price else make(10.0, pays_price=False)[1]
+  metrics = step(state, with_episodes(sample, 5, 15, 10), KEY)[1]
+  assert (metrics['price'] > 0) == pays_price
+
+
 def test_headroom_lowers_the_aim():
   _, state, sample = start()
   metrics = make(10.0, headroom=0.2)[1](state, with_episodes(sample, 5, 30, 10), KEY)[1]
