@@ -137,7 +137,7 @@ def _add_gin(add: _Add, example: str = '"STEPS=1e6"') -> None:
 
 
 def _add_other_limit(add: _Add) -> None:
-  help = f"another than the run's, for a policy of gin/safe_iql.gin: {_LIMITS}"
+  help = f"another than the run's, for a policy that serves any: {_LIMITS}"
   add('--cost_limit', type=_cost_limit, metavar='LIMIT', help=help)
 
 

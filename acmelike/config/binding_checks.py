@@ -1,5 +1,6 @@
 """Finds the bindings that gin would silently ignore."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import gin
@@ -8,10 +9,13 @@ from acmelike.config import recipe_files
 from acmelike.config.gin_parsing import MACRO, Binding
 from acmelike.errors import UsageError, suggest
 
-_HOW_TO_GET = {
-  'COST_LIMIT': ' For a limit, add gin/with/cost_limit.gin to a recipe that acts, or '
-  'learn from logs with gin/safe_iql.gin.'
-}
+
+def _files_with(macro: str) -> str:
+  """The shipped recipes and overlays that use it, if they are few enough to list."""
+  uses, shipped = re.compile(rf'%{re.escape(macro)}\b'), recipe_files.shipped()
+  names = [name for name, x in shipped.items() if uses.search(recipe_files.read(x))]
+  names = [name for name in names if '/base/' not in name]
+  return f' These have one: {", ".join(names)}.' if 0 < len(names) < 6 else ''
 
 
 def _is_users_own(binding: Binding) -> bool:
@@ -68,7 +72,7 @@ class BindingChecks:
     for binding in self._live.values():
       if binding.selector == MACRO and binding.scope not in wanted:
         hint = suggest(binding.name, wanted) or f' It uses: {", ".join(wanted)}.'
-        hint = _HOW_TO_GET.get(binding.name, '') + hint
+        hint += _files_with(binding.name)
         raise UsageError(
           f'{binding.where}: This configuration has no macro {binding.name}.{hint}'
         )

@@ -11,6 +11,7 @@ from acmelike.core import Adder, Learner, spending
 from acmelike.core.assembly import Assembly
 from acmelike.core.costs import CostLimit, Limits, RiskMeasure, by_suffix
 from acmelike.errors import UsageError
+from acmelike.learners.common.constraints import RECIPE_FOR_LOGS
 from acmelike.learners.common.trajectories import require_costs
 from acmelike.networks.budget_policy import LogFigures
 from acmelike.sources.offline import OfflineData
@@ -32,7 +33,7 @@ class PolicyBuilder:
   def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
     if data.has_unused_costs:
       say(
-        'This recipe ignores the costs in the data. gin/safe_iql.gin holds them to '
+        f'This recipe ignores the costs in the data. {RECIPE_FOR_LOGS} holds them to '
         'COST_LIMIT.'
       )
     return data.treating_rewards(assembly['adder'])
@@ -77,7 +78,7 @@ class RiskBuilder(PolicyBuilder):
   def dataset_adder(self, assembly: Assembly, data: OfflineData) -> Adder:
     raise UsageError(
       'This limit on cost is steered by the episodes that training runs, so it takes '
-      'no dataset. gin/safe_iql.gin learns under a limit from logs.'
+      f'no dataset. {RECIPE_FOR_LOGS} learns under a limit from logs.'
     )
 
 

@@ -20,6 +20,7 @@ from acmelike.evaluation.protocols import evaluation_key
 from acmelike.evaluation.safe_policy import is_clearly_over
 from acmelike.evaluation.video import VideoRecorder, VideoWriter
 from acmelike.experiment import settings
+from acmelike.learners.common.constraints import RECIPE_FOR_LOGS
 from acmelike.runs import arrays, handover, spec_files
 from acmelike.runs.configuration import configured
 from acmelike.runs.policy import Policy
@@ -65,7 +66,7 @@ class SavedRun(NamedTuple):
     if has_other_limit and not LearnerTraits.of(learner).serves_any_limit:
       raise UsageError(
         f'The policy of {run.path} serves only the limit that it was trained under. '
-        'One from gin/safe_iql.gin takes another cost_limit.'
+        f'One from {RECIPE_FOR_LOGS} takes another cost_limit.'
       )
     if has_other_limit and safe:
       raise UsageError('No test has confirmed a policy under another cost_limit.')

@@ -97,7 +97,7 @@ def test_it_fits_other_recipes(recipe):
       ['COST_LIMIT=5', "ENV='PointCircle'", 'Dataset.random_steps=200'],
       'gin/safe_iql.gin',
     ),
-    (['gin/sac.gin'], ['COST_LIMIT=5'], 'add gin/with/cost_limit.gin'),
+    (['gin/sac.gin'], ['COST_LIMIT=5'], 'These have one: .*gin/with/cost_limit.gin'),
   ],
 )
 def test_what_makes_no_sense_is_refused(files, bindings, words, tmp_path):

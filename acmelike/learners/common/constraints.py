@@ -23,6 +23,8 @@ from acmelike.learners.common.critic import Critic
 from acmelike.learners.common.trajectories import Estimates, TrajectoryBatch
 from acmelike.networks import Features
 
+RECIPE_FOR_LOGS = 'gin/safe_iql.gin'  # Which messages point to.
+
 _SMOOTHING = 0.1  # The weight of the latest batch.
 _HEADROOM = (0.02, 0.5)  # The least and the most, as fractions of the limit.
 _STANDARD_ERRORS, _DECIDING_FRACTION = 2.5, 0.1  # Of a run's episodes.

@@ -213,6 +213,7 @@ def test_each_gradient_follows_only_its_own_discount():
 
     learner, _ = make(
       10.0,
+      pays_price=False,  # Which adds the cost's gradient to the objective's.
       trust_region=learners.TrustRegion(step_solver=spy),
       critic=learners.Critic(advantage_estimator=learners.GAE(discount)),
       cost_critic=learners.Critic(advantage_estimator=learners.GAE(cost_discount)),
