@@ -42,6 +42,12 @@ EXTRAS = {
   'export': ['flatbuffers>=24', 'onnx>=1.17'],
   'wandb': ['wandb>=0.32'],
   'xland': ['xminigrid>=0.9.3'],
+  'mjx': ['mujoco-mjx>=3.4'],
+  'brax': ['brax>=0.14'],
+  'playground': ['playground>=0.2'],
+  'tune': ['optuna>=4.5'],
+  'excel': ['python-calamine>=0.4'],
+  'docs': ['mkdocs>=1.6,<2', 'mkdocs-material>=9.6', 'mkdocstrings-python>=2'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }
 EXTRAS['ray'] = [*EXTRAS['reverb'], 'ray>=2.61', 'cloudpickle>=3']
@@ -53,6 +59,7 @@ EXTRAS['test'] = [
   'minari[arrow,hdf5]',
   'mypy',
   'onnxruntime',
+  'openpyxl',
   'pytest',
   'pytest-xdist',
   'ruff',

@@ -1,5 +1,6 @@
 """Slots, which each run one job at a time: processes here, or on a Ray cluster."""
 
+import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -7,12 +8,14 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from acmelike.errors import import_extra
-from acmelike.utils import limits, machine
+from acmelike.utils import consent, interrupts, limits, machine
 
+T = TypeVar('T')
 Job = dict[str, Any]
 Outcome = dict[str, Any]
 # Starts the job unless it is under way, and gives its outcome if that comes soon.
@@ -159,3 +162,43 @@ def on_ray(address: str, jobs: int | None, num_runs: int) -> Iterator[list[Advan
       for n in range(min(jobs or max(1, free), num_runs))
     ]
     yield [functools.partial(worker.call, 'advance') for worker in workers]
+
+
+def distribute(
+  items: Sequence[T],
+  workers: Sequence[Advance],
+  work: Callable[[T, Callable[[Job], Outcome]], None],
+) -> None:
+  """Each worker takes the next item when it is free. An error stops them all."""
+  waiting, has_failed = collections.deque(items), threading.Event()
+  is_abandoned, trust = threading.Event(), consent.is_given()
+
+  def must_stop() -> bool:
+    return has_failed.is_set() or interrupts.stop_requested()
+
+  def serve(advance: Advance) -> None:
+    def do(job: Job) -> Outcome:
+      job, outcome = job | {'cwd': os.getcwd(), 'trust': trust}, None
+      while outcome is None and not is_abandoned.is_set():
+        outcome = advance(job, must_stop())
+      return outcome or {'status': 'stopped'}
+
+    while not must_stop():
+      try:
+        item = waiting.popleft()
+      except IndexError:
+        return
+      work(item, do)
+
+  with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
+    pending = {pool.submit(serve, advance) for advance in workers}
+    try:
+      while pending:  # In ticks, since on Windows a signal does not end a wait.
+        done, pending = concurrent.futures.wait(pending, 0.25, 'FIRST_EXCEPTION')
+        for future in done:
+          future.result()
+    except KeyboardInterrupt:  # The second one.
+      is_abandoned.set()
+      raise
+    finally:
+      has_failed.set()

@@ -1,14 +1,12 @@
 """Checks every configuration of a sweep, then trains what is not finished."""
 
 import collections
-import concurrent.futures
 import contextlib
 import os
 import pathlib
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from acmelike.errors import AcmelikeError, Interrupted, UsageError
 from acmelike.sweeping import plan, slots
@@ -17,7 +15,6 @@ from acmelike.sweeping.slots import Advance, Job, Outcome
 from acmelike.utils import consent, interrupts
 from acmelike.utils.arguments import AnyPath, as_list
 
-T = TypeVar('T')
 _LOG = 'log.txt'
 _FIGURES = ('return', 'score', 'cost')
 
@@ -124,7 +121,7 @@ def _check_all(
     for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
       results[run] = _finished(summary) if summary else {'status': 'waiting'}
 
-  _distribute(list(by_setting), workers, check)
+  slots.distribute(list(by_setting), workers, check)
   interrupts.raise_if_stop_requested()
   return results
 
@@ -150,53 +147,13 @@ def _train_all(runs: Sequence[Run], workers: Sequence[Advance]) -> dict[Run, Out
     if run in results:
       _say(f'{run.path}: {in_words(results[run])} [{len(results)}/{len(runs)}]')
 
-  _distribute(runs, workers, train)
+  slots.distribute(runs, workers, train)
   if len(results) < len(runs):
     raise Interrupted(
       f'Stopped with {len(runs) - len(results):,} runs unfinished, and saved. To go '
       'on, run the same command again.'
     )
   return results
-
-
-def _distribute(
-  items: Sequence[T],
-  workers: Sequence[Advance],
-  work: Callable[[T, Callable[[Job], Outcome]], None],
-) -> None:
-  """Each worker takes the next item when it is free. An error stops them all."""
-  waiting, has_failed = collections.deque(items), threading.Event()
-  is_abandoned, trust = threading.Event(), consent.is_given()
-
-  def must_stop() -> bool:
-    return has_failed.is_set() or interrupts.stop_requested()
-
-  def serve(advance: Advance) -> None:
-    def do(job: Job) -> Outcome:
-      job, outcome = job | {'cwd': os.getcwd(), 'trust': trust}, None
-      while outcome is None and not is_abandoned.is_set():
-        outcome = advance(job, must_stop())
-      return outcome or {'status': 'stopped'}
-
-    while not must_stop():
-      try:
-        item = waiting.popleft()
-      except IndexError:
-        return
-      work(item, do)
-
-  with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
-    pending = {pool.submit(serve, advance) for advance in workers}
-    try:
-      while pending:  # In ticks, since on Windows a signal does not end a wait.
-        done, pending = concurrent.futures.wait(pending, 0.25, 'FIRST_EXCEPTION')
-        for future in done:
-          future.result()
-    except KeyboardInterrupt:  # The second one.
-      is_abandoned.set()
-      raise
-    finally:
-      has_failed.set()
 
 
 def _make_log(run: Run) -> pathlib.Path:
