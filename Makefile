@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+MKDOCS := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs
 export PATH := $(abspath $(BIN)):$(PATH)
 # uv compiles no bytecode, so with this set each launch would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-quick test-all lint lock
+.PHONY: run test test-quick test-all lint docs serve-docs lock
 
 run: .venv/.core
 	$(BIN)/python examples/run.py --gin_files=gin/cpo.gin
@@ -31,6 +32,13 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in site/. A broken link, or a page that the README does not list, fails.
+docs: .venv/.test
+	$(MKDOCS) build
+
+serve-docs: .venv/.test
+	$(MKDOCS) serve --no-strict
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
