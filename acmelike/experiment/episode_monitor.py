@@ -45,19 +45,19 @@ class EpisodeMonitor:
       experiment.safe_policy.check_fit(limits)
 
   def evaluate(
-    self, params: Tree, counts: Counts, run_state: RunState
+    self, params: Tree, counts: Counts, run_state: RunState, is_last: bool
   ) -> tuple[Values, list[Candidate]]:
     """Under limits, the last policy is also evaluated by its mode."""
     samples, size = self._experiment.evaluator.sample_actions, None
     progress = counts.iterations / self._phase.iterations
     if self._evaluation.is_rationed and (left := self._allowance(run_state)):
-      size = left.at_end() if progress == 1 else left.during(progress)
+      size = left.at_end() if is_last else left.during(progress)
     values, candidates = self._run(params, counts, run_state, size, samples)
     # The last policy is measured, whatever that takes.
-    if progress == 1 and not values:
+    if is_last and not values:
       size = Size(1)
       values, candidates = self._run(params, counts, run_state, size, samples)
-    if self.limits and samples and progress == 1:
+    if self.limits and samples and is_last:
       if size and (left := self._allowance(run_state)):
         size = left.for_test(1, size.episodes)
       steady, more = self._run(params, counts, run_state, size, False)
@@ -67,15 +67,15 @@ class EpisodeMonitor:
   def select(
     self,
     candidates: list[Candidate],
-    counts: Counts,
     state: RunState,
     run: RunDirectory,
+    is_last: bool,
   ) -> None:
     """Keeps the best so far. At the end, tests that and the last policy."""
     if not (self.limits and candidates):
       return
     last = candidates[0]
-    if counts.iterations < self._phase.iterations:
+    if not is_last:
       return selection.keep_if_best(state, last, self.limits)
     if earlier := state.unconfirmed_policy:
       params = arrays.from_arrays(

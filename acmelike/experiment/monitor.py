@@ -82,15 +82,18 @@ class Monitor:
     return min(due, self._phase.iterations)
 
   def measure(
-    self, state: LoopState, run_state: RunState, run: RunDirectory
+    self, state: LoopState, run_state: RunState, run: RunDirectory, stops: bool = False
   ) -> dict[str, float]:
-    """The 'eval/...' and 'validation/...' values that are due in a row now."""
+    """The 'eval/...' and 'validation/...' values that are due in a row now.
+
+    If the run `stops` here, they are those of a last row.
+    """
     counts, params = self._phase.counts(state), self._phase.loop.params(state)
     values: dict[str, float] = {}
-    if counts.iterations == self.next_evaluation(counts.iterations - 1):
-      is_last = counts.iterations == self._phase.iterations
+    is_last = stops or counts.iterations == self._phase.iterations
+    if is_last or counts.iterations == self.next_evaluation(counts.iterations - 1):
       if self._evaluation and (is_last or self._phase.environment is not None):
-        values |= self._evaluate(self._evaluation, params, counts, run_state, run)
+        values |= self._evaluate(params, counts, run_state, run, is_last)
       if source := find(UsesModel, self._phase.loop.source):
         steps = source.synthetic_steps(state.source)
         error = dynamics_error(self._phase.environment, steps)
@@ -116,7 +119,7 @@ class Monitor:
     results: dict[str, Any] = {
       name: value
       for name, value in run_state.last_row.items()
-      if name.startswith(('eval/', 'validation/', 'train/total_'))
+      if name.startswith(('eval/', 'validation/', 'train/total_', 'callback/'))
     }
     if self._episodes:
       results |= self._episodes.conclusions(run_state, run)
@@ -132,17 +135,19 @@ class Monitor:
 
   def _evaluate(
     self,
-    evaluation: Evaluation,
     params: Tree,
     counts: Counts,
     run_state: RunState,
     run: RunDirectory,
+    is_last: bool,
   ) -> dict[str, float]:
     if not self._episodes:
-      return self._finite(evaluation.run(params, run_state.largest_cost).values, counts)
-    values, candidates = self._episodes.evaluate(params, counts, run_state)
+      assert self._evaluation
+      result = self._evaluation.run(params, run_state.largest_cost)
+      return self._finite(result.values, counts)
+    values, candidates = self._episodes.evaluate(params, counts, run_state, is_last)
     self._finite(values, counts)
-    self._episodes.select(candidates, counts, run_state, run)
+    self._episodes.select(candidates, run_state, run, is_last)
     return values
 
   def _announce(self, values: dict[str, float], counts: Counts) -> None:

@@ -3,11 +3,12 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from acmelike.core import costs, find
 from acmelike.core.abilities import HasLearningRate
 from acmelike.evaluation import selection
+from acmelike.experiment.callbacks import Callback, Callbacks
 from acmelike.experiment.monitor import Monitor
 from acmelike.experiment.phase import BuiltPhase
 from acmelike.experiment.settings import Experiment
@@ -23,8 +24,12 @@ _VALUES = ('learner/value', 'learner/q', 'validation/value', 'validation/q')
 
 
 class Reporter:
-  """Makes one phase's rows. They fall on iteration counts, never on the clock."""
+  """Makes one phase's rows. They fall on iteration counts, never on the clock.
 
+  The one exception is the row that a callback's deadline asks for.
+  """
+
+  _callbacks: Callbacks
   _run: RunDirectory
   _progress: Progress
   _clock_origin: float
@@ -38,14 +43,24 @@ class Reporter:
     self._reward_scale = data.preparation.reward_scale if data else 1
     self._writers: list[GuardedWriter] = []
     self._warned: set[str] = set()
+    self.stopped: str | None = None  # Why a callback has ended the run.
 
   @contextlib.contextmanager
   def writing(
-    self, run: RunDirectory, run_state: RunState, iterations: int
+    self,
+    run: RunDirectory,
+    run_state: RunState,
+    iterations: int,
+    callbacks: Sequence[Callback],
+    is_last_phase: bool,
   ) -> Iterator[Progress]:
     """Opens the loggers and the progress bar, which `report` needs."""
     self._run, self._clock_origin = run, time.monotonic() - run_state.seconds
-    phase = self._phase
+    phase, self._is_last_phase = self._phase, is_last_phase
+    rows = run.rows() if callbacks else ()
+    own = [row for row in rows if row.get('phase', 0) == run_state.phase]
+    samples = self._experiment.evaluator.sample_actions
+    self._callbacks = Callbacks(callbacks, phase, own, samples)
     first_step = phase.position(run_state.reported_at) + 1 if run_state.rows else 0
     with contextlib.ExitStack() as stack:
       for logger in self._experiment.loggers:
@@ -60,6 +75,9 @@ class Reporter:
     due = (run_state.reported_at // self._every + 1) * self._every
     return min(due, self.monitor.next_evaluation(run_state.reported_at))
 
+  def is_past_deadline(self) -> bool:
+    return time.monotonic() - self._clock_origin >= self._callbacks.deadline
+
   def report(self, state: LoopState, run_state: RunState) -> LoopState:
     """Writes a row. If a signal interrupts this, the row is still due."""
     phase, loop = self._phase, self._phase.loop
@@ -69,9 +87,7 @@ class Reporter:
       run_state.is_length_steady = length == run_state.episode_length
       run_state.episode_length = length
     self._record_costs(metrics, run_state)
-    with run_state.timing('evaluate_seconds'):
-      measured = self.monitor.measure(state, run_state, self._run)
-    run_state.seconds = time.monotonic() - self._clock_origin
+    measured = self._measure(state, run_state)
     row: dict[str, float] = {'steps': counts.steps, 'updates': counts.updates}
     row['seconds'] = run_state.seconds
     if self._experiment.earlier_phases:
@@ -83,8 +99,8 @@ class Reporter:
       row |= metrics
     if counts.updates and (learner := find(HasLearningRate, loop.learner)):
       row['learner/learning_rate'] = float(learner.learning_rate_at(counts.updates - 1))
-    row |= measured
-    row |= {name: row[name] / self._reward_scale for name in _VALUES if name in row}
+    row = self._in_reward_units(row) | measured
+    self._call_back(row, state, run_state)
 
     self._run.append_row(row)
     run_state.rows += 1
@@ -95,6 +111,38 @@ class Reporter:
     self._progress.note(row)
     self._warn(row, phase.in_words(counts))
     return state
+
+  def _measure(
+    self, state: LoopState, run_state: RunState, stops: bool = False
+  ) -> dict[str, float]:
+    with run_state.timing('evaluate_seconds'):
+      measured = self.monitor.measure(state, run_state, self._run, stops)
+    run_state.seconds = time.monotonic() - self._clock_origin
+    return self._in_reward_units(measured)
+
+  def _in_reward_units(self, row: dict[str, float]) -> dict[str, float]:
+    return row | {k: row[k] / self._reward_scale for k in _VALUES if k in row}
+
+  def _call_back(
+    self, row: dict[str, float], state: LoopState, run_state: RunState
+  ) -> None:
+    """If they stop the run, `row` becomes its last."""
+    phase = self._phase
+    ends_phase = phase.counts(state).iterations == phase.iterations
+    is_last_row = ends_phase and self._is_last_phase
+    reason = self._callbacks(
+      row,
+      params=phase.loop.params(state),
+      run_dir=self._run.path,
+      limits=self.monitor.limits,
+      is_last_phase=self._is_last_phase,
+      is_last_row=is_last_row,
+    )
+    is_evaluated = 'eval/return' in row and not self.monitor.limits
+    if reason and not (ends_phase or is_evaluated):
+      row |= self._measure(state, run_state, stops=True)
+      row['seconds'] = run_state.seconds
+    self.stopped = None if is_last_row else reason
 
   def _record_costs(self, metrics: dict[str, float], run_state: RunState) -> None:
     """Some episode cost at least its mean square over its mean, and about that much if

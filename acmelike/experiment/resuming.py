@@ -1,7 +1,8 @@
 """Whether a stored run is finished, and whether it may go on with these settings."""
 
 import contextlib
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import gin
 
@@ -60,6 +61,7 @@ def check_same_settings(
   scope, data = runner.experiment.phase.scope, runner.data
   budget = _BUDGET | {'/'.join([*scope, name]) for name in _BUDGET}
   names = (old.keys() | (new.keys() & config.bound_names)) - budget - FREE_TO_CHANGE
+  names -= _callback_settings(old).keys() | _callback_settings(new).keys()
   changes = {n: (old.get(n, ...), new.get(n, ...)) for n in sorted(names)}
   if record.steps < stored.steps:
     changes['STEPS (it may only grow)'] = (stored.steps, record.steps)
@@ -103,9 +105,54 @@ def _show(value: Any) -> str:
   return 'not set' if value is ... else repr(value)
 
 
-def summary_if_finished(run: RunDirectory, iterations: int) -> dict[str, Any] | None:
-  with contextlib.suppress(files.DamagedFile):
-    summary = files.read_json(run.summary)
-    if summary.get('iterations') == iterations:
-      return migrations.upgrade_notes(summary, summary['format_version'])
+def _callback_settings(settings: dict[str, Any]) -> dict[str, Any]:
+  """Those of the callbacks, and the macros that nothing else uses."""
+  listed = settings.get('Experiment.callbacks') or ()
+  owners = {
+    x.rpartition('.')[2] for x in re.findall(r'@(?:\w+/)*([\w.]+)', repr(listed))
+  }
+  own = {
+    name: _as_lists(value)
+    for name, value in (settings | {'Experiment.callbacks': listed}).items()
+    if name == 'Experiment.callbacks' or owners & set(re.split('[./]', name)[-2:-1])
+  }
+  others = [value for name, value in settings.items() if name not in own]
+  used, used_elsewhere = (set(re.findall(r'%(\w+)', repr(x))) for x in (own, others))
+  return own | {name: settings.get(name) for name in used - used_elsewhere}
+
+
+class End(NamedTuple):
+  """When a stored run is finished under the present settings."""
+
+  iterations: int  # Of its last phase.
+  takes_stop: bool  # Whether a stop by its callbacks still stands.
+
+
+def end_of(
+  run: RunDirectory, stored: Record, config: Configuration, runner: Runner
+) -> End:
+  """A run that was stopped goes on if it has more steps, or other callbacks."""
+  old = _callback_settings(stored_settings(run.config))
+  new = _callback_settings(gin_parsing.settings_in(config.operative()))
+  is_same = runner.experiment.phase.steps == stored.steps and old == new
+  return End(runner.last_phase.iterations, is_same)
+
+
+def summary_if_finished(run: RunDirectory, end: End) -> dict[str, Any] | None:
+  summary = _summary(run)
+  is_spent = summary.get('iterations') == end.iterations
+  if end.takes_stop if 'stopped' in summary else is_spent:
+    return migrations.upgrade_notes(summary, summary['format_version'])
   return None
+
+
+def forget_stop(run: RunDirectory) -> None:
+  """Or with its new settings recorded, the run would pass for finished."""
+  if 'stopped' in _summary(run):
+    run.summary.unlink()
+
+
+def _summary(run: RunDirectory) -> dict[str, Any]:
+  with contextlib.suppress(files.DamagedFile):
+    return files.read_json(run.summary)
+  return {}

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import pathlib
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from acmelike.core import (
 from acmelike.core.abilities import HasArtifacts, UsesModel, WarmStartable
 from acmelike.core.trees import first_difference
 from acmelike.errors import (
+  AcmelikeError,
   DivergenceError,
   Interrupted,
   RemoteError,
@@ -27,6 +29,7 @@ from acmelike.errors import (
   UsageError,
 )
 from acmelike.experiment import memory_check, saved_models
+from acmelike.experiment.callbacks import Callback
 from acmelike.experiment.phase import BuiltPhase, Phase
 from acmelike.experiment.reports import Reporter
 from acmelike.experiment.saved_runs import read_params
@@ -85,6 +88,7 @@ class Runner:
     self._chunk = 1  # In iterations.
     self._chunks_run = 0  # In this phase and process.
     self._trace_to: pathlib.Path | None = None
+    self._callbacks = tuple(experiment.callbacks)
 
   @property
   def _stage(self) -> _Stage:
@@ -123,8 +127,11 @@ class Runner:
   def counts(self) -> Counts:
     return self._stage.built.counts(self._state)
 
-  def run(self, run: RunDirectory, profile: bool = False) -> dict[str, Any]:
-    """Trains to the end of the budget, and returns the summary."""
+  def run(
+    self, run: RunDirectory, profile: bool = False, callbacks: Sequence[Callback] = ()
+  ) -> dict[str, Any]:
+    """Trains until the budget ends or a callback stops it, and returns the summary."""
+    self._callbacks += tuple(callbacks)
     self._run_state.count_steps('setup', self._stage.built.setup_steps)
     run.keep_rows(self._run_state.rows)
     self._trace_to = run.profile if profile else None
@@ -134,7 +141,7 @@ class Runner:
         interrupts.saving_if_abandoned(lambda: self._save_now(run)),
       ):
         self._train(run)
-        while self._stage is not self._stages[-1]:
+        while not (self._stage is self._stages[-1] or self._stage.reporter.stopped):
           self._save(run)
           self._begin_next_phase()
           self._train(run)
@@ -159,7 +166,8 @@ class Runner:
       curves.draw(run.rows(), 'steps' if in_steps else 'updates', limits, run.curves)
       self._saver.wait()
     is_last = self._stage is self._stages[-1]
-    if not is_last or self._run_state.reported_at < self.last_phase.iterations:
+    is_spent = is_last and self._run_state.reported_at >= self.last_phase.iterations
+    if not (is_spent or self._stage.reporter.stopped):
       raise Interrupted(
         f'Stopped at {self._saver.saved_at}, and saved. To go on, give '
         f'--run_dir={run.path}'
@@ -240,19 +248,32 @@ class Runner:
       # In the background, while the loggers open and the first policy is evaluated.
       self._compiling = self._background.submit(self._loop.lower(self._state).compile)
     self._save(run)
-    with reporter.writing(run, run_state, self.counts().iterations) as progress:
-      while run_state.reported_at < built.iterations:
+    done, is_last = self.counts().iterations, self._stage is self._stages[-1]
+    with reporter.writing(run, run_state, done, self._callbacks, is_last) as progress:
+      while run_state.reported_at < built.iterations and not reporter.stopped:
         interrupts.raise_if_stop_requested()
         due = reporter.next_report(run_state)
         if due > self.counts().iterations:
           self._run_chunk(due - self.counts().iterations)
-        if due <= self.counts().iterations:
-          self._state = reporter.report(self._state, run_state)
+        if due <= self.counts().iterations or reporter.is_past_deadline():
+          self._report(run)
         progress.show(self.counts().iterations * built.per_iteration)
         is_due = time.monotonic() - saved_at >= self.experiment.checkpoint_seconds
         if is_due and not self._saver.is_busy():
           self._save(run)
           saved_at = time.monotonic()
+
+  def _report(self, run: RunDirectory) -> None:
+    try:
+      self._state = self._stage.reporter.report(self._state, self._run_state)
+    except DivergenceError:
+      raise
+    except (
+      Exception
+    ):  # Such as a callback's. The state is whole, and the row still due.
+      with contextlib.suppress(AcmelikeError, OSError):
+        self._save(run)
+      raise
 
   def _run_chunk(self, at_most: int) -> None:
     if self._compiling:
@@ -289,9 +310,10 @@ class Runner:
     return f'{run.path} is saved at {self._saver.saved_at}.'
 
   def _summary(self, run: RunDirectory) -> dict[str, Any]:
-    run_state = self._run_state
+    run_state, stopped = self._run_state, self._stage.reporter.stopped
     return {
       **self.counts()._asdict(),
+      **({'stopped': stopped} if stopped else {}),
       **self._stage.reporter.monitor.conclusions(run_state, run),
       **run_state.times(),
       'seed': self.experiment.seed,

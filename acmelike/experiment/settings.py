@@ -22,6 +22,7 @@ from acmelike.evaluation.protocols import AnyEvaluator, Subject
 from acmelike.evaluation.safe_policy import SafePolicySelector
 from acmelike.evaluation.validation import Validator
 from acmelike.evaluation.video import VideoRecorder
+from acmelike.experiment.callbacks import Callback, check_callbacks
 from acmelike.experiment.phase import Phase
 from acmelike.runs.configuration import configured
 from acmelike.runs.loggers import Logger, TensorBoardLogger
@@ -61,6 +62,7 @@ class Experiment:
     checkpoint_seconds: the time between checkpoints.
     checkpoints_kept: how many of the newest stay.
     evaluations: in a phase, unless the evaluator says how often.
+    callbacks: called at each row of metrics. They may add to it, or end the run.
   """
 
   phase: Phase = dataclasses.field(default_factory=Phase)  # type: ignore[arg-type]
@@ -87,10 +89,12 @@ class Experiment:
   checkpoints_kept: Count = 3
   placement: Placement = dataclasses.field(default_factory=Placement)
   evaluations: Count = 10
+  callbacks: Sequence[Callback] = ()
 
   def __post_init__(self) -> None:
     if self.seed >= 2**32:
       raise UsageError(f'The seed must be less than 2 ** 32, but is {self.seed}.')
+    check_callbacks(self.callbacks)
     builder, (first, *later) = self.phase.builder, self.phases
     if any(phase.builder.trains_model for phase in later):
       raise UsageError('Only the first phase of a run can train a model.')

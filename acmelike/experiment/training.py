@@ -12,6 +12,7 @@ from acmelike.config import recipe_files
 from acmelike.core import find
 from acmelike.errors import UsageError
 from acmelike.experiment import auto, resuming, saved_models
+from acmelike.experiment.callbacks import Callback, check_callbacks
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import Experiment, configured_experiment
 from acmelike.loop import Loop
@@ -35,8 +36,12 @@ def train(
   debug_nans: bool = False,
   profile: bool = False,
   trust: bool = False,
+  callbacks: Sequence[Callback] | Callback = (),
 ) -> dict[str, Any]:
   """Does what `acmelike train` does; the arguments are its flags.
+
+  `callbacks` are called after those of `Experiment.callbacks`. The run does not record
+  them.
 
   Returns:
     The content of summary.json, and 'run_dir'. Of several hosts, all but the first
@@ -49,6 +54,8 @@ def train(
     Interrupted: a signal stopped the run, which is saved.
   """
   paths, bindings = as_list(gin_files), as_list(gin_bindings)
+  callbacks = callbacks if isinstance(callbacks, Sequence) else [callbacks]
+  check_callbacks(callbacks)
   if seed is not None:
     bindings.append(f'Experiment.seed = {seed}')
 
@@ -82,13 +89,15 @@ def train(
 
     if run and stored:
       resuming.check_same_settings(run, stored, record, config, runner, '--run_dir')
-      if summary := resuming.summary_if_finished(run, runner.last_phase.iterations):
+      end = resuming.end_of(run, stored, config, runner)
+      if summary := resuming.summary_if_finished(run, end):
         say(f'{run.path} is already finished.')
         return summary | {'run_dir': str(run.path)}
       runner.check_fits()
       runner.resume(run)
-      if (end := record.schedule_steps) != stored.schedule_steps:
-        say(f'Schedules now end at {end:,}, not at {stored.schedule_steps:,}.')
+      resuming.forget_stop(run)
+      if (horizon := record.schedule_steps) != stored.schedule_steps:
+        say(f'Schedules now end at {horizon:,}, not at {stored.schedule_steps:,}.')
     else:
       runner.check_fits()
       runner.start()
@@ -104,7 +113,7 @@ def train(
     ownership.remember(run, modules, is_original)
     if runner.model_holder and runner.model_holder.path != run.given_model:
       run.keep_model_of(runner.model_holder)
-    return runner.run(run, profile) | {'run_dir': str(run.path)}
+    return runner.run(run, profile, callbacks) | {'run_dir': str(run.path)}
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ def check_seeds(
 
   Returns each finished one's summary. Errors name `flag` for choosing another folder.
   """
-  iterations: dict[Any, int] = {}  # A check takes seconds, so like runs share one.
+  ends: dict[Any, resuming.End] = {}  # A check takes seconds, so like runs share one.
   summaries = []
   for seed, run_dir in run_dirs:
     run = RunDirectory(run_dir)
@@ -34,10 +34,10 @@ def check_seeds(
       kind = repr([has_its_seed, settings, dataclasses.replace(stored, run_id='')])
     else:
       run.check_is_free(flag)
-    if kind not in iterations and (stored or not iterations):
+    if kind not in ends and (stored or not ends):
       seeded = [*bindings, f'Experiment.seed = {seed}']
-      iterations[kind] = _check(paths, seeded, run, stored, flag, trains_here)
-    summary = resuming.summary_if_finished(run, iterations[kind]) if stored else None
+      ends[kind] = _check(paths, seeded, run, stored, flag, trains_here)
+    summary = resuming.summary_if_finished(run, ends[kind]) if stored else None
     summaries.append(summary)
   return summaries
 
@@ -49,7 +49,7 @@ def _check(
   stored: Record | None,
   flag: str,
   trains_here: bool,
-) -> int:
+) -> resuming.End:
   with configured(paths, bindings, run if stored else None) as config:
     config.check_may_train()
     provenance.present_commit()  # At which this process imports the user's modules.
@@ -63,4 +63,6 @@ def _check(
       runner.initial_params()
       if trains_here and not stored:
         runner.check_fits()
-      return runner.last_phase.iterations
+      if stored:
+        return resuming.end_of(run, stored, config, runner)
+      return resuming.End(runner.last_phase.iterations, takes_stop=False)
