@@ -47,6 +47,7 @@ plugins:
         python:
           options:
             extensions: [dataclasses, docs/site/fields.py]
+            docstring_options: {returns_multiple_items: false}
             filters: ['!^_', '^__call__$']
             inherited_members: true
             members_order: source
