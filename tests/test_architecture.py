@@ -18,7 +18,8 @@ ALGORITHM = re.compile(
 # These look at other libraries' objects, or at a user's candidate for an environment.
 FOREIGN = re.compile(
   r'composition|components|errors|utils/|config/|datasets/|environments/host/|'
-  r'environments/(checks|registry|gymnax_adapter|xland/environment)\.'
+  r'environments/(checks|registry|gymnax_adapter|xland/environment)\.|'
+  r'environments/physics/brax_tasks'
 )
 # The other uses, by their first argument. None is a component.
 NOT_COMPONENTS = {'jax.nn', 'optax', 'module', 'spec', 'axes', 'closed', 'subprocess'}

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     Pendulum,
   )
   from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
+  from acmelike.environments.physics.mjx_task import MJXTask
+  from acmelike.environments.physics.settings import Physics
   from acmelike.environments.point import PointCircle, PointGather
   from acmelike.environments.point_goal import PointGoal
   from acmelike.environments.registry import make_environment
@@ -28,6 +30,8 @@ _NAMES = {
   'chains': ['DelayedChains'],
   'classic': ['Acrobot', 'CartPole', 'CartPoleNoVelocity', 'Pendulum'],
   'grids': ['GridMixture', 'GridWorld', 'RandomGrids'],
+  'physics.mjx_task': ['MJXTask'],
+  'physics.settings': ['Physics'],
   'point': ['PointCircle', 'PointGather'],
   'point_goal': ['PointGoal'],
   'registry': ['make_environment'],

@@ -109,6 +109,8 @@ class ActionRepeat(_Wrapper):
   The environment's discounts multiply, and weigh the later rewards for the learner.
   """
 
+  default_action_repeat = 1  # This takes its place.
+
   environment: Environment
   repeats: Count
 
@@ -216,7 +218,7 @@ class WithLogged(_Wrapper):
 
   def step(self, state: Tree, action: jax.Array, key: Key) -> tuple[Tree, TimeStep]:
     state, timestep = self.environment.step(state, action, key)
-    info = timestep.info or {}
+    info = {**(timestep.info or {}), **(timestep.logged or {})}
     for name in self.logged_names:
       if name not in info or jnp.shape(info[name]):
         raise UsageError(

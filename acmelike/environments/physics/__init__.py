@@ -1,0 +1,1 @@
+"""Rigid-body physics in JAX: Brax, MuJoCo Playground, and any MJCF model on MJX."""
