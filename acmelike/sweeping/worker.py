@@ -7,6 +7,7 @@ the input closes, however the sweep ended, the run under way saves and stops.
 import contextlib
 import json
 import os
+import pkgutil
 import queue
 import signal
 import sys
@@ -52,21 +53,32 @@ def _attempt(job: dict[str, Any]) -> dict[str, Any]:
   try:
     with _as_if_launched(job), consent.trusting(job.get('trust', False)):
       from acmelike.experiment import training
-      from acmelike.sweeping import checks
+      from acmelike.sweeping import checks, vmapping
 
-      calls: dict[str, Any] = {'check': checks.check_seeds, 'train': training.train}
-      return {'status': 'done', 'value': calls[job['call']](**job['with'])}
-  except errors.Interrupted as stop:
-    print(stop, file=sys.stderr)
+      calls: dict[str, Any] = {
+        'check': checks.check_seeds,
+        'train': training.train,
+        'find_groups': vmapping.find_groups,
+        'train_together': vmapping.train,
+      }
+      call = calls.get(job['call']) or pkgutil.resolve_name(job['call'])  # A study's.
+      return {'status': 'done', 'value': call(**job['with'])}
+  except Exception as error:
+    return outcome_of(error)
+
+
+def outcome_of(error: Exception) -> dict[str, Any]:
+  """It also goes to the log."""
+  if isinstance(error, errors.Interrupted):
+    print(error, file=sys.stderr)
     return {'status': 'stopped'}
-  except errors.AcmelikeError as error:
+  if isinstance(error, errors.AcmelikeError):
     print(message := errors.in_words(error), file=sys.stderr)
     status = 'refused' if isinstance(error, errors.UsageError) else 'failed'
     return {'status': status, 'message': message}
-  except Exception as error:
-    traceback.print_exc()
-    message = ''.join(traceback.format_exception(error, limit=-1)[1:]).strip()
-    return {'status': 'failed', 'message': message[-2000:]}
+  traceback.print_exception(error)
+  message = ''.join(traceback.format_exception(error, limit=-1)[1:]).strip()
+  return {'status': 'failed', 'message': message[-2000:]}
 
 
 @contextlib.contextmanager
