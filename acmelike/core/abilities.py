@@ -113,6 +113,20 @@ class HoldsDataset(Protocol):
   def with_dataset(self, dataset: Tree) -> Self: ...
 
 
+class ReadsAhead(Protocol):
+  """Its dataset may be on disk. The loop then has it read batches ahead of time."""
+
+  @property
+  def streamed_bytes(self) -> int:
+    """What a batch takes from disk. If none, the loop asks nothing more."""
+
+  def slots_for(self, key: Key) -> Tree:
+    """Those that `sample` would read, given that key."""
+
+  def read_ahead(self, slots: Tree) -> Tree:
+    """A dataset for `with_dataset`, with the batches of such slots [K, ...] at hand."""
+
+
 class RateLimited(Protocol):
   def most_batches(self, item_spec: Items | None, inserts: int) -> int:
     """That so many inserts allow, so that schedules can end with the run."""

@@ -52,6 +52,9 @@ class Dataset:
       'minus_one' subtracts 1. The same applies in a later, online phase.
     max_cost: before all that, keep only the episodes whose summed cost is within this.
       For named costs, a dictionary.
+    stream: train from shards on disk, with the same results. By default, if the data
+      does not fit in memory. With False, that is an error.
+    shard_dir: where shards are kept. By default, in the user's cache folder.
   """
 
   path: str | None = None
@@ -67,6 +70,8 @@ class Dataset:
   reward_treatment: Literal['raw', 'unit_rms', 'return_range', 'minus_one'] = 'raw'
   max_cost: CostLimit | None = None
   example_environment: str = 'Pendulum'
+  stream: bool | None = None
+  shard_dir: str | None = None
 
   def __post_init__(self) -> None:
     if self.top_share is not None and self.min_return is not None:

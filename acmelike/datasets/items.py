@@ -1,8 +1,9 @@
 """Logged episodes through an adder, once, as if a source were generating them."""
 
 import functools
+import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, cast
 
 import jax
@@ -11,7 +12,6 @@ import numpy as np
 from acmelike.core import (
   Adder,
   EpisodeTotals,
-  Items,
   Step,
   Tree,
   costs,
@@ -19,6 +19,7 @@ from acmelike.core import (
   streams,
 )
 from acmelike.core.compiling import compiler_options
+from acmelike.datasets import spilling
 from acmelike.datasets.episodes import Episodes
 from acmelike.utils import limits
 
@@ -66,39 +67,69 @@ def step_chunks(
       extras=(),
     )
     yield jax.tree.map(functools.partial(_padded, size=size), steps)
+    spilling.release()
 
 
-def make_items(
-  episodes: Episodes,
-  chosen: np.ndarray,
-  terminated: np.ndarray,
-  adder: Adder,
-  seed: int = 0,
-) -> Tree:
-  """The adder's valid items, on the device. The arguments are `step_chunks`'s."""
-  add, state, stored, count = _compiled(cast(Any, adder)), None, None, 0
-  size = _chunk_size(episodes, adder.period)
-  num_chunks = math.ceil(episodes.lengths[chosen].sum() / size) + 1
-  chunks = _then_padding(step_chunks(episodes, chosen, terminated, adder.period))
-  keys = jax.random.split(streams.key(seed, streams.ADDING), num_chunks)
-  for steps, key in zip(chunks, keys, strict=False):
-    if state is None:
-      state = jax.device_get(adder.init(jax.tree.map(lambda x: x[0], steps)))
-    state, items = add(state, steps, key)
-    data, valid = jax.device_get(items)
-    if stored is None:
-      needed = num_chunks * sum(x.nbytes for x in jax.tree.leaves(data))
-      limits.require_memory(needed, f'The table of {episodes.origin}')
-      stored = jax.tree.map(functools.partial(_aligned_like, times=num_chunks), data)
-    end = count + valid.sum()
-    for out, x in zip(jax.tree.leaves(stored), jax.tree.leaves(data), strict=True):
-      out[count:end] = x if valid.all() else x[valid]
-    count = end
-  return jax.device_put(jax.tree.map(lambda x: x[:count], stored), may_alias=True)
+class Adding:
+  """Iterating gives the adder's valid items, in chunks. Arguments: `step_chunks`'s.
+
+  Attributes:
+    item: the shapes and dtypes of one.
+    most_items, most_bytes: of all.
+  """
+
+  def __init__(
+    self,
+    episodes: Episodes,
+    chosen: np.ndarray,
+    terminated: np.ndarray,
+    adder: Adder,
+    seed: int = 0,
+  ):
+    self.origin, self._add = episodes.origin, _compiled(cast(Any, adder))
+    self._choice = chosen, terminated
+    self._chunks = lambda: step_chunks(episodes, chosen, terminated, adder.period)
+    size = _chunk_size(episodes, adder.period)
+    num_chunks = math.ceil(episodes.lengths[chosen].sum() / size) + 1
+    self._keys = jax.random.split(streams.key(seed, streams.ADDING), num_chunks)
+    steps = next(self._chunks())
+    self._state = jax.device_get(adder.init(jax.tree.map(lambda x: x[0], steps)))
+    self._traced = self._add.trace(self._state, steps, self._keys[0])
+    data, valid = self._traced.out_info[1]
+    self.item = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), data)
+    item_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.item))
+    self.most_items: int = num_chunks * valid.shape[0]
+    self.most_bytes: int = self.most_items * item_bytes
+
+  def __iter__(self) -> Iterator[Tree]:
+    state = self._state
+    for steps, key in zip(_then_padding(self._chunks()), self._keys, strict=False):
+      state, items = self._add(state, steps, key)
+      data, valid = jax.device_get(items)
+      yield data if valid.all() else _take(data, valid)
+
+  def identity(self) -> str:
+    """Of all but the episodes. An adder is known by its program, and not its name."""
+    digest = hashlib.sha256(self._traced.lower().as_text().encode())
+    key = jax.random.key_data(self._keys[0])
+    for array in jax.tree.leaves((self._choice, self._state, key)):
+      digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+  def on_device(self) -> Tree:
+    """All the items, in arrays."""
+    limits.require_memory(self.most_bytes, f'The table of {self.origin}')
+    stored = jax.tree.map(functools.partial(_aligned, rows=self.most_items), self.item)
+    count = 0
+    for chunk in map(jax.tree.leaves, self):
+      for out, x in zip(jax.tree.leaves(stored), chunk, strict=True):
+        out[count : count + len(x)] = x
+      count += len(chunk[0])
+    return jax.device_put(jax.tree.map(lambda x: x[:count], stored), may_alias=True)
 
 
 @functools.lru_cache(maxsize=1)  # Training and validation share a compilation.
-def _compiled(adder: Any) -> Callable[..., tuple[Tree, Items]]:
+def _compiled(adder: Any) -> Any:
   return jax.jit(
     functools.partial(protocols.add, adder), compiler_options=compiler_options()
   )
@@ -137,8 +168,8 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
   return padded
 
 
-def _aligned_like(array: Any, times: int) -> np.ndarray:
-  raw = np.empty(times * array.nbytes + _ALIGNMENT, np.uint8)
+def _aligned(item: jax.ShapeDtypeStruct, rows: int) -> np.ndarray:
+  size = rows * item.size * item.dtype.itemsize
+  raw = np.empty(size + _ALIGNMENT, np.uint8)
   start = -raw.ctypes.data % _ALIGNMENT
-  flat = raw[start : start + times * array.nbytes].view(array.dtype)
-  return flat.reshape(times * len(array), *array.shape[1:])
+  return raw[start : start + size].view(item.dtype).reshape(rows, *item.shape)

@@ -6,9 +6,11 @@ import itertools
 import os
 import pathlib
 import re
-from collections.abc import Generator, Iterator
+import uuid
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
+from acmelike.datasets import buffers, mapped_episodes
 from acmelike.datasets.actions import infer_action_type
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.formats import files, stored_episodes
@@ -22,12 +24,14 @@ from acmelike.datasets.joining import StoredEpisode, join
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.minari import minari_storage
 from acmelike.datasets.minari.minari_reader import read_minari
+from acmelike.datasets.shard_store import ShardStore, digest
 from acmelike.datasets.tabular import boundaries
 from acmelike.datasets.tabular.assembly import assemble
 from acmelike.datasets.tabular.rows import Rows
 from acmelike.datasets.tabular.tables import Table
 from acmelike.errors import UsageError, suggest
 from acmelike.utils import limits
+from acmelike.utils.progress import say
 
 _MINARI_ID = re.compile(r'([\w-]+/)*[\w-]+-v\d+')
 
@@ -44,24 +48,73 @@ class _Stored:
 Shard = Table | _Stored
 
 
-def read_episodes(path: str | os.PathLike, layout: Layout | None = None) -> Episodes:
+def read_episodes(
+  path: str | os.PathLike,
+  layout: Layout | None = None,
+  stream: bool | None = None,
+  shard_dir: str | os.PathLike | None = None,
+) -> Episodes:
   """Reads a dataset. Whatever is wrong with it raises a UsageError.
 
   Args:
     path: a file, a folder, a glob, or the id of a Minari dataset on this machine.
     layout: what recognition cannot tell. By default, `Layout` as gin has bound it.
+    stream: whether the arrays are mapped from disk. By default, if they do not fit in
+      memory, or are there already.
+    shard_dir: where they are then kept. By default, in the user's cache folder.
   """
   origin, layout = os.fspath(path), layout or Layout()
   if not origin:
     raise UsageError("The dataset's path is empty.")
+  if stream is False:
+    return _read(origin, layout)
+  store, key = ShardStore(origin, shard_dir), _identity(origin, layout)
+  if entry := store.find('episodes', key):
+    say(f'Using the episodes in {entry.path}.')
+    return dataclasses.replace(mapped_episodes.load(entry), origin=origin)
+  if not stream:
+    with contextlib.suppress(limits.TooLarge):
+      return _read(origin, layout)
+    say(f'{origin} does not fit in memory, so it is streamed.')
+    limits.release_memory()
+  known: dict[str, Any] = {'origin': origin}
+
+  def convert(folder: pathlib.Path) -> Any:
+    say(f'Writing its episodes to {store.folder}.')
+    with buffers.spilling_to(store.folder):
+      episodes = _read(origin, layout)
+    known['locate'] = episodes.locate
+    return mapped_episodes.save(episodes, folder)
+
+  episodes = mapped_episodes.load(store.get('episodes', key, convert))
+  return dataclasses.replace(episodes, **known)
+
+
+def _identity(origin: str, layout: Layout) -> str:
+  """Differs whenever reading again might give something else."""
+  costs = layout.cost.values() if isinstance(layout.cost, Mapping) else [layout.cost]
+  if any(map(callable, [layout.reward, *costs])):  # Its code may have changed.
+    return uuid.uuid4().hex
+  with limits.blaming(origin):
+    path = os.path.expanduser(origin)
+    data = _minari_folder(pathlib.Path(path))
+    paths = sorted(data.rglob('*')) if data else files.find_files(path, [])
+    if not paths:
+      raise _not_found(origin, pathlib.Path(path))
+    found = (os.stat(x) for x in paths if os.path.exists(x))
+    stamps = [(x.st_ino, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in found]
+  return digest(layout, [os.path.abspath(x) for x in paths], stamps)
+
+
+def _read(origin: str, layout: Layout) -> Episodes:
   try:
     with limits.blaming(origin):
-      return _read(origin, layout)
+      return _read_any(origin, layout)
   finally:
     limits.release_memory()
 
 
-def _read(origin: str, layout: Layout) -> Episodes:
+def _read_any(origin: str, layout: Layout) -> Episodes:
   path = os.path.expanduser(origin)
   if data := _minari_folder(pathlib.Path(path)):
     _refuse_mapping(layout, origin, 'Minari')

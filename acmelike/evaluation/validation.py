@@ -9,6 +9,7 @@ from acmelike.components import Count, component
 from acmelike.core import Key, Learner, Tree
 from acmelike.core.compiling import compiler_options
 from acmelike.errors import UsageError, suggest
+from acmelike.replay.streamed import items_at, size_of
 
 
 @component
@@ -30,10 +31,10 @@ class Validation:
   def __init__(
     self, validator: Validator, learner: Learner, losses: Any, items: Tree, key: Key
   ):
-    size = len(jax.tree.leaves(items)[0])
+    size = size_of(items)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     batch = rng.choice(size, min(size, validator.max_items), replace=False)
-    self._items, self._key = jax.tree.map(lambda x: np.asarray(x)[batch], items), key
+    self._items, self._key = items_at(items, batch), key
     self._losses = jax.jit(losses, compiler_options=compiler_options())
     state = jax.eval_shape(learner.init, key)
     self._names = list(self._losses.eval_shape(state, self._items, key))

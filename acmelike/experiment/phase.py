@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import gin
 
 from acmelike import actors, adders, learners, networks, replay, sources
-from acmelike.components import Count, Positive, component, parameter_names
+from acmelike.components import Count, Positive, component, name_of, parameter_names
 from acmelike.core import (
   Actor,
   Adder,
@@ -16,9 +16,11 @@ from acmelike.core import (
   Learner,
   Source,
   Table,
+  find,
   make_environment_spec,
   stored_specs,
 )
+from acmelike.core.abilities import ReadsAhead
 from acmelike.core.assembly import Assembly, Builder
 from acmelike.core.traits import EnvironmentTraits, SourceTraits
 from acmelike.environments import trials
@@ -124,6 +126,19 @@ class Phase:
   def horizon(self) -> int:
     return self.schedule_steps or self.steps
 
+  @property
+  def obstacle_to_streaming(self) -> str | None:
+    """Why it needs its dataset in memory, if it does."""
+    if self.remote_table:
+      return (
+        f'{name_of(self.remote_table)} (Phase.remote_table, as in gin/with/reverb.gin '
+        'and gin/with/ray.gin) takes a whole dataset into memory'
+      )
+    for role in ('source', 'learner'):
+      if (each := vars(self)[role]) and 'dataset' in parameter_names(each):
+        return f'{name_of(each)} (Phase.{role}) takes a whole dataset into memory'
+    return None
+
   def build(
     self,
     data: OfflineData | None = None,
@@ -152,7 +167,7 @@ class Phase:
     def make_loop(most_updates: int) -> Loop:
       made['num_updates'] = max(1, most_updates) + updates_before
       made.pop('table', None)
-      table = made.make('table')
+      table = self._make_table(made, bool(data and data.is_streamed))
       if self.remote_table:
         table = made.make('remote_table')
       return Loop(source, table, made.make('learner'), updates)
@@ -203,6 +218,21 @@ class Phase:
 
   def assemble(self, **given: Any) -> Assembly:
     return Assembly(vars(self), self.scope, **given)
+
+  def _make_table(self, made: Assembly, is_streamed: bool) -> Table:
+    if not (is_streamed and 'dataset' in parameter_names(self.table)):
+      return made.make('table')
+    refusal = UsageError(
+      f'The dataset is streamed from disk, but {name_of(self.table)} (Phase.table) '
+      'needs it in memory. DatasetTable does not, alone or within a MixedTable.'
+    )
+    try:
+      table = made.make('table')
+    except (AttributeError, IndexError, TypeError) as error:  # It looked for arrays.
+      raise refusal from error
+    if not find(ReadsAhead, table):
+      raise refusal
+    return table
 
   def _assemble_up_to_table(
     self,

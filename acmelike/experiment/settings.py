@@ -113,9 +113,9 @@ class Experiment:
   ) -> OfflineData | None:
     if self.dataset is None:
       return None
-    return OfflineData(
-      self.dataset, self.build_environment, self.seed, named_before, stored_spec
-    )
+    obstacle = next(filter(None, (x.obstacle_to_streaming for x in self.phases)), None)
+    given = named_before, stored_spec, obstacle
+    return OfflineData(self.dataset, self.build_environment, self.seed, *given)
 
   def environment_name(self, named_by_dataset: str | None) -> Any:
     """ENV in a run with a dataset. None means that it has no environment."""
@@ -179,7 +179,7 @@ def configured_experiment() -> Experiment:
 def read_as_configured(
   path: str, gin_files: Sequence[str], gin_bindings: Sequence[str]
 ) -> Episodes:
-  """Only the layout counts, so the files may be a whole run's or hold nothing else."""
+  """Only reading counts, so the files may be a whole run's or hold nothing else."""
   with configured(gin_files, gin_bindings):
-    layout = gin.get_bindings(Dataset).get('layout')
-    return read_episodes(path, layout or Dataset(path).layout)
+    dataset = Dataset(path)
+    return read_episodes(path, dataset.layout, dataset.stream, dataset.shard_dir)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.core import HostTable, Tree, find
-from acmelike.core.abilities import Flushable
+from acmelike.core.abilities import Flushable, ReadsAhead
 from acmelike.core.compiling import compiler_options
 from acmelike.core.traits import SourceTraits, TableTraits
 from acmelike.errors import Interrupted
@@ -21,6 +21,7 @@ from acmelike.loop.iteration import (
   count_iteration,
   repeat_in_xla,
 )
+from acmelike.loop.read_ahead import ReadAhead
 
 
 def run_fused(iteration: Iteration, state: LoopState, dataset: Tree, times: Any) -> Any:
@@ -38,16 +39,25 @@ def compiled(stage: Stage, iteration: Iteration, donate: bool = True) -> Any:
   return jax.jit(stage, donate_argnums=donated, compiler_options=options)
 
 
+def _read_ahead(iteration: Iteration) -> ReadAhead | None:
+  table = find(ReadsAhead, iteration.table)
+  return ReadAhead(iteration, table) if table and table.streamed_bytes else None
+
+
 class FusedDriver:
   source_seconds = 0.0  # Within one program, acting cannot be told from learning.
 
   def __init__(self, iteration: Iteration):
     self._run = compiled(functools.partial(run_fused, iteration), iteration)
+    self._reader = _read_ahead(iteration)
 
   def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+    if self._reader:
+      return check(self._reader.run(self._run, state, times))
     return check(self._run(state, dataset, times))
 
   def lower(self, state: LoopState, dataset: Tree, produced: Any) -> jax.stages.Lowered:
+    dataset = self._reader.dataset_spec() if self._reader else dataset
     return self._run.lower(state, dataset, 1)
 
 
@@ -57,7 +67,7 @@ class HostedDriver:
   def __init__(self, iteration: Iteration):
     self.source_seconds, self._iteration = 0.0, iteration
     source, self._table = iteration.source, find(HostTable, iteration.table)
-    traits = SourceTraits.of(source)
+    traits, self._reader = SourceTraits.of(source), _read_ahead(iteration)
     # With no lag there is nothing to flush, and adding zeros would re-round the sums.
     self._ahead = find(Flushable, source) if traits.lag != 0 else None
     self._produce: Any = source and compiled(source.produce, iteration, donate=False)
@@ -72,6 +82,13 @@ class HostedDriver:
       )
 
   def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+    if self._reader:
+      return self._reader.run(functools.partial(self._run, check=check), state, times)
+    return self._run(state, dataset, times, check)
+
+  def _run(
+    self, state: LoopState, dataset: Tree, times: int, check: Stage
+  ) -> LoopState:
     stages = self._produce, self._learn, _repeat_in_python
     with contextlib.suppress(Interrupted):
       for _ in range(times):
@@ -88,6 +105,7 @@ class HostedDriver:
     if self._table:
       sample = self._table.sample_spec(state.table)
       return self._stage.lower(rest._replace(table=()), sample, state.key)
+    dataset = self._reader.dataset_spec() if self._reader else dataset
     return self._stage.lower(rest, dataset, *produced)
 
   def _timed_produce(self, *arguments: Any) -> Any:

@@ -62,7 +62,7 @@ class Iteration:
     self, source: Source | None, table: Table, learner: Learner, updates: int
   ):
     self.source, self.table, self.learner = source, table, learner
-    self._updates, self._every = updates, SourceTraits.of(source).every
+    self.updates, self._every = updates, SourceTraits.of(source).every
     # Jitted, so that finding its shapes and compiling it share one trace.
     self.learner_step = jax.jit(learner.step)
     observer = find(ObservesSource, learner)
@@ -117,7 +117,7 @@ class Iteration:
     iterations, sums = count((state.iterations, state.metrics), metrics)
     state = state._replace(table=stored, iterations=iterations, metrics=sums)
     state = self.observed(state, metrics)
-    return repeat(update, state, self._updates, lambda x: table.can_sample(x.table))
+    return repeat(update, state, self.updates, lambda x: table.can_sample(x.table))
 
   def step(self, state: LoopState, sample: Sample, key: Key) -> tuple[LoopState, Any]:
     learner, metrics, priorities = self.learner_step(state.learner, sample, key)
@@ -133,6 +133,23 @@ class Iteration:
     if not (self._observe and metrics):
       return state
     return state._replace(learner=self._observe(state.learner, metrics))
+
+  def keys_ahead(self, key: Key, iterations: int) -> tuple[Key, Key]:
+    """The loop's key before each iteration and after the last, and `sample`'s keys.
+
+    They hold while every update takes place, and no refill does.
+    """
+
+    def update(key: Key, _: None) -> tuple[Key, Key]:
+      key, sample_key = _split(key, 3)[:2]
+      return key, sample_key
+
+    def iterate(key: Key, _: None) -> tuple[Key, tuple[Key, Key]]:
+      key, sample_keys = jax.lax.scan(update, _split(key, 2)[0], length=self.updates)
+      return key, (key, sample_keys)
+
+    later, sample_keys = jax.lax.scan(iterate, key, length=iterations)[1]
+    return jnp.concatenate([key[None], later]), sample_keys.reshape(-1)
 
   def table_with(self, dataset: Tree) -> Any:
     holder = None if dataset is None else find(HoldsDataset, self.table)

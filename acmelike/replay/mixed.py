@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, check, component
 from acmelike.core import Items, Key, Sample, Table, Tree, find
-from acmelike.core.abilities import HoldsDataset, RateLimited
+from acmelike.core.abilities import HoldsDataset, RateLimited, ReadsAhead
 from acmelike.core.sharding import shard_of_table
 from acmelike.core.traits import TableTraits
 from acmelike.core.trees import first_difference, take
@@ -57,6 +57,22 @@ class MixedTable:
       for table, own in zip(self.tables, dataset, strict=True)
     ]
     return dataclasses.replace(self, tables=tables)
+
+  @property
+  def streamed_bytes(self) -> int:
+    return sum(x.streamed_bytes for x in self._readers if x)
+
+  def slots_for(self, key: Key) -> Tree:
+    pairs = zip(self._readers, jax.random.split(key, len(self.tables)), strict=True)
+    return tuple(reader and reader.slots_for(own) for reader, own in pairs)
+
+  def read_ahead(self, slots: Tree) -> Tree:
+    each = zip(self._readers, slots, self.dataset, strict=True)
+    return tuple(x.read_ahead(own) if x else held for x, own, held in each)
+
+  @property
+  def _readers(self) -> list[ReadsAhead | None]:
+    return [find(ReadsAhead, table) for table in self.tables]
 
   def part(self, count: int) -> 'MixedTable':
     return MixedTable([shard_of_table(table, count) for table in self.tables])

@@ -11,14 +11,26 @@ from acmelike.core import Items, Key, Sample, Tree
 from acmelike.core.random_bits import fast_random
 from acmelike.core.sharding import shard_size
 from acmelike.replay.ring import NewestItems, Ring, Unprioritized
+from acmelike.replay.streamed import StreamedItems, items_at, size_of
 from acmelike.replay.terms import Terms
 
+# `jax.random.randint` takes one 32-bit number modulo a large size, which favours the
+# first slots: by a thousandth at this size, and by a quarter at a billion.
+_MOST_FOR_RANDINT = 2**22
 
-def _draw(items: Tree, size: Any, batch_size: int, key: Key) -> Sample:
-  """A batch from the first `size` items."""
-  slots = fast_random(jax.random.randint, key, (batch_size,), 0, size)
-  data = jax.tree.map(lambda x: jnp.asarray(x)[slots], items)
-  return Sample(data, keys=slots, probabilities=jnp.full(batch_size, 1 / size))
+
+def _sample(items: Tree, size: Any, slots: jax.Array) -> Sample:
+  return Sample(items_at(items, slots), slots, jnp.full(len(slots), 1 / size))
+
+
+def _even_slots(key: Key, count: int, size: int) -> jax.Array:
+  """A 64-bit number modulo `size`, by long division, since JAX has no int64."""
+  high, low = fast_random(jax.random.bits, key, (2, count), jnp.uint32)
+
+  def bring_down(bit: jax.Array, rest: jax.Array) -> jax.Array:
+    return (2 * rest + (low >> jnp.uint32(bit) & 1)) % size
+
+  return jax.lax.fori_loop(0, 32, bring_down, high % size).astype(jnp.int32)
 
 
 @component
@@ -45,7 +57,8 @@ class UniformTable(NewestItems, Unprioritized):
     return state.size >= self.min_size
 
   def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
-    return state, _draw(state.items, state.size, self.batch_size, key)
+    slots = fast_random(jax.random.randint, key, (self.batch_size,), 0, state.size)
+    return state, _sample(state.items, state.size, slots)
 
 
 @component
@@ -53,7 +66,7 @@ class DatasetTable(Unprioritized):
   """Holds a dataset, which never changes: inserts pass it by, and it has no state.
 
   Attributes:
-    dataset: items whose leaves are [size, ...].
+    dataset: items whose leaves are [size, ...], or that are streamed from disk.
     batch_size: the items in a batch.
   """
 
@@ -62,6 +75,20 @@ class DatasetTable(Unprioritized):
 
   def with_dataset(self, dataset: Tree) -> 'DatasetTable':
     return dataclasses.replace(self, dataset=dataset)
+
+  @property
+  def streamed_bytes(self) -> int:
+    if isinstance(self.dataset, StreamedItems):
+      return self.batch_size * self.dataset.shards.item_bytes
+    return 0
+
+  def slots_for(self, key: Key) -> jax.Array:
+    if (size := size_of(self.dataset)) > _MOST_FOR_RANDINT:
+      return _even_slots(key, self.batch_size, size)
+    return fast_random(jax.random.randint, key, (self.batch_size,), 0, size)
+
+  def read_ahead(self, slots: Any) -> Tree:
+    return self.dataset.with_batches(slots) if self.streamed_bytes else self.dataset
 
   def part(self, count: int) -> 'DatasetTable':
     return dataclasses.replace(self, batch_size=shard_size(self, 'batch_size', count))
@@ -79,5 +106,4 @@ class DatasetTable(Unprioritized):
     return jnp.bool(True)
 
   def sample(self, state: Tree, key: Key) -> tuple[Tree, Sample]:
-    size = len(jax.tree.leaves(self.dataset)[0])
-    return state, _draw(self.dataset, size, self.batch_size, key)
+    return state, _sample(self.dataset, size_of(self.dataset), self.slots_for(key))

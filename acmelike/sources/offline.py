@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -24,6 +24,7 @@ from acmelike.core import (
   streams,
 )
 from acmelike.core.specs import NO_BOUND, Actuation, is_image, without_huge_bounds
+from acmelike.core.trees import take
 from acmelike.datasets import (
   Dataset,
   Episodes,
@@ -31,12 +32,16 @@ from acmelike.datasets import (
   items,
   read_episodes,
   spaces,
+  spilling,
 )
+from acmelike.datasets.shard_store import ShardStore
 from acmelike.errors import UsageError
 from acmelike.networks.observations import to_features
 from acmelike.networks.statistics import ObservationStatistics
+from acmelike.replay.streamed import size_of
 from acmelike.sources.rollout.recording import record_episodes
-from acmelike.utils import pixels
+from acmelike.sources.streaming import streamed_items
+from acmelike.utils import interrupts, limits, pixels
 from acmelike.utils.progress import say
 
 _STD_MARGIN = 1e-3  # Added, as in TD3+BC, unless it would drown the column.
@@ -54,6 +59,7 @@ class OfflineData:
     named_before: what the file named when the run began, or '' for nothing. A D4RL
       file names it only by its own name, which may have changed.
     stored_spec: that of the networks which the run goes on with, if any.
+    obstacle: why the run cannot take a streamed dataset, if it cannot.
 
   Attributes:
     named_environment: the value of ENV that the file names, if any.
@@ -62,6 +68,7 @@ class OfflineData:
     spec: the environment's, or else the data's own.
     episodes: all of them, in the spec's shapes, with their raw rewards.
     preparation: which of them are for what, and the treatment of rewards.
+    is_streamed: whether any of its items so far are in shards.
   """
 
   def __init__(
@@ -71,10 +78,15 @@ class OfflineData:
     seed: int,
     named_before: str | None = None,
     stored_spec: EnvironmentSpec | None = None,
+    obstacle: str | None = None,
   ):
-    self._dataset, self._seed = dataset, seed
-    self.is_recorded = dataset.path is None
-    episodes = None if dataset.path is None else _read(dataset)
+    if obstacle and dataset.stream:
+      raise UsageError(f'Dataset.stream is True, but {obstacle}.')
+    self._dataset, self._seed, self._obstacle = dataset, seed, obstacle
+    self._stream = False if obstacle else dataset.stream
+    self.is_recorded, self.is_streamed = dataset.path is None, False
+    with self._explaining_size():
+      episodes = None if dataset.path is None else _read(dataset, self._stream)
     named = episodes.environment if episodes else dataset.example_environment
     self.named_environment = named if named_before is None else named_before or None
     environment = make_environment(self.named_environment)
@@ -93,6 +105,10 @@ class OfflineData:
 
   def fingerprint(self) -> str:
     """Changes with the content, but not with the file's name or place."""
+    return self._fingerprint
+
+  @functools.cached_property
+  def _fingerprint(self) -> str:
     return _fingerprint(self.episodes)
 
   def had_fingerprint(self, stored: str | None) -> bool:
@@ -112,7 +128,7 @@ class OfflineData:
     plain = dataclasses.replace(layout, drop_summary_rows=False, unit=())
     for older in (plain, dataclasses.replace(plain, time=())):
       with contextlib.suppress(UsageError):
-        episodes = read_episodes(path, older)
+        episodes = read_episodes(path, older, stream=False)
         clip = self._dataset.clip_actions
         if _fingerprint(spaces.fit(episodes, self.spec, '', clip)[0]) == stored:
           return True
@@ -153,8 +169,23 @@ class OfflineData:
       episodes = dataclasses.replace(
         episodes, costs=costs.unstack(zeros, self.spec.costs)
       )
-    made = items.make_items(episodes, chosen, terminated, adder, self._seed)
-    return made if len(jax.tree.leaves(made)[0]) else None
+    adding = items.Adding(episodes, chosen, terminated, adder, self._seed)
+    if self._stream is False or not (self._stream or _is_too_large(adding)):
+      with self._explaining_size():
+        return made if size_of(made := adding.on_device()) else None
+    self.is_streamed = True
+    store = ShardStore(self._dataset.path or 'recorded', self._dataset.shard_dir)
+    return streamed_items(adding, self._fingerprint, store)
+
+  @contextlib.contextmanager
+  def _explaining_size(self) -> Iterator[None]:
+    try:
+      yield
+    except limits.TooLarge as error:
+      if self._stream is False:
+        reason = self._obstacle or 'Dataset.stream is False'
+        error.add_note(f'It is not streamed from disk, since {reason}.')
+      raise
 
   def training_items(self, adder: Adder) -> Tree:
     """Phases whose adders have the same settings share one copy."""
@@ -174,8 +205,9 @@ class OfflineData:
     for steps in items.step_chunks(
       self.episodes, prepared.training, prepared.terminated
     ):
+      interrupts.raise_if_stop_requested()
       values = np.asarray(sort(steps.observation), np.float64)[steps.episode.length > 0]
-      extremes = [_extremes(np.concatenate([*extremes, values]))]
+      extremes = [_extremes(extremes, values)]
       origin = origin if count else values[0]  # Or large means lose digits.
       values = values - origin
       count += len(values)
@@ -192,19 +224,29 @@ def _fingerprint(data: Episodes) -> str:
   ends, digest = (data.lengths, data.terminated), hashlib.sha256()
   content = data.observations, data.actions, data.rewards, data.costs, ends
   for array in jax.tree.leaves((content, data.has_final_observation, data.discounts)):
-    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    for block in spilling.blocks_of(array):
+      digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
   return digest.hexdigest()
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
+def _is_too_large(adding: items.Adding) -> bool:
+  on_host = limits.available_memory()
+  on_device = (jax.local_devices()[0].memory_stats() or {}).get('bytes_limit')
+  return any(x is not None and 2 * adding.most_bytes > x for x in (on_host, on_device))
+
+
+def _extremes(so_far: list[np.ndarray], values: np.ndarray) -> np.ndarray:
   """The few lowest and the few highest values of each column, in order."""
   few = _GLITCHES + 1
+  if so_far and len(so_far[0]) == 2 * few:  # Most rows then need no sorting.
+    values = values[((values < so_far[0][few - 1]) | (values > so_far[0][few])).any(1)]
+  values = np.concatenate([*so_far, values])
   return np.delete(np.sort(values, axis=0), np.s_[few:-few], axis=0)
 
 
-def _read(dataset: Dataset) -> Episodes:
+def _read(dataset: Dataset, stream: bool | None) -> Episodes:
   assert dataset.path is not None
-  episodes = read_episodes(dataset.path, dataset.layout)
+  episodes = read_episodes(dataset.path, dataset.layout, stream, dataset.shard_dir)
   say(f'Read {episodes.origin} ({episodes.format}): {_size(episodes)}.')
   columns = episodes.observation_columns, episodes.action_columns
   for label, names in description.columns_in_words(*columns).items():
@@ -307,17 +349,24 @@ def _bound_pixels(spec: specs.Array, values: np.ndarray) -> specs.Array:
 
 
 def _refuse_strays(episodes: Episodes, spec: EnvironmentSpec) -> None:
+  if not strays.are_possible(spec.observations):
+    return
+  seen = episodes.observations
   firsts = episodes.starts + np.arange(len(episodes.starts))  # In the observations.
-  is_used = np.ones(len(episodes.rewards) + len(firsts), bool)
-  is_used[firsts + episodes.lengths] = ~episodes.terminated
-  if stray := strays.find(spec.observations, episodes.observations, is_used):
-    episode = np.searchsorted(firsts, stray.position[0], side='right') - 1
-    last = episodes.starts[episode] + episodes.lengths[episode] - 1
-    place = episodes.locate(int(min(stray.position[0] - episode, last)))
-    raise UsageError(
-      f'{episodes.origin} does not fit the environment. At {place} it has '
-      f'{stray.words}.'
-    )
+  unused = (firsts + episodes.lengths)[episodes.terminated]
+  row_bytes = sum(x[:1].nbytes for x in jax.tree.leaves(seen))
+  for rows in spilling.blocks(len(episodes.rewards) + len(firsts), row_bytes):
+    is_used = np.ones(rows.stop - rows.start, bool)
+    low, high = unused.searchsorted([rows.start, rows.stop])
+    is_used[unused[low:high] - rows.start] = False
+    if stray := strays.find(spec.observations, take(seen, rows), is_used):
+      row = rows.start + stray.position[0]
+      episode = np.searchsorted(firsts, row, side='right') - 1
+      last = episodes.starts[episode] + episodes.lengths[episode] - 1
+      raise UsageError(
+        f'{episodes.origin} does not fit the environment. At '
+        f'{episodes.locate(int(min(row - episode, last)))} it has {stray.words}.'
+      )
 
 
 def _size(episodes: Episodes) -> str:

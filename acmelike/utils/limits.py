@@ -23,6 +23,10 @@ _CGROUPS = {
 }
 
 
+class TooLarge(UsageError):
+  """Data does not fit in memory."""
+
+
 def in_words(size: float) -> str:
   """A number of bytes, such as '1.5 GB'."""
   return f'{size / 1e9:,.1f} GB' if size >= 1e9 else f'{size / 1e6:,.2f} MB'
@@ -42,6 +46,10 @@ def available_memory() -> int | None:
   with contextlib.suppress(OSError, ValueError, IndexError):
     after = (_PROC / 'meminfo').read_text().split('MemAvailable:')[1]
     bounds.append(int(after.split()[0]) * 1024)
+  with contextlib.suppress(OSError, ValueError, IndexError):  # Or it is 'unlimited'.
+    most = (_PROC / 'self/limits').read_text().split('Max data size')[1].split()[0]
+    used = (_PROC / 'self/status').read_text().split('VmData:')[1].split()[0]
+    bounds.append(max(0, int(most) - 1024 * int(used)))
   for kind, group in _control_groups():
     limit, unfreeable = _CGROUPS[kind]
     with contextlib.suppress(OSError, ValueError):  # No limit reads 'max'.
@@ -96,7 +104,7 @@ def require_memory(size: float, name: str) -> None:
   """Refuses data of `size` bytes unless there is room to work on it."""
   available = available_memory()
   if available is not None and 2 * size > available:
-    raise UsageError(
+    raise TooLarge(
       f'{name} does not fit in memory: it holds {in_words(size)} or more, reading '
       f'may take twice that, and {in_words(available)} is available. Use a part of it.'
     )
@@ -141,7 +149,7 @@ def blaming(name: str) -> Iterator[None]:
   except AcmelikeError:
     raise
   except MemoryError:
-    raise UsageError(f'{name} does not fit in memory. Use a part of it.') from None
+    raise TooLarge(f'{name} does not fit in memory. Use a part of it.') from None
   except PermissionError:
     raise UsageError(f'{name} cannot be read: permission denied.') from None
   except Exception as error:  # Parsers raise every kind, and list none.

@@ -7,7 +7,7 @@ import acmelike
 from acmelike import core, testing
 from acmelike.actors import RandomActor
 from acmelike.adders import ScaledRewards
-from acmelike.datasets.items import make_items
+from acmelike.datasets.items import Adding
 from acmelike.sources import EnvironmentSource, record_episodes
 
 KEY = jax.random.key(0)
@@ -39,7 +39,7 @@ def test_each_environment_and_call_has_its_own_key():
 def test_a_datasets_keys_follow_the_seed():
   episodes = record_episodes(WALK, ACTOR, (), KEY, episodes=3)
   first, again, other = (
-    make_items(episodes, np.arange(3), episodes.terminated, Lottery(), seed)
+    Adding(episodes, np.arange(3), episodes.terminated, Lottery(), seed).on_device()
     for seed in (1, 1, 2)
   )
   assert len(first) == len(episodes.rewards)

@@ -58,17 +58,16 @@ def test_transitions_stay_in_their_episode_and_only_terminations_stop(small_chun
       reward = episodes.rewards[first : first + end - t] @ 0.5 ** np.arange(end - t)
       discount = 0 if stops and end == length else 0.5 ** (end - t)
       expected.append([e, t, *episodes.actions[first], reward, discount, e, end])
-  made = items.make_items(episodes, chosen, episodes.terminated, NStepAdder(n, 0.5))
+  made = items.Adding(episodes, chosen, episodes.terminated, NStepAdder(n, 0.5))
+  made = made.on_device()
   got = np.column_stack([*made[:3], made.discount, made.next_observation])
   np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_sequences_carry_true_totals_across_chunks(small_chunks):
   episodes = make_episodes(has_final_observation=np.ones(40, bool))
-  made = items.make_items(
-    episodes, np.arange(40), episodes.terminated, SequenceAdder(1)
-  )
-  made = jax.device_get(made)
+  made = items.Adding(episodes, np.arange(40), episodes.terminated, SequenceAdder(1))
+  made = jax.device_get(made.on_device())
   np.testing.assert_allclose(
     made.episode.reward[made.last], episodes.returns, atol=1e-4
   )

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from acmelike.datasets import environment_names
+from acmelike.datasets import environment_names, read_episodes
 from acmelike.datasets.description import describe, describe_in_words
 from acmelike.errors import UsageError
 from acmelike.utils import limits
@@ -238,7 +238,7 @@ def test_data_that_would_not_fit_in_memory(tmp_path, suffix, monkeypatch):
   assert limits.available_memory() > 10**8
   monkeypatch.setattr(limits, 'available_memory', lambda: 1000)
   path = write(tmp_path / f'log.{suffix}', random_log(0)[0])
-  assert 'does not fit in memory' in refusal(read, path)
+  assert 'does not fit in memory' in refusal(read_episodes, path, stream=False)
 
 
 def test_memory_stays_under_twice_the_data(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from acmelike.datasets import buffers
 from acmelike.datasets.formats.files import File
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.lazy_imports import pa, pa_csv, pc
@@ -77,7 +78,7 @@ class _Reader:
   def blocks(self, start: str, text: IO[str], wanted: Sequence[str]) -> Iterator[Block]:
     lines = max(1, start.count('\n'))
     rows = self._file.size * lines / max(len(start), 2 * self._width * lines)
-    limits.require_memory(4 * rows * len(wanted), self._file.name)
+    buffers.require_room(4 * rows * len(wanted), self._file.name)
     while chunk := self._chunk(start, text):
       start = ''
       block = self._block(chunk)

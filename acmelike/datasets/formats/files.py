@@ -14,6 +14,7 @@ import zipfile
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO, Any
 
+from acmelike.datasets import buffers
 from acmelike.errors import UsageError
 from acmelike.utils import limits
 from acmelike.utils.text import encoding_of
@@ -112,7 +113,7 @@ def _unwrap(
   kind = _kind(name, stream.peek(512))
   with contextlib.ExitStack() as stack:
     if depth and kind in ('zip', 'hdf5', 'parquet'):  # These seek.
-      copy = stack.enter_context(tempfile.TemporaryFile())
+      copy = stack.enter_context(tempfile.TemporaryFile(dir=buffers.spill_folder()))
       shutil.copyfileobj(stream, copy)
       size, stream = copy.tell(), copy
       stream.seek(0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import environment_names
+from acmelike.datasets import buffers, environment_names
 from acmelike.datasets.formats.files import File
 from acmelike.datasets.formats.hdf5 import Hdf5
 from acmelike.datasets.formats.npz import Npz
@@ -84,7 +84,7 @@ def _blocks(store: Hdf5 | Npz, count: int, wanted: Sequence[str]) -> Iterator[Bl
         )
       opened[name] = array
       width = 1 if array.dtype == np.uint8 else 4
-      limits.require_memory(
+      buffers.require_room(
         sum(math.prod(a.shape) * width for a in opened.values()), store.name
       )
     return opened[name]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from acmelike.datasets import buffers
 from acmelike.datasets.formats.files import File
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.tabular.cells import PACKED, CellParser
@@ -22,7 +23,7 @@ Line = tuple[int, Record | str]  # Its number, and its object or why it has none
 
 
 def read_json(file: File, layout: Layout) -> Table:
-  limits.require_memory(file.size / _MOST_TEXT_PER_BYTE, file.name)
+  buffers.require_room(file.size / _MOST_TEXT_PER_BYTE, file.name)
   groups = _groups(file, layout.drop_bad_rows)
   first = next(groups, [])
   records = [record for _, record in first if isinstance(record, dict)]

@@ -50,7 +50,7 @@ class _Array:
       raise UsageError(f'{where} is cut off: it does not hold shape {self.shape}.')
     self._whole = None
     if fortran or not self.shape:  # Its rows are not stored one after another.
-      limits.require_memory(size, where)
+      limits.require_memory(size, f'{where}, in Fortran order and so read whole,')
       flat = np.frombuffer(stream.read(), self.dtype)
       self._whole = flat.reshape(self.shape, order='F')
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from acmelike.datasets import buffers
 from acmelike.datasets.formats.files import File
 from acmelike.datasets.lazy_imports import pa, pc, pq
 from acmelike.datasets.tabular.cells import CellParser
@@ -30,7 +31,7 @@ def read_parquet(file: File) -> Table:
 
   def blocks(wanted: Sequence[str]) -> Iterator[Block]:
     tops = list(dict.fromkeys(paths[name][0] for name in wanted))
-    size = _checked_size(file, metadata, tops)
+    buffers.require_room(size := _checked_size(file, metadata, tops), file.name)
     rows = min(max(1, limits.BLOCK_BYTES * metadata.num_rows // max(size, 1)), 2**16)
     tops = list(dict.fromkeys([*tops, *(paths[name][0] for name in spare)]))
     start = 1
@@ -48,7 +49,7 @@ def whole_columns(file: File) -> dict[str, Any]:
   """All of a small file, as Arrow arrays."""
   parquet = pq.ParquetFile(file.stream)
   names = parquet.schema_arrow.names
-  _checked_size(file, parquet.metadata, names)
+  limits.require_memory(_checked_size(file, parquet.metadata, names), file.name)
   table = parquet.read(use_threads=False)
   return {name: table[name].combine_chunks() for name in names}
 
@@ -95,5 +96,4 @@ def _checked_size(file: File, metadata: Any, tops: list[str]) -> int:
       width = max(4, leaves[index].length or 0)
       file.allowance.spend(max(chunk.total_uncompressed_size, values * width))
       size += 4 * values
-  limits.require_memory(size, file.name)
   return size

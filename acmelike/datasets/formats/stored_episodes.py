@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from acmelike.datasets import buffers
 from acmelike.datasets.formats.hdf5 import Hdf5
 from acmelike.datasets.formats.npz import Npz
 from acmelike.datasets.joining import StoredEpisode
@@ -23,7 +24,7 @@ def d3rlpy_episodes(file: Hdf5) -> Iterator[StoredEpisode]:
   def read(name: str) -> np.ndarray:
     if (array := file.get(name)) is None:
       raise UsageError(f'{file.name} has no {name!r}. Is it incomplete?')
-    limits.require_memory(array.nbytes, file.name)
+    limits.require_memory(array.nbytes, f'{file.name}, {name!r}, which is read whole,')
     return np.asarray(array[()])
 
   names = set(file.children())
@@ -48,7 +49,7 @@ def imitation_episodes(file: Npz) -> Iterator[StoredEpisode]:
       f"{file.name} holds the imitation library's arrays, but no 'rews'."
     )
   arrays: dict[str, Any] = {name: file.get(name) for name in (*IMITATION, 'rews')}
-  limits.require_memory(4 * sum(math.prod(a.shape) for a in arrays.values()), file.name)
+  buffers.require_room(4 * sum(math.prod(a.shape) for a in arrays.values()), file.name)
   steps = arrays['acts'].shape[0]
   edges = [0, *map(int, arrays['indices'][:]), steps]
   count = len(edges) - 1

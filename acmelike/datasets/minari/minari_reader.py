@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import environment_names
+from acmelike.datasets import buffers, environment_names
 from acmelike.datasets.actions import infer_action_type
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.joining import StoredEpisode, join
@@ -42,7 +42,7 @@ def read_minari(data: pathlib.Path, origin: str, discrete: bool | None) -> Episo
     steps = int(metadata.get('total_steps', 0))
     count = int(metadata.get('total_episodes', 0))
     row_bytes = 8 + sum(map(_bytes, [action_space, *leaves.values()]))
-    limits.require_memory((steps + count) * row_bytes, origin)
+    buffers.require_room((steps + count) * row_bytes, origin)
     environment, notes = environment_names.from_minari(metadata)
     if texts := [_name(path) for path in every if path not in leaves]:
       notes.append(f'Text is left out, so no policy sees it: {limits.some(texts)}.')

@@ -61,6 +61,8 @@ def _hdf5(data: pathlib.Path) -> Generator[Stored, None, None]:
 def _from_hdf5(file: Hdf5, group: str, path: Path) -> np.ndarray | None:
   keys = [f'_index_{key}' if isinstance(key, int) else key for key in path]
   array = file.get('/'.join([group, *keys]))
+  if array is not None and array.nbytes > 16 * limits.BLOCK_BYTES:
+    limits.require_memory(array.nbytes, f'{file.name}, {group}, which is read whole,')
   return None if array is None else np.asarray(array[()])
 
 

@@ -56,10 +56,10 @@ def assemble(rows: Rows, time_limit: int | None = None) -> Episodes:
   if not kept.all():
     costs = [role for role in arrays if role.startswith('cost')]
     for role in ('observation', 'action', 'reward', *costs):
-      buffers.keep_rows(arrays[role], kept)
+      arrays[role] = buffers.keep_rows(arrays[role], kept)
   locate = _locator(rows.places, np.flatnonzero(~kept))
   return Episodes(
-    observations=_with_finals(arrays['observation'], finals, lengths),
+    observations=_with_finals(arrays.pop('observation'), finals, lengths),
     actions=arrays['action'],
     rewards=arrays['reward'],
     costs=_costs(arrays, rows, lengths, locate),
@@ -136,9 +136,9 @@ def _with_finals(
   if seen.dtype != finals.dtype:
     seen = seen.astype(np.float32)
   lasts = np.cumsum(lengths) - 1
-  is_last = np.zeros(len(seen), bool)
+  is_last = np.zeros(len(seen), bool, like=seen)
   is_last[lasts] = True
-  buffers.repeat_rows(seen, is_last)
+  seen = buffers.repeat_rows(seen, is_last)
   seen[lasts + 1 + np.arange(len(lasts))] = finals
   return seen
 

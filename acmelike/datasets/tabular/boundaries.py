@@ -3,7 +3,7 @@
 import numpy as np
 
 from acmelike.datasets.tabular.clocks import Clock
-from acmelike.datasets.tabular.rows import Arrays, Rows, differ
+from acmelike.datasets.tabular.rows import Arrays, Rows, differ, filled
 from acmelike.utils import limits
 
 
@@ -15,7 +15,7 @@ def after(between: np.ndarray) -> np.ndarray:
 def flagged(arrays: Arrays) -> np.ndarray:
   # d3rlpy's CartPole sets `terminals` a row early too, so its own ends decide.
   roles = ('last',) if 'last' in arrays else ('terminated', 'done')
-  ends = np.zeros(len(arrays['reward']), bool)
+  ends = filled(arrays, False)
   for role in (*roles, 'truncated'):
     ends |= arrays.get(role, False)
   return ends
@@ -24,7 +24,7 @@ def flagged(arrays: Arrays) -> np.ndarray:
 def jumps(arrays: Arrays) -> np.ndarray:
   """The rows whose next observation is not the following row's observation."""
   seen = arrays['observation']
-  cuts = np.zeros(len(seen), bool)
+  cuts = filled(arrays, False)
   rows, step = arrays.get('jump_rows', ()), max(1, limits.BLOCK_BYTES // seen[0].nbytes)
   for start in range(0, len(rows), step):
     part = slice(start, start + step)
@@ -35,7 +35,7 @@ def jumps(arrays: Arrays) -> np.ndarray:
 
 def label_changes(arrays: Arrays) -> np.ndarray:
   """Where the following row is marked as another episode's, and the last row."""
-  cuts = np.zeros(len(arrays['reward']), bool)
+  cuts = filled(arrays, False)
   cuts[-1] = True
   for role in arrays.keys() & {'episode', 'unit', 'section'}:
     cuts |= after(arrays[role][1:] != arrays[role][:-1])

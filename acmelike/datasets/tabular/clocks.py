@@ -19,6 +19,8 @@ def choose_reading(arrays: Arrays, rows: Rows) -> None:
     return
 
   def filled(values: np.ndarray) -> np.ndarray:
+    if known.all():
+      return gaps.over_midnight(values)
     every = np.arange(len(values))
     return np.interp(every, every[known], gaps.over_midnight(values[known]))
 

@@ -23,7 +23,7 @@ def find_gaps(advance: np.ndarray, leeway: float = 1) -> np.ndarray:
 
   None up to `leeway` times the median is a gap, unless the clock keeps an exact beat.
   """
-  gaps = np.zeros(len(advance), bool)
+  gaps = np.zeros(len(advance), bool, like=advance)
   rows = np.flatnonzero(advance > 0)
   if len(rows) < 2:
     return gaps
@@ -46,7 +46,8 @@ def find_gaps(advance: np.ndarray, leeway: float = 1) -> np.ndarray:
   limit = min(tail[np.argmax(np.append(breaks, True))], 10 * limit)
   long = np.flatnonzero(forward > limit)
   # Where the logger's rate changes, the advances on one side are as long.
-  padded = np.pad(forward, _NEIGHBOURS, constant_values=median)
+  margin = np.full(_NEIGHBOURS, median)
+  padded = np.concatenate([margin, forward, margin])
   sides = np.lib.stride_tricks.sliding_window_view(padded, _NEIGHBOURS)
   near = np.median([sides[long], sides[long + _NEIGHBOURS + 1]], axis=2).max(axis=0)
   gaps[rows[long]] = forward[long] > 2 * near

@@ -102,7 +102,8 @@ class NamedCosts:
         )
         continue
       kept[name] = values
-      changes = np.delete(np.diff(values), np.cumsum(lengths)[:-1] - 1)
+      changes = np.diff(values)
+      changes[np.cumsum(lengths)[:-1] - 1] = 0
       if (changes >= 0).all() and np.count_nonzero(changes) >= _FEWEST_RISES:
         self.notes.append(
           f'{column!r} never falls within an episode. If it is a running total, and '

@@ -4,7 +4,7 @@ import numpy as np
 
 from acmelike.datasets import buffers
 from acmelike.datasets.tabular import boundaries, clocks
-from acmelike.datasets.tabular.rows import Arrays, Places, Rows
+from acmelike.datasets.tabular.rows import Arrays, Places, Rows, filled
 from acmelike.datasets.tabular.summaries import find_summaries
 from acmelike.datasets.tabular.units import find_units, observed_labels, suspects
 from acmelike.errors import UsageError
@@ -18,7 +18,7 @@ def arrange(arrays: Arrays, rows: Rows) -> None:
   arrays['bad'] = faults > 0
   if rows.layout.unit is None and not rows.is_standard:
     spare |= observed_labels(arrays, rows)
-  summaries = np.zeros(rows.size, bool)
+  summaries = filled(arrays, False)
   if 'mark' in arrays:
     summaries = find_summaries(arrays, rows, suspects(arrays, spare))
   rows.count_faults(faults * ~summaries)
@@ -65,7 +65,7 @@ def _drop(arrays: Arrays, spare: Arrays, rows: Rows, summaries: np.ndarray) -> N
   kept = np.flatnonzero(~summaries)
   _track_order(arrays, rows, kept)
   for role in arrays.keys() - {'jumps', 'jump_rows'}:
-    buffers.keep_rows(arrays[role], ~summaries)
+    arrays[role] = buffers.keep_rows(arrays[role], ~summaries)
   spare.update({name: codes[kept] for name, codes in spare.items()})
   if 'episode' in arrays:
     arrays['episode'] = np.unique(arrays['episode'], return_inverse=True)[1]
@@ -86,7 +86,7 @@ def _group_by(arrays: Arrays, spare: Arrays, rows: Rows, role: str) -> None:
   arrays.pop('section', None)  # Each holds rows of every label.
   _track_order(arrays, rows, order)
   for name in arrays.keys() - {'jumps', 'jump_rows'}:
-    arrays[name] = np.take(arrays[name], order, axis=0, out=np.empty_like(arrays[name]))
+    arrays[name] = arrays[name][order]
   spare.update({name: codes[order] for name, codes in spare.items()})
 
 

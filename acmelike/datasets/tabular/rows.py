@@ -46,6 +46,11 @@ def differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
   return rows
 
 
+def filled(arrays: Arrays, value: Any, dtype: Any = None) -> np.ndarray:
+  """An array with that value for each row, on disk if the others are."""
+  return np.full(len(arrays['reward']), value, dtype, like=arrays['reward'])
+
+
 def _holds_timestamps(block: Block, name: str) -> bool:
   with contextlib.suppress(UsageError):  # An array that is not about steps.
     return timestamps.are_timestamps(block.get(name))

@@ -10,7 +10,7 @@ import numpy as np
 from acmelike.datasets.lazy_imports import pa
 from acmelike.datasets.tabular import clues
 from acmelike.datasets.tabular.clues import Mark
-from acmelike.datasets.tabular.rows import Arrays, Rows
+from acmelike.datasets.tabular.rows import Arrays, Rows, filled
 
 _COLUMNS = 6  # Of the observation, and of the action, that are compared.
 _FOOTER = 8  # Rows at a file's end, or start.
@@ -33,7 +33,8 @@ def find_summaries(arrays: Arrays, rows: Rows, units: list[np.ndarray]) -> np.nd
   marks[unusable & (marks == Mark.NONE)] = Mark.ODD
   ends = np.add(rows.file_ends, 1)
   for file in map(slice, [0, *ends[:-1]], ends):
-    values, every = _numbers(arrays, rows, file), np.arange(file.start, file.stop)
+    values = _numbers(arrays, rows, file)
+    every = np.arange(file.start, file.stop, like=values)
     # Units come first, since a grand total leaves out their totals.
     groups: list[Any] = [x for codes in units for x in _groups(codes[file])]
     for own in (*groups, slice(None)):
@@ -58,7 +59,7 @@ def _groups(codes: np.ndarray) -> list[np.ndarray]:
 
 def _marks_of_labels(arrays: Arrays, rows: Rows) -> np.ndarray:
   """A summary's label in the episode column makes an episode of one row."""
-  marks = np.zeros(rows.size, np.int8)
+  marks = filled(arrays, 0, np.int8)
   if 'episode' not in arrays or not rows.labels:
     return marks
   codes = arrays['episode']
@@ -107,7 +108,7 @@ def _marked(
   values: np.ndarray, marks: np.ndarray, labels: np.ndarray | None, sure: np.ndarray
 ) -> np.ndarray:
   """The marked rows whose numbers sum up the file, or the steps beside them."""
-  found, misses = np.zeros(len(values), bool), 0
+  found, misses = np.zeros(len(values), bool, like=values), 0
   plain, marked = np.flatnonzero(marks == Mark.NONE), np.flatnonzero(marks)
   if len(plain) < 2 or sure[marked].all():
     return found
@@ -196,8 +197,9 @@ def _next_summary(values: np.ndarray) -> int | None:
 
 def _rough(values: np.ndarray, start: int) -> np.ndarray:
   """The rows from `start` that are about the sum or mean of those before them."""
-  rows = np.arange(start, len(values))
-  sums = np.zeros(len(rows), np.int8)  # After two, the other columns may hold anything.
+  rows = np.arange(start, len(values), like=values)
+  # After two of these, the other columns may hold anything.
+  sums = np.zeros(len(rows), np.int8, like=rows)
   for column in values.T:
     if len(rows):
       total = np.nancumsum(column[: rows[-1]], dtype=np.float64)[rows - 1]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from acmelike.datasets.tabular import clocks, columns
-from acmelike.datasets.tabular.rows import Arrays, Rows
+from acmelike.datasets.tabular.rows import Arrays, Rows, filled
 from acmelike.errors import UsageError
 
 Pairs = tuple[np.ndarray, np.ndarray]  # Indices of rows.
@@ -48,7 +48,7 @@ def find_units(
     ended: the rows after which an episode or file ends anyway.
   """
   role = _time_role(arrays, rows)
-  times = arrays[role] if role else np.full(rows.size, np.nan)
+  times = arrays[role] if role else filled(arrays, np.nan)
   weighed = (_weigh(name, codes, arrays, times, ended) for name, codes in spare.items())
   cases = list(filter(None, weighed))
   cases.sort(key=lambda case: (-case.signs, not case.orders_time, case.movement))

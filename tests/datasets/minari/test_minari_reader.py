@@ -194,7 +194,7 @@ def test_what_is_missing_or_wrong(tmp_path):
   assert "'observations' has 3 rows, but 3 rewards call for 4" in refusal(read, NAME)
   metadata = json.loads((data / 'metadata.json').read_text())
   (data / 'metadata.json').write_text(json.dumps({**metadata, 'total_steps': 10**14}))
-  assert 'does not fit in memory' in refusal(read, NAME)
+  assert 'does not fit on disk' in refusal(read, NAME)
 
 
 def test_arrow_that_is_incomplete_or_compressed(tmp_path):

@@ -55,7 +55,8 @@ def windows_of(lengths, terminated, length, stride):
     np.ones(len(lengths), bool),
   )
   adder = adders.episode_windows(dataclasses.replace(MODEL, length=length), stride)
-  return items.make_items(episodes, np.arange(len(lengths)), episodes.terminated, adder)
+  chosen = np.arange(len(lengths))
+  return items.Adding(episodes, chosen, episodes.terminated, adder).on_device()
 
 
 @pytest.mark.parametrize(('length', 'stride'), [(4, 1), (4, 4), (7, 3)])
