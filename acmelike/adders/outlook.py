@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from acmelike.adders.drops import with_drops_marked
 from acmelike.components import Count, component
 from acmelike.core import Adder, Items, Key, Step, Tree, Wrapper, costs, zeros_like_spec
 from acmelike.core.spending import Outlook
@@ -11,7 +12,8 @@ from acmelike.core.spending import Outlook
 @component
 class OutlookAdder(Wrapper):
   """Holds steps back until their episode has ended, and then gives `adder` each
-  observation as a pair, with its `Outlook`. Nothing follows an episode's end.
+  observation as a pair, with its `Outlook`. Nothing follows an episode's end. One that
+  was dropped has no outlook, so all its steps become padding.
 
   Attributes:
     full_length: of an episode. The rest of one that terminates sooner counts as
@@ -41,6 +43,7 @@ class OutlookAdder(Wrapper):
   def add(self, state: Tree, steps: Step, *key: Key) -> tuple[Tree, Items]:
     count, new = len(steps.reward), steps._replace(extras=())
     stream = jax.tree.map(lambda *x: jnp.concatenate(x), state[0], new)
+    stream = _without_dropped(with_drops_marked(stream))
     ready = jax.tree.map(lambda x: x[:count], self._with_outlooks(stream))
     inner, items = self.adder.add(state[1], ready, *key)
     return (jax.tree.map(lambda x: x[count:], stream), inner), items
@@ -64,3 +67,13 @@ class OutlookAdder(Wrapper):
       next_observation=(steps.next_observation, jax.tree.map(jnp.subtract, ahead, own)),
       discount=steps.discount * ~steps.last,
     )
+
+
+def _without_dropped(steps: Step) -> Step:
+  length, dropped = steps.episode.length, steps.episode.dropped
+  if dropped is None:
+    return steps
+  indices = jnp.arange(len(length))
+  ends = jax.lax.cummin(jnp.where(steps.last, indices, indices[-1]), reverse=True)
+  length = jnp.where(dropped[ends], 0, length)
+  return steps._replace(episode=steps.episode._replace(length=length))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acmelike.adders.drops import with_drops_marked
 from acmelike.components import Count, check, component
 from acmelike.core import MEMORY, Items, Step, zeros_like_spec
 from acmelike.errors import UsageError
@@ -50,7 +51,9 @@ class SequenceAdder:
   def add(self, state: Step, steps: Step) -> tuple[Step, Items[Step]]:
     length = len(steps.reward)
     chex.assert_is_divisible(length, self.period)
-    stream = jax.tree.map(lambda *x: jnp.concatenate(x), state, steps)
+    stream = with_drops_marked(
+      jax.tree.map(lambda *x: jnp.concatenate(x), state, steps)
+    )
     sequences, valid = (self._within if self.within_episodes else self._across)(stream)
     if isinstance(steps.extras, dict) and MEMORY in steps.extras:
       first = jax.tree.map(lambda x: x[:, :1], sequences.extras[MEMORY])

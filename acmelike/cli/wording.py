@@ -22,7 +22,7 @@ def numbers(cost: Any, style: str = '.4g') -> str:
 
 def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'run': summary['run_dir'], **_describe_counts(summary)}
-  lines |= describe_evaluation(summary)
+  lines |= _describe_restarts(summary) | describe_evaluation(summary)
   for name, paid in summary.items():
     if name.startswith('train/total_cost'):
       label = 'cost paid' + name.removeprefix('train/total_cost').replace('/', ': ')
@@ -55,6 +55,17 @@ def _describe_counts(summary: Mapping[str, Any]) -> dict[str, str]:
   return lines
 
 
+def _describe_restarts(summary: Mapping[str, Any]) -> dict[str, str]:
+  if not (count := summary.get('simulator/restarts')):
+    return {}
+  dropped, last = summary['simulator/dropped_episodes'], summary['last_restart']
+  return {
+    'restarts': f'{count:,} of {summary["max_restarts"]:,} allowed, which dropped '
+    f'{dropped:,} episode{"s" * (dropped != 1)}; restarts.jsonl has the causes\n'
+    f'the last: {last["cause"].strip().splitlines()[-1]:.200}'
+  }
+
+
 def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
   if 'eval/levels' in results:
     return _describe_rule(results)
@@ -65,6 +76,8 @@ def describe_evaluation(results: Mapping[str, Any]) -> dict[str, str]:
     f'{results["eval/return_std"]:.3g}, {results["eval/episodes"]:,} episodes)',
     'length': f'{results["eval/length"]:.5g}',
   }
+  if dropped := results.get('eval/dropped_episodes'):
+    lines['return'] += f'\nwithout {dropped:,} more that restarts dropped'
   if 'eval/wiped_return' in results:
     lines |= _describe_trials(results)
   if 'eval/score' in results:
@@ -248,4 +261,10 @@ def _describe_measured(safety: str, found: Mapping[str, Any]) -> str:
       )
   if 'max_episode_cost' in found:
     words += f', if no episode costs over {numbers(found["max_episode_cost"])}'
+  if dropped := found.get('dropped_episodes'):
+    words += f'\nrestarts dropped {dropped:,} more, ' + (
+      'which the bound counts as the worst that they can be'
+      if 'confidence' in found
+      else 'of unknown cost; a test then needs SafePolicySelector.max_episode_cost'
+    )
   return words

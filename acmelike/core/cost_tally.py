@@ -20,9 +20,10 @@ THRESHOLDS = (0, 30, 60, 80, 90, 95, 98, 100)
 def metrics_of(steps: Step, limits: costs.Limits) -> Metrics:
   metrics: dict[str, Any] = {}
   paid, spent = costs.by_suffix(steps.cost), costs.by_suffix(steps.episode.cost)
+  ends = steps.completes()
 
   def over_episodes(values: jax.Array) -> Mean:
-    return Mean(jnp.sum(values, where=steps.last, dtype=jnp.float32), steps.last.sum())
+    return Mean(jnp.sum(values, where=ends, dtype=jnp.float32), ends.sum())
 
   for suffix, limit in costs.by_suffix(limits.values).items():
     excess = over_episodes(jnp.maximum(spent[suffix] - limit, 0))

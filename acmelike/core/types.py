@@ -84,12 +84,17 @@ def as_cost(cost: Any) -> Tree:
 
 
 class EpisodeTotals(NamedTuple):
-  """Undiscounted sums over an episode so far. `length` counts decisions."""
+  """Undiscounted sums over an episode so far. `length` counts decisions.
+
+  `dropped` is None unless simulators may be restarted. It is true where one failed
+  after this step, which is then a truncation, and the sums are not a whole episode's.
+  """
 
   reward: Any
   cost: Any
   length: Any
   logged: Any = None
+  dropped: Any = None
 
 
 class Step(NamedTuple):
@@ -108,6 +113,11 @@ class Step(NamedTuple):
   next_observation: Tree  # The true successor, also when `last` is set.
   episode: EpisodeTotals  # Each [], up to and including this step.
   extras: Tree  # What the actor returned beside its action.
+
+  def completes(self) -> Any:
+    """`last`, but for episodes that were dropped."""
+    dropped = self.episode.dropped
+    return self.last if dropped is None else self.last & ~dropped
 
 
 class Transition(NamedTuple):

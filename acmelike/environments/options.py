@@ -17,6 +17,7 @@ class Options(NamedTuple):
   timeout_seconds: Positive | None = None
   log_info: Sequence[str] = ()
   python: str | None = None
+  max_restarts: Index = 0
 
   def checked(self) -> 'Options':
     hints = typing.get_type_hints(Options, include_extras=True)

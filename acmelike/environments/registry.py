@@ -15,9 +15,12 @@ from acmelike.environments.checks import check_keywords, check_shapes, missing_m
 from acmelike.environments.gymnax_adapter import make_gymnax_environment
 from acmelike.environments.named_levels import NAMED_LEVELS
 from acmelike.environments.options import Options
+from acmelike.environments.physics import brax_tasks, mjx_task, playground_tasks
 from acmelike.environments.wrappers import ActionRepeat, TimeLimit, WithCost, WithLogged
 from acmelike.environments.xland.environment import XLand
 from acmelike.errors import UsageError, suggest
+
+del mjx_task  # Imported so that gin knows its name.
 
 BUILT_IN: dict[str, type] = {
   task.__name__: task
@@ -41,7 +44,8 @@ _HOST_PREFIXES = (
   'd4rl:',
   'safety:',
 )
-_PREFIXES = ('grid:', 'chain:', 'gymnax:', 'xland:', *_HOST_PREFIXES)
+_PREFIXES: tuple[str, ...] = ('grid:', 'chain:', 'gymnax:', 'xland:', 'brax:', 'playground:')
+_PREFIXES += _HOST_PREFIXES
 
 
 @gin.configurable
@@ -55,6 +59,7 @@ def make_environment(
   timeout_seconds: float | None = None,
   log_info: Sequence[str] = (),
   python: str | None = None,
+  max_restarts: int = 0,
 ) -> Environment | HostEnvironment:
   """Builds, checks and wraps an environment.
 
@@ -65,7 +70,8 @@ def make_environment(
     kwargs: for the environment's constructor.
     time_limit: truncates episodes after this many simulator steps, in place of the
       environment's own time limit.
-    action_repeat: simulator steps for each action. Rewards and costs are summed.
+    action_repeat: simulator steps for each action. Rewards and costs are summed. At
+      1, a task that has a repeat of its own keeps it.
     cost_fn: `(observation, action, next_observation, info) -> cost`, called with
       the raw values of each simulator step, in place of the environment's own cost.
     num_workers: processes (threads, for EnvPool) that step host simulators. 0 steps
@@ -73,6 +79,8 @@ def make_environment(
     timeout_seconds: for one host simulator's step or reset; 60 by default.
     log_info: numbers in each step's info, whose sums over an episode are reported.
     python: another interpreter, in which a 'gymnasium:' simulator then runs.
+    max_restarts: the failures of host simulators that a whole run outlasts. Each
+      drops the episode under way.
   """
   options = Options(
     kwargs,
@@ -83,6 +91,7 @@ def make_environment(
     timeout_seconds,
     log_info,
     python,
+    max_restarts,
   )
   if python and not str(name).startswith(('gymnasium:', 'safety:')):
     raise UsageError("make_environment.python is only for a 'gymnasium:' simulator.")
@@ -99,11 +108,15 @@ def make_environment(
     _check_cost_fn(cost_fn)
     environment = WithCost(environment, cost_fn)
     check_shapes(environment)
+  traits = EnvironmentTraits.of(environment)
   if log_info:
-    environment = WithLogged(environment, tuple(options.log_info))
+    names = sorted({*options.log_info, *traits.logged_names})
+    environment = WithLogged(environment, tuple(names))
     check_shapes(environment)
-  if time_limit := time_limit or EnvironmentTraits.of(environment).default_time_limit:
+  if time_limit := time_limit or traits.default_time_limit:
     environment = TimeLimit(environment, time_limit)
+  if action_repeat == 1:
+    action_repeat = traits.default_action_repeat
   if action_repeat > 1:
     environment = ActionRepeat(environment, action_repeat)
   return environment
@@ -141,6 +154,11 @@ def _build(name: Any, kwargs: Mapping[str, Any], time_limit: int | None) -> Envi
       return make_gymnax_environment(name.removeprefix('gymnax:'), kwargs, time_limit)
     if name.startswith('xland:'):
       return XLand(name.removeprefix('xland:'), kwargs)
+    if name.startswith('brax:'):
+      return brax_tasks.make_brax_task(name.removeprefix('brax:'), kwargs)
+    if name.startswith('playground:'):
+      name = name.removeprefix('playground:')
+      return playground_tasks.make_playground_task(name, kwargs, time_limit)
     if name in NAMED_LEVELS:
       constructor, arguments = NAMED_LEVELS[name]
       check_keywords(name, kwargs, inspect.signature(constructor).parameters)
@@ -172,6 +190,8 @@ def _hint(name: str) -> str:
   prefix, colon, _ = name.partition(':')
   if known := [each for each in NAMED_LEVELS if each.startswith(f'{prefix}:')]:
     return f' There are {", ".join(known)}.'
+  if name == 'MJXTask':
+    return ' Write ENV = @MJXTask(), without quotes.'
   if name in ('GridWorld', 'RandomGrids', 'GridMixture', 'DelayedChains'):
     return f' For a family of your own, write ENV = @{name}(), without quotes.'
   if colon:

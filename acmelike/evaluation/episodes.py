@@ -24,7 +24,9 @@ from acmelike.evaluation.protocols import (
   Size,
   Subject,
   as_row,
+  count_dropped,
   evaluation_key,
+  whole,
 )
 from acmelike.evaluation.safe_policy import limited_values
 from acmelike.sources.rollout.rollouts import make_rollout, refuse_strays
@@ -32,6 +34,7 @@ from acmelike.utils import interrupts, limits
 from acmelike.utils.progress import say
 
 RESET = 2**31 - 1  # Folded into a key, as the number of each later unroll is.
+_AGAIN = RESET - 1
 
 
 @component
@@ -122,8 +125,9 @@ class EpisodeRunner:
 
     def advance(state: Tree, params: Tree, key: Key, number: int) -> Tree:
       key = jax.random.fold_in(key, number)
-      state, steps = rollout.unroll(state, params, key, UNROLL_LENGTH)
-      return state, (steps.episode, steps.last)
+      state, (steps, _, drops) = rollout.collect(state, params, key, UNROLL_LENGTH)
+      totals = steps.episode._replace(dropped=None)
+      return state, (totals, steps.last, steps.completes(), drops)
 
     if self.on_host:
       return rollout, start, advance
@@ -141,7 +145,8 @@ class EpisodeRunner:
     """The totals of each episode, as NumPy arrays [episodes].
 
     Each parallel environment runs the same number. Taking whichever episodes
-    end first would favour short ones.
+    end first would favour short ones. One that a restart drops keeps its place, and is
+    marked, so that a test can allow for it.
     """
     episodes, most_steps = size or Size(self.episodes)
     num_envs = min(episodes if self.on_host else self.episodes, self._most_envs)
@@ -152,24 +157,29 @@ class EpisodeRunner:
     state, envs = start(key), np.arange(num_envs)
     leaves, structure = jax.tree.flatten(state.episode)
     totals = np.zeros((len(leaves), quota, num_envs))
+    dropped = np.zeros((quota, num_envs), bool)
     most_unrolls = math.ceil(quota * self._evaluator.max_episode_steps / UNROLL_LENGTH)
     try:
       for unroll in range(most_unrolls):
         steps = (unroll + 1) * UNROLL_LENGTH * num_envs
         if most_steps is not None and steps > most_steps:
-          totals = totals[:, : finished.min()]
+          totals, dropped = totals[:, : finished.min()], dropped[: finished.min()]
           break
         interrupts.raise_if_stop_requested()
         state, seen = advance(state, params, key, unroll)
         self.steps_taken += UNROLL_LENGTH * num_envs
-        episode, last = jax.device_get(seen)
+        episode, last, completes, drops = jax.device_get(seen)
         refuse_strays(self._environment.observation_spec(), state)
         so_far = np.stack(jax.tree.leaves(episode))
         # Totals stand at each episode's end, and at the last step of one under way.
-        for t in sorted({*np.flatnonzero(last.any(axis=1)), UNROLL_LENGTH - 1}):
+        drops = np.zeros(last.shape, int) if drops is None else drops
+        for t in sorted({*np.nonzero(last + drops)[0], UNROLL_LENGTH - 1}):
+          for i in np.flatnonzero(drops[t]):
+            dropped[finished[i] : finished[i] + drops[t, i], i] = True
+          finished += drops[t]
           active = envs[finished < quota]
           totals[:, finished[active], active] = so_far[:, t, active]
-          finished += last[t]
+          finished += completes[t]
         if finished.min() >= quota:
           break
       else:
@@ -181,15 +191,35 @@ class EpisodeRunner:
     finally:
       rollout.close()
     found = jax.tree.unflatten(structure, totals.reshape(len(leaves), -1)[:, :episodes])
-    return jax.tree.map(lambda x: x[found.length > 0], found)
+    dropped = dropped.ravel()[:episodes]
+    found = found._replace(dropped=dropped if dropped.any() else None)
+    return jax.tree.map(lambda x: x[(found.length > 0) | dropped], found)
+
+  def play_some(
+    self, params: Tree, key: Key, size: Size | None, sample_actions: bool | None
+  ) -> EpisodeTotals:
+    """`play`, again while all episodes are dropped, which the restarts' budget ends."""
+    lost: list[EpisodeTotals] = []
+    found = self.play(params, key, size, sample_actions)
+    while found.dropped is not None and found.dropped.all():
+      lost.append(found)
+      key = jax.random.fold_in(key, _AGAIN)
+      found = self.play(params, key, size, sample_actions)
+    if not (lost and len(found.length)):
+      return found
+    if found.dropped is None:
+      found = found._replace(dropped=np.zeros(len(found.length), bool))
+    return jax.tree.map(lambda *x: np.concatenate(x), *lost, found)
 
   def summarize(
     self, totals: EpisodeTotals, limits: costs.Limits | None, largest_cost: Tree = 0.0
   ) -> dict[str, float]:
     """The 'eval/...' values of a row of metrics. `largest_cost` is that of any episode
     that the run has evaluated, which the cost's interval allows for."""
+    dropped, totals = count_dropped(totals), whole(totals)
     values = {
       'episodes': len(totals.reward),
+      **dropped,
       'return': totals.reward.mean(),
       'return_std': totals.reward.std(),
       'length': totals.length.mean(),
@@ -240,12 +270,13 @@ class EpisodeEvaluation:
     size: Size | None,
     sample_actions: bool | None,
   ) -> Result:
-    episodes = self.play(params, self._key, size, sample_actions)
+    episodes = self._runner.play_some(params, self._key, size, sample_actions)
     if not len(episodes.reward):
       return Result({})
     values = self._runner.summarize(episodes, self._limits, largest_cost)
     for name, runner in self._variants.items():
-      own = runner.play(params, self._key, Size(len(episodes.reward)), sample_actions)
+      size = Size(len(episodes.reward))
+      own = runner.play_some(params, self._key, size, sample_actions)
       values |= as_variant(name, runner.summarize(own, None))
     return Result(values, episodes)
 

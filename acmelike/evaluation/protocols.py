@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+import jax
 import numpy as np
 
 from acmelike.core import EpisodeTotals, Key, Tree, streams
@@ -33,7 +34,7 @@ class Size(NamedTuple):
 
 class Result(NamedTuple):
   values: dict[str, float]  # Named 'eval/...'.
-  episodes: EpisodeTotals | None = None  # If its evaluation `RollsOut`.
+  episodes: EpisodeTotals | None = None  # If its evaluation `RollsOut`; see `play`.
 
 
 class Evaluation(Protocol):
@@ -58,7 +59,8 @@ class RollsOut(Protocol):
 
   def play(
     self, params: Tree, key: Key, size: Size, sample_actions: bool
-  ) -> EpisodeTotals: ...
+  ) -> EpisodeTotals:
+    """Any that were `dropped` are among them, with their sums so far."""
 
 
 @runtime_checkable
@@ -79,6 +81,19 @@ class AnyEvaluator(Protocol):
 
   def prepare(self, subject: Subject) -> Evaluation:
     """Raises a UsageError if it cannot evaluate this subject."""
+
+
+def whole(episodes: EpisodeTotals) -> EpisodeTotals:
+  """Those that were not dropped."""
+  if (dropped := episodes.dropped) is None:
+    return episodes
+  return jax.tree.map(lambda x: x[~dropped], episodes._replace(dropped=None))
+
+
+def count_dropped(episodes: EpisodeTotals) -> dict[str, int]:
+  """As a record has it: not at all, if there are none."""
+  count = 0 if episodes.dropped is None else int(episodes.dropped.sum())
+  return {'dropped_episodes': count} if count else {}
 
 
 def evaluation_key(own_seed: int | None, run_seed: int) -> Key:

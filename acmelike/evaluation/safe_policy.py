@@ -10,6 +10,7 @@ from acmelike.core import EpisodeTotals, Tree, costs
 from acmelike.core.costs import Limits
 from acmelike.errors import UsageError
 from acmelike.evaluation import intervals
+from acmelike.evaluation.protocols import count_dropped, whole
 from acmelike.utils import limits as memory
 
 _RAREST_FAILURE = 0.005  # That a test allows for, in a run that has seen no cost.
@@ -23,6 +24,10 @@ class SafePolicySelector:
   A policy passes if an upper bound on what is limited is within each limit. The k-th
   test of a run errs with a probability of (1 - confidence) / (k (k + 1)). Those add up
   to less than 1 - confidence, so trying several does not let an unsafe one through.
+
+  The episodes that a restart drops could be the very ones that cost most. So each
+  counts as over the limit, or as costing `max_episode_cost`. If that is needed and not
+  known, the test gives no bound.
 
   Attributes:
     confidence: that the kept policy holds every limit.
@@ -64,6 +69,7 @@ class SafePolicySelector:
     *,
     number: int,
     largest_cost: Tree,
+    dropped: int = 0,
   ) -> dict[str, Any]:
     """The bounds of the run's `number`-th test, from 1 on.
 
@@ -75,6 +81,7 @@ class SafePolicySelector:
       limits: to test against.
       number: counts the tests.
       largest_cost: of any episode so far.
+      dropped: the test's other episodes, whose costs are not known.
     """
     error_rate = (1 - self.confidence) / (number * (number + 1))
     bounds, ceilings = [], []
@@ -83,6 +90,9 @@ class SafePolicySelector:
       largest = max(costs.by_suffix(largest_cost).get(suffix, 0), float(own.max()))
       known = costs.by_suffix(self.max_episode_cost).get(suffix)
       ceiling = max(known, largest) if known else _ceiling(own, largest, limit)
+      if dropped and not known and limits.kind != 'chance':
+        return {}
+      own = np.append(own, [np.inf if limits.kind == 'chance' else ceiling] * dropped)
       if limits.risk is None:
         bound = intervals.upper_bound(own, error_rate, ceiling)
       elif limits.kind == 'chance':
@@ -131,6 +141,7 @@ def limited_values(own: np.ndarray, limit: float, limits: Limits) -> np.ndarray:
 
 def is_clearly_over(episodes: EpisodeTotals, limits: Limits) -> bool:
   """Whether, for some cost, the whole 95% interval is over what is allowed."""
+  episodes = whole(episodes)
   own, values = costs.by_suffix(episodes.cost), costs.by_suffix(limits.values)
   return len(episodes.reward) > 1 and any(
     intervals.interval(limited_values(own[k], values[k], limits))[0] > allowed
@@ -140,6 +151,7 @@ def is_clearly_over(episodes: EpisodeTotals, limits: Limits) -> bool:
 
 def measures(episodes: EpisodeTotals, limits: Limits) -> dict[str, Any]:
   """What a run records of the episodes of a policy that it keeps."""
+  dropped, episodes = count_dropped(episodes), whole(episodes)
   count, each = len(episodes.reward), []
   for suffix, limit in costs.by_suffix(limits.values).items():
     own = costs.by_suffix(episodes.cost)[suffix]
@@ -159,6 +171,7 @@ def measures(episodes: EpisodeTotals, limits: Limits) -> dict[str, Any]:
     'return': float(episodes.reward.mean()),
     'return_error': float(episodes.reward.std() / np.sqrt(count)),
     'episodes': count,
+    **dropped,
     'length': float(episodes.length.mean()),
     **{k: costs.unstack([float(x[k]) for x in each], limits.values) for k in each[0]},
   }

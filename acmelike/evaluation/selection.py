@@ -8,7 +8,8 @@ import numpy as np
 
 from acmelike.core import EpisodeTotals, Tree, costs
 from acmelike.core.costs import Limits
-from acmelike.evaluation.protocols import Size
+from acmelike.evaluation import intervals
+from acmelike.evaluation.protocols import Size, whole
 from acmelike.evaluation.safe_policy import SafePolicySelector, measures
 from acmelike.runs import arrays
 from acmelike.runs.handover import safety
@@ -46,8 +47,9 @@ def record_cost(run_state: RunState, cost: Tree, limits: Limits | None) -> None:
   if (safe := run_state.safe_policy) is None or limits is None:
     return
   if (assumed := safe.get('max_episode_cost')) is not None:
-    # The most weight that the test could have given to an episode that it did not see.
-    weight = (1 - safe['error_rate'] ** (1 / safe['episodes'])) / (limits.risk or 1)
+    # The most weight that the test could have given to episodes that it did not see.
+    unseen = np.repeat([0.0, 1.0], [safe['episodes'], safe.get('dropped_episodes', 0)])
+    weight = intervals.upper_bound(unseen, safe['error_rate'], 1) / (limits.risk or 1)
     name = f'{limits.statistic}_bound'
     safe[name] = jax.tree.map(
       lambda bound, x, y: bound + weight * max(x - y, 0), safe[name], largest, assumed
@@ -100,10 +102,12 @@ def conclude(
   safe, waiting = run_state.safe_policy, list(candidates)
   if selector:
 
-    def certificate(fresh: Tree, seen: dict[str, Any]) -> dict[str, Any]:
+    def certificate(
+      fresh: Tree, seen: dict[str, Any], dropped: int = 0
+    ) -> dict[str, Any]:
       number, largest = run_state.safety_tests + 1, run_state.largest_cost
       return selector.certificate(
-        fresh, seen, limits, number=number, largest_cost=largest
+        fresh, seen, limits, number=number, largest_cost=largest, dropped=dropped
       )
 
     def may_pass(policy: Candidate) -> bool:
@@ -125,12 +129,15 @@ def conclude(
       if size.episodes < (2 if selector.episodes else policy.found['episodes']):
         break
       fresh = play(policy, run_state.safety_tests + 1, size)
-      if not len(fresh.reward):
+      if fresh.dropped is not None:  # What those had cost by then was real.
+        record_cost(run_state, jax.tree.map(max, fresh.cost), limits)
+      if not len(whole(fresh).reward):
         break
       found = {k: policy.found[k] for k in ('steps', 'updates', 'sample_actions')}
       found |= measures(fresh, limits)
       if len(fresh.reward) == size.episodes:
-        found |= certificate(fresh.cost, policy.found)
+        dropped = found.get('dropped_episodes', 0)
+        found |= certificate(whole(fresh).cost, policy.found, dropped)
       run_state.safety_tests, run_state.last_test = run_state.safety_tests + 1, found
       record_cost(run_state, found['largest_cost'], limits)
       waiting[i] = policy._replace(found=found)

@@ -20,6 +20,7 @@ from acmelike.core import HostEnvironment, make_environment_spec, streams
 from acmelike.core.specs import bounds
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.evaluation.episodes import EpisodeRunner, Evaluator, Size
+from acmelike.evaluation.protocols import whole
 from acmelike.utils.progress import say
 
 _MODULE = 'acmelike.auto'
@@ -115,9 +116,10 @@ def _measure_episodes(environment: Any, budget: int) -> tuple[int, bool, int]:
   runner = EpisodeRunner(evaluator, environment, _random_actor(environment))
   key = streams.key(0, streams.EVALUATION)  # Every seed gets the same settings.
   if isinstance(environment, HostEnvironment):
-    lengths = runner.play((), key, Size(1, budget // 10)).length
+    lengths = whole(runner.play((), key, Size(1, budget // 10))).length
     if len(lengths) and 8 * runner.steps_taken < budget // 50:
-      lengths = np.append(lengths, runner.play((), key, Size(4, budget // 50)).length)
+      more = whole(runner.play((), key, Size(4, budget // 50)))
+      lengths = np.append(lengths, more.length)
   else:
     lengths = runner.play((), key, Size(16, 16 * min(budget, _LONGEST))).length
   limit, taken = EnvironmentTraits.of(environment).max_decisions, runner.steps_taken

@@ -216,7 +216,7 @@ def _changed_settings(settings: dict[str, Any]) -> str:
     f'{owner}.{key} = {name_of(value) or value}'
     for owner, (constructor, values) in owners.items()
     for key, value in values.items()
-    if key not in ('name', 'num_workers', 'timeout_seconds')
+    if key not in ('name', 'num_workers', 'timeout_seconds', 'max_restarts')
     and value != inspect.signature(constructor).parameters[key].default
   )
 

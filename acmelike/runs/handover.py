@@ -84,7 +84,7 @@ def choose(
     warnings.warn(
       f'The policy of {run.path} is unconfirmed: it measured a cost of '
       f'{costs.in_words(measured["cost"])} over {measured["episodes"]:,} episodes, but '
-      f'was not shown to hold {limits.in_words()}.',
+      f'was not shown to hold {limits.in_words()}.{_dropped_in_words(measured)}',
       stacklevel=1,
     )
   elif name == SAFE_POLICY and measured.get('updates') == 0:
@@ -212,7 +212,7 @@ def _last(run: RunDirectory, policies: dict[str, Any]) -> dict[str, Any]:
     is_alike = not samples or test.get('sample_actions')
     if counts and test.get('updates') == counts['updates'] and is_alike:
       return test
-  names = 'return', 'cost', 'share_over_limit', 'cvar', 'episodes'
+  names = 'return', 'cost', 'share_over_limit', 'cvar', 'episodes', 'dropped_episodes'
   found = {
     name: costs.in_row(row, f'eval/{name}') for row in rows[:1] for name in names
   }
@@ -229,6 +229,11 @@ def _costs_in_words(run: RunDirectory) -> str:
   if test := _read(run).get('last_test'):
     words += f' Its last test, on fresh episodes, cost {costs.in_words(test["cost"])}.'
   return words
+
+
+def _dropped_in_words(measured: Mapping[str, Any]) -> str:
+  dropped = measured.get('dropped_episodes')
+  return f' Restarts dropped {dropped:,} more, of unknown cost.' if dropped else ''
 
 
 def _check_training_ended(run: RunDirectory, choice: Choice, is_default: bool) -> None:

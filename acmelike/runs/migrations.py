@@ -59,7 +59,12 @@ def upgrade_state(arrays: Arrays, version: int, wanted: Shapes) -> Arrays:
   """The loop's state in a checkpoint."""
   for migration in _since(version):
     arrays = migration.state(arrays, wanted)
-  return arrays
+  # Steps have this flag only while restarts are allowed, which a resume may change.
+  flag = '/episode/dropped'
+  blank = {k: np.zeros(x.shape, bool) for k, x in wanted.items() if k.endswith(flag)}
+  return blank | {
+    k: x for k, x in arrays.items() if k in wanted or not k.endswith(flag)
+  }
 
 
 def policies_of_format_1(content: Json) -> Json:

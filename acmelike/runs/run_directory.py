@@ -49,6 +49,7 @@ FREE_TO_CHANGE = frozenset(
     'WandbLogger.project',
     'WandbLogger.system_metrics',
     'WandbLogger.team',
+    'make_environment.max_restarts',
     'make_environment.num_workers',
     'make_environment.timeout_seconds',
   }
@@ -78,6 +79,7 @@ class RunDirectory:
     self.metrics = self.path / 'metrics.jsonl'
     self.summary = self.path / 'summary.json'
     self.divergence = self.path / 'divergence.json'
+    self.restarts = self.path / 'restarts.jsonl'
     self.curves = self.path / 'curves.png'
     self.checkpoints = self.path / 'checkpoints'
     self.videos = self.path / 'videos'
@@ -155,7 +157,7 @@ class RunDirectory:
     """A new run may share a folder with other files, but never overwrite one."""
     ours = [self.config, self.metrics, self.summary, self.curves, self.checkpoints]
     ours += [self.artifacts, self.policy, self.model, self.given_model]
-    ours += [self.policies, self.divergence]
+    ours += [self.policies, self.divergence, self.restarts]
     taken = [p for p in (*ours, *self.kept.values()) if p.exists()]
     if not taken and self.record_file.exists():
       files.read_json(self.record_file)  # Raises unless an aborted start left it.

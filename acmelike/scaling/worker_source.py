@@ -12,10 +12,11 @@ import numpy as np
 from acmelike.core import Items, Key, Mean, Metrics, Source, Tree, Wrapper
 from acmelike.core.compiling import compiler_options
 from acmelike.core.metrics import pooled
+from acmelike.core.restarts import Restart, restarts_of
 from acmelike.core.sharding import Sharding, produce_shard
 from acmelike.core.traits import SourceTraits
 from acmelike.core.trees import is_key, take
-from acmelike.errors import UsageError
+from acmelike.errors import RemoteError, SimulatorError, UsageError
 from acmelike.replay.reverb.connection import Destination, Writer
 from acmelike.replay.reverb.table import Served
 from acmelike.scaling.ray_cluster import Cluster
@@ -29,6 +30,7 @@ class _Request(NamedTuple):
   destination: Destination
   first_key: int  # Of the items, which thus carry their version and their index.
   priority: float
+  restarts: int  # Of simulators, that the run has made.
 
 
 class _Collector:
@@ -37,6 +39,7 @@ class _Collector:
   def __init__(self, shard: Source, number: int):
     self._number, self._state = number, None
     self._writer: Writer | None = None
+    self._restarts = restarts_of(shard)
     self._produce: Any = functools.partial(produce_shard, shard)
     if not SourceTraits.of(shard).on_host:
       self._produce = jax.jit(self._produce, compiler_options=compiler_options())
@@ -45,9 +48,11 @@ class _Collector:
     self._writer = self._writer or Writer(request.destination)
     state = self._state if request.state is None else request.state
     key = _local_key(request.key, self._number)
+    self._restarts.act_for(request.restarts)
     self._state, items, metrics, outcomes = self._produce(state, params, key)
     self._writer.write(items, request.first_key, request.priority)
-    return jax.device_get((self._state, metrics, outcomes))
+    restarts = self._restarts.made[request.restarts :]
+    return *jax.device_get((self._state, metrics, outcomes)), restarts
 
 
 class WorkerSource(Wrapper):
@@ -112,6 +117,7 @@ class WorkerSource(Wrapper):
         destination=connection.destination,
         first_key=first_key + span.start * items_per_env,
         priority=connection.priority,
+        restarts=len(restarts_of(self._source).made),
       )
       worker.submit('collect', request, params)
     self._keys.append(key)
@@ -131,13 +137,15 @@ class WorkerSource(Wrapper):
     shared: Metrics = {}
     while len(self._keys) > down_to:
       key = self._keys.popleft()
-      states, metrics, outcomes = zip(
+      states, metrics, outcomes, restarts = zip(
         *(
           worker.result(functools.partial(self._from_the_start, state, span))
           for worker, span in zip(self._workers, self._slices, strict=True)
         ),
         strict=True,
       )
+      for restart in itertools.chain(*restarts):
+        self._record(restart)
       state = sharding.with_batched(state, jax.tree.map(_join, *states))
       if sharding.mergeable:
         state, shared = self._merge(state, jax.tree.map(_join, *outcomes), key)
@@ -146,6 +154,14 @@ class WorkerSource(Wrapper):
       return state, {}
     sums = jax.tree.map(lambda *x: np.sum(x, dtype=np.float32), *reports)
     return state, {**pooled(sums, lambda same: same, len(reports)), **shared}
+
+  def _record(self, restart: Restart) -> None:
+    """Workers that fail at the same time may each have taken the last restart."""
+    try:
+      error = SimulatorError(restart.cause)
+      restarts_of(self._source).spend(error, restart.dropped_episodes)
+    except SimulatorError as spent:  # The workers have gone on, so it cannot be saved.
+      raise RemoteError(str(spent)) from None
 
   def _shard_of(self, state: Tree, span: slice) -> Tree:
     return take(jax.device_get(self._sharding.batched(state)), span)

@@ -1,7 +1,7 @@
 """The arrays through which actions reach simulators and their results come back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ class StepArrays(NamedTuple):
   sums: np.ndarray  # [num_envs, ...]: see `StepSpec.sum_names`.
   withheld: np.ndarray  # In float64, so that the raw reward comes back exactly.
   heartbeat: np.ndarray  # Counts finished calls, to tell a hang from a long batch.
+  due: np.ndarray  # Those that a call is for: all, but after a restart.
   reached: list[np.ndarray]  # The true next observations.
   current: list[np.ndarray]  # Those to act on: the same, but for resets.
 
@@ -39,7 +40,7 @@ class Buffers:
   ):
     observations, actions = step_spec.spaces.observations, step_spec.spaces.actions
     self._paths, leaves = zip(*spaces.leaves(observations), strict=True)
-    scalars = (np.int32, np.float32, np.float32, np.float32, np.float64, np.int64)
+    scalars = 'i4', 'f4', 'f4', 'f4', 'f8', 'i8', 'bool'
     fields = [
       (actions.shape, actions.dtype),
       *[((), np.dtype(dtype)) for dtype in scalars],
@@ -59,24 +60,32 @@ class Buffers:
       np.ndarray((num_envs, *shape), dtype, memory, starts[i])
       for i, (shape, dtype) in enumerate(fields)
     ]
-    reached, current = views[7 : 7 + len(leaves)], views[7 + len(leaves) :]
-    self.arrays = StepArrays._make([*views[:7], reached, current])
+    reached, current = views[8 : 8 + len(leaves)], views[8 + len(leaves) :]
+    self.arrays = StepArrays._make([*views[:8], reached, current])
+    self.arrays.due.fill(True)
     self._floats = np.ndarray(starts[0] // 4, np.float32, memory)
 
-  def find_non_finite(self) -> str | None:
-    """Says which result is NaN or infinite, if any is."""
+  def find_non_finite(self) -> tuple[int, str, bool] | None:
+    """The first environment with a result that is NaN or infinite, if any has one;
+    which result; and whether it is the step's, rather than a reset's."""
     if np.isfinite(self._floats).all():
       return None
     arrays, names = self.arrays, [observation_name(path) for path in self._paths]
-    for name, array in zip(
-      [*names, *names, 'reward', *self._sum_names],
-      [*arrays.reached, *arrays.current, arrays.reward, *arrays.sums.T],
-      strict=True,
-    ):
+    of_step = [*arrays.reached, arrays.reward, *arrays.sums.T]
+    names = [*names, 'reward', *self._sum_names, *names]
+    for k, array in enumerate([*of_step, *arrays.current]):
       for index in np.argwhere(~np.isfinite(array)):
         value = 'NaN' if np.isnan(array[tuple(index)]) else 'infinity'
-        return f'returned {value} in its {name} (environment {index[0]}).'
+        words = f'returned {value} in its {names[k]} (environment {index[0]}).'
+        return int(index[0]), words, k < len(of_step)
     return None
+
+  def clear(self, envs: Sequence[int], with_step: bool) -> None:
+    """Wipes what failed simulators wrote, so that it is not found again."""
+    arrays = self.arrays
+    of_step = [*arrays.reached, arrays.reward, arrays.sums] if with_step else []
+    for array in (*arrays.current, *of_step):
+      array[list(envs)] = 0
 
 
 def observation_name(path: spaces.Path) -> str:

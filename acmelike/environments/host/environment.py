@@ -16,6 +16,7 @@ from dm_env import specs
 from acmelike import core
 from acmelike.components import Count, check
 from acmelike.config import bindings
+from acmelike.core.restarts import Restarts
 from acmelike.core.specs import Actuation
 from acmelike.environments.host import footprint, names, rendering, workers
 from acmelike.environments.host.buffers import Buffers
@@ -72,12 +73,13 @@ def make_host_environment(
       f'A host environment is given by a name or a factory, but this is {name!r}. Each '
       'simulator is built anew, so in gin write @my_factory, without parentheses.'
     )
-  return _HostEnvironment(names.make_task(name, checked), checked.num_workers)
+  task = names.make_task(name, checked)
+  return _HostEnvironment(task, checked.num_workers, Restarts(checked.max_restarts))
 
 
 class _HostEnvironment:
-  def __init__(self, task: Task, num_workers: int | None):
-    self._task, self._num_workers = task, num_workers
+  def __init__(self, task: Task, num_workers: int | None, restarts: Restarts):
+    self._task, self._num_workers, self.restarts = task, num_workers, restarts
     self._bindings = bindings.Bindings()
     self._step_spec, self._step_seconds, self.probe_steps = probe(task, self._bindings)
     self.logged_names, limit = task.logged_names, task.make.time_limit
@@ -126,8 +128,9 @@ class _HostEnvironment:
     if count or variables:
       with self._or_in_process():
         envs = Workers(blueprint, num_envs, count or 1, self._search_path, variables)
-        return HostSimulators(blueprint, envs.buffers, envs, seeds, render)
-    return _open_in_process(blueprint, seeds, render)
+        buffers = envs.buffers
+        return HostSimulators(blueprint, buffers, envs, seeds, render, self.restarts)
+    return _open_in_process(blueprint, self.restarts, seeds, render)
 
   def successors(self, observations: Any, actions: np.ndarray) -> np.ndarray | None:
     make, heartbeat = self._task.make, np.zeros(1, np.int64)
@@ -161,7 +164,7 @@ class _HostEnvironment:
 
   def bytes_for(self, num_envs: int) -> float:
     """The memory that so many parallel environments would take."""
-    open_envs = functools.partial(_open_in_process, self._blueprint())
+    open_envs = functools.partial(_open_in_process, self._blueprint(), self.restarts)
     return footprint.estimate(lambda count: open_envs(range(count)), num_envs)
 
   def _blueprint(self, num_threads: int = 1) -> Blueprint:
@@ -185,8 +188,8 @@ class _HostEnvironment:
 
 
 def _open_in_process(
-  blueprint: Blueprint, seeds: Sequence[int], render: bool = False
+  blueprint: Blueprint, restarts: Restarts, seeds: Sequence[int], render: bool = False
 ) -> core.Simulators:
   buffers = Buffers(blueprint.step_spec, len(seeds))
   envs = Runner(blueprint, buffers.arrays)
-  return HostSimulators(blueprint, buffers, envs, seeds, render)
+  return HostSimulators(blueprint, buffers, envs, seeds, render, restarts)

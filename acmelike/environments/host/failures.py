@@ -4,8 +4,8 @@ import inspect
 import os
 import re
 import traceback
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gin
 
@@ -19,8 +19,28 @@ class BadOutput(Exception):
   """A simulator returned something unusable. The message follows its name."""
 
 
+class LostProcess(BadOutput):
+  """The process has ended that held this simulator, and others with it."""
+
+
+class Fault(NamedTuple):
+  """A failure for which some parallel environments can be restarted."""
+
+  envs: Sequence[int]
+  error: SimulatorError
+  loses_step: bool = True  # Not in building or resetting: a step before is sound.
+
+
 def simulator_error(name: str, what: str) -> SimulatorError:
   return SimulatorError(f'The environment {name!r} {what}')
+
+
+def from_exception(name: str, error: BaseException) -> SimulatorError:
+  if isinstance(error, BadOutput):
+    return simulator_error(name, str(error))
+  found = simulator_error(name, f'raised an error:\n{describe(error)}')
+  found.__cause__ = error
+  return found
 
 
 def hang_error(name: str, seconds: float, where: str = '') -> SimulatorError:

@@ -14,6 +14,7 @@ from acmelike.components import Count, check
 from acmelike.config import bindings
 from acmelike.environments.host import failures, parallel_envs, spaces
 from acmelike.environments.host.buffers import StepArrays
+from acmelike.environments.host.failures import Fault
 from acmelike.environments.host.task import Info, StepSpec, Task
 from acmelike.environments.host.velocity import SpeedLimit
 from acmelike.errors import UsageError, import_extra, suggest
@@ -123,19 +124,25 @@ class PooledEnvs:
     self._previous: list[Any] = [None] * len(arrays.reward)
     self._pool: Any = None
 
-  def start(self, seeds: Sequence[int], render: bool) -> None:
-    self._pool = self._maker.pool(seeds, render, self._num_threads)
+  def start(self, seeds: Sequence[int], render: bool) -> list[Fault]:
+    # One of a pool cannot be built anew, so it makes do with the reset that follows.
+    if self._arrays.due.all():
+      with contextlib.suppress(Exception):
+        self.close()
+      self._pool = self._maker.pool(seeds, render, self._num_threads)
+    return []
 
-  def reset(self) -> None:
-    self._reset(self._all)
+  def reset(self) -> list[Fault]:
+    self._reset(self._all[self._arrays.due])
+    return []
 
-  def step(self) -> None:
-    arrays = self._arrays
+  def step(self) -> list[Fault]:
+    arrays, is_whole = self._arrays, self._arrays.due.all()
     actions = self._step_spec.spaces.to_native(arrays.action)
     rewards, withheld = np.zeros((2, len(actions)))
     sums = np.zeros(arrays.sums.shape)
     lost_life, ended = np.zeros((2, len(actions)), bool)
-    running = self._all
+    running = self._all if is_whole else self._all[arrays.due]
     for _ in range(self._task.action_repeat):
       # A slice is several times faster than a list of every index.
       where = slice(None) if running is self._all else running
@@ -161,16 +168,18 @@ class PooledEnvs:
       ended[where] = terminated | truncated | at_limit
       any_ended = ended.any()
       if any_ended:
-        running = self._all[~ended]
+        running = self._all[arrays.due & ~ended]
         if not running.size:
           break
-    arrays.reward[:], arrays.sums[:], arrays.withheld[:] = rewards, sums, withheld
-    arrays.step_type.fill(parallel_envs.MID)
+    due = slice(None) if is_whole else arrays.due
+    arrays.reward[due], arrays.sums[due] = rewards[due], sums[due]
+    arrays.withheld[due], arrays.step_type[due] = withheld[due], parallel_envs.MID
     for current, reached in zip(arrays.current, arrays.reached, strict=True):
-      current[...] = reached
+      current[due] = reached[due]
     if any_ended:
       arrays.step_type[ended] = parallel_envs.LAST
       self._reset(self._all[ended])
+    return []
 
   def render(self) -> np.ndarray:
     return self._pool.render()[0]

@@ -38,13 +38,13 @@ class _Interpreter:
 
   def call(self, *message: Any) -> Any:
     if not self.end.alive:
-      raise failures.BadOutput(f'has lost its process of {self._python}.')
+      raise failures.LostProcess(f'has lost its process of {self._python}.')
     try:
       bridge_program.send(self._process.stdin, message)
       is_done, reply = bridge_program.receive(self._process.stdout)
     except (EOFError, OSError, pickle.UnpicklingError):
       self.end()
-      raise failures.BadOutput(
+      raise failures.LostProcess(
         f'ended its process of {self._python}, with status {self._process.returncode}. '
         'Its own message may be above.'
       ) from None

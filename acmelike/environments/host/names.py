@@ -72,9 +72,8 @@ def make_task(name: str | Callable[..., Any], options: Options) -> Task:
     if prefix == 'velocity':
       cost_fn = cost_fn or velocity.LIMITS[rest.removeprefix('envpool:')]
   timeout = options.timeout_seconds or _DEFAULT_TIMEOUT_SECONDS
-  return Task(
-    label, make, options.action_repeat, cost_fn, timeout, tuple(options.log_info)
-  )
+  logged, may_restart = tuple(options.log_info), options.max_restarts > 0
+  return Task(label, make, options.action_repeat, cost_fn, timeout, logged, may_restart)
 
 
 def gymnasium_spec(name: str, options: Options) -> str | None:

@@ -4,16 +4,16 @@ import contextlib
 import copy
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dm_env
 import numpy as np
 
 from acmelike.config import bindings
-from acmelike.environments.host import spaces
+from acmelike.environments.host import failures, spaces
 from acmelike.environments.host.buffers import StepArrays, observation_name
-from acmelike.environments.host.failures import BadOutput
+from acmelike.environments.host.failures import BadOutput, Fault
 from acmelike.environments.host.task import (
   DISCOUNT,
   RAW_REWARD,
@@ -37,40 +37,66 @@ class ParallelEnvs:
       (path, spec.shape, spec.dtype.kind != 'f')
       for path, spec in spaces.leaves(step_spec.spaces.observations)
     ]
-    self._simulators: list[Simulator] = []
+    self._simulators: dict[int, Simulator] = {}
     self._elapsed = [0] * len(arrays.reward)
     self._previous: list[Any] = [None] * len(arrays.reward)
 
-  def start(self, seeds: Sequence[int], render: bool) -> None:
-    for i, seed in enumerate(seeds):
-      self._simulators.append(self._task.make(seed, render and i == 0))
+  def start(self, seeds: Sequence[int], render: bool) -> list[Fault]:
+    def build(i: int) -> None:
+      self._close(i)
+      self._simulators[i] = self._task.make(seeds[i], render and i == 0)
       self._arrays.heartbeat[i] += 1
 
-  def reset(self) -> None:
-    for i in range(len(self._simulators)):
-      self._reset(i)
+    return self._each(build, self._due())
 
-  def step(self) -> None:
-    arrays, ended = self._arrays, []
-    arrays.step_type.fill(MID)
-    arrays.discount.fill(1.0)
-    arrays.withheld.fill(0.0)
-    for i, action in enumerate(self._step_spec.spaces.to_native(arrays.action)):
-      if self._step(i, action):
+  def reset(self) -> list[Fault]:
+    return self._each(self._reset, self._due())
+
+  def step(self) -> list[Fault]:
+    arrays, due, ended = self._arrays, self._due(), []
+    where = slice(None) if len(due) == len(arrays.due) else due
+    arrays.step_type[where], arrays.discount[where] = MID, 1.0
+    arrays.withheld[where] = 0.0
+    actions = self._step_spec.spaces.to_native(arrays.action)
+
+    def step(i: int) -> None:
+      if self._step(i, actions[i]):
+        arrays.step_type[i] = LAST
         ended.append(i)
+
+    faults = self._each(step, due, loses_step=True)
     for current, reached in zip(arrays.current, arrays.reached, strict=True):
-      current[...] = reached
-    for i in ended:
-      arrays.step_type[i] = LAST
-      self._reset(i)
+      current[where] = reached[where]
+    return faults + self._each(self._reset, ended)
 
   def render(self) -> np.ndarray | None:
     return self._simulators[0].render()
 
   def close(self) -> None:
-    while self._simulators:
+    for i in reversed(list(self._simulators)):
+      self._close(i)
+
+  def _due(self) -> list[int]:
+    return self._arrays.due.nonzero()[0].tolist()
+
+  def _each(
+    self, call: Callable[[int], None], envs: list[int], loses_step: bool = False
+  ) -> list[Fault]:
+    faults = []
+    for i in envs:
+      try:
+        call(i)
+      except (Exception, SystemExit) as error:
+        if not self._task.may_restart or isinstance(error, failures.LostProcess):
+          raise
+        failure = failures.from_exception(self._task.name, error)
+        faults.append(Fault([i], failure, loses_step))
+    return faults
+
+  def _close(self, i: int) -> None:
+    if simulator := self._simulators.pop(i, None):
       with contextlib.suppress(Exception):  # The others must still be closed.
-        self._simulators.pop().close()
+        simulator.close()
 
   def _reset(self, i: int) -> None:
     observation, info = self._simulators[i].reset()

@@ -10,9 +10,10 @@ import numpy as np
 from acmelike.config.bindings import Bindings
 from acmelike.environments.host import failures, rendering
 from acmelike.environments.host.buffers import StepArrays
+from acmelike.environments.host.failures import Fault
 from acmelike.environments.host.task import StepSpec, Task
 from acmelike.environments.host.watchdog import Hung, Watchdog
-from acmelike.errors import AcmelikeError, UsageError
+from acmelike.errors import AcmelikeError, SimulatorError, UsageError
 from acmelike.utils import interrupts
 
 T = TypeVar('T')
@@ -23,14 +24,18 @@ CLOSE_SECONDS = 3.0
 
 
 class VectorEnv(Protocol):
-  """Parallel environments, whose actions and results are in the buffers."""
+  """Parallel environments, whose actions and results are in the buffers.
 
-  def start(self, seeds: Sequence[int], render: bool) -> None:
-    """Builds an environment for each seed."""
+  A call is for those that are `due` there. If the task `may_restart`, it returns their
+  failures, and otherwise raises the first.
+  """
 
-  def reset(self) -> None: ...
+  def start(self, seeds: Sequence[int], render: bool) -> list[Fault]:
+    """Builds each from its seed, in place of any that has failed."""
 
-  def step(self) -> None:
+  def reset(self) -> list[Fault]: ...
+
+  def step(self) -> list[Fault]:
     """Steps each, and resets those whose episode ends."""
 
   def render(self) -> np.ndarray | None:
@@ -76,11 +81,9 @@ class Guard:
       raise failures.hang_error(self._name, seconds, where) from None
     except UsageError as error:
       raise UsageError(f'The environment {self._name!r}: {error}') from None
-    except failures.BadOutput as error:
-      raise failures.simulator_error(self._name, str(error)) from None
     except (Exception, SystemExit) as error:
-      what = f'raised an error:\n{failures.describe(error)}'
-      raise failures.simulator_error(self._name, what) from error
+      failure = failures.from_exception(self._name, error)
+      raise failure from failure.__cause__
 
   def close(self, function: Callable[[], Any]) -> None:
     """Makes a last call, whose failure must not hide an earlier one."""
@@ -97,7 +100,7 @@ class Runner:
 
   def __init__(self, blueprint: Blueprint, arrays: StepArrays, in_worker: bool = False):
     task, step_spec, bindings, make_envs = blueprint
-    self._task = task
+    self._task, self._all = task, range(len(arrays.due))
     self._guard = Guard(task.name, bindings.unrecorded(), arrays.heartbeat, in_worker)
     build = functools.partial(make_envs, task, step_spec, arrays)
     try:
@@ -106,15 +109,15 @@ class Runner:
       self._guard.close(lambda: None)
       raise
 
-  def start(self, seeds: Sequence[int], render: bool) -> None:
+  def start(self, seeds: Sequence[int], render: bool) -> list[Fault]:
     start = functools.partial(self._envs.start, seeds, render)
-    self._guard.call(start, start_seconds(self._task))
+    return self._attempt(start, start_seconds(self._task))
 
-  def reset(self) -> None:
-    self._guard.call(self._envs.reset, self._task.timeout_seconds)
+  def reset(self) -> list[Fault]:
+    return self._attempt(self._envs.reset, self._task.timeout_seconds)
 
-  def step(self) -> None:
-    self._guard.call(self._envs.step, self._task.timeout_seconds)
+  def step(self) -> list[Fault]:
+    return self._attempt(self._envs.step, self._task.timeout_seconds)
 
   def render(self) -> np.ndarray:
     draw = functools.partial(rendering.draw, self._envs.render)
@@ -122,3 +125,11 @@ class Runner:
 
   def close(self) -> None:
     self._guard.close(self._envs.close)
+
+  def _attempt(self, call: Callable[[], list[Fault]], seconds: float) -> list[Fault]:
+    try:
+      return self._guard.call(call, seconds)
+    except SimulatorError as error:
+      if not self._task.may_restart:
+        raise
+      return [Fault(self._all, error)]  # It broke off, so none can be trusted.

@@ -53,6 +53,7 @@ class Task:
   cost_fn: CostFn | None
   timeout_seconds: float
   logged_names: tuple[str, ...] = ()
+  may_restart: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

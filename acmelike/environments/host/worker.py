@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import signal
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from acmelike.config import bindings
@@ -15,8 +16,9 @@ from acmelike.errors import AcmelikeError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-# A command is one byte. So is a reply, which a pickled frame or error may follow.
-RESET, STEP, RENDER, CLOSE = b'r', b's', b'd', b'c'
+# A command is one byte, and so is a reply. Pickled seeds follow START, and a frame, an
+# error or faults follow VALUE.
+START, RESET, STEP, RENDER, CLOSE = b'b', b'r', b's', b'd', b'c'
 DONE, VALUE = b'.', b'v'
 
 
@@ -52,9 +54,13 @@ def main(command_fd: int, reply_fd: int, memory_fd: int) -> None:
     allocate = functools.partial(mmap.mmap, memory_fd)
     buffers = Buffers(blueprint.step_spec, num_envs, allocate)
     runner = Runner(blueprint, buffers.arrays.select(shard), in_worker=True)
-    runner.start(seeds, render)
-    reply(None)
-    calls = {RESET: runner.reset, STEP: runner.step, RENDER: runner.render}
+    reply(runner.start(seeds, render) or None)
+    calls: dict[bytes, Callable[[], object]] = {
+      START: lambda: runner.start(commands.recv(), render) or None,
+      RESET: lambda: runner.reset() or None,
+      STEP: lambda: runner.step() or None,
+      RENDER: runner.render,
+    }
     while call := calls.get(os.read(command_fd, 1)):
       reply(call())
   except AcmelikeError as error:

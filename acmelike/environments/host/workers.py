@@ -25,6 +25,7 @@ import numpy as np
 from acmelike.config import bindings
 from acmelike.environments.host import failures, rendering, runner, worker
 from acmelike.environments.host.buffers import Buffers
+from acmelike.environments.host.failures import Fault
 from acmelike.environments.host.sentinel import TICK_SECONDS
 from acmelike.environments.host.watchdog import nameless_file
 from acmelike.errors import SimulatorError, UsageError
@@ -88,29 +89,38 @@ class Workers:
     self._environ = {**_ONE_THREAD, **os.environ, **machine.SHARING_A_GPU, **variables}
     edges = [num_envs * i // num_workers for i in range(num_workers + 1)]
     self._shards = [slice(*pair) for pair in itertools.pairwise(edges)]
-    self._workers: list[_Worker] = []
+    self._workers: dict[int, _Worker] = {}  # By the number of the shard.
     self._reaper: subprocess.Popen | None = None
     self._file = nameless_file()
     self.buffers = Buffers(blueprint.step_spec, num_envs, self._allocate)
 
-  def start(self, seeds: Sequence[int], render: bool) -> None:
+  def start(self, seeds: Sequence[int], render: bool) -> list[Fault]:
+    due = self._due()
+    new = [k for k in due if k not in self._workers]
     with _stop_signals_blocked(), machine.starting_workers():
-      self._reaper = subprocess.Popen(_REAPER, stdin=subprocess.PIPE, process_group=0)
-      for shard in self._shards:
-        self._workers.append(self._spawn(shard, self._reaper.pid))
-    for each, shard in zip(self._workers, self._shards, strict=True):
-      renders = render and shard.start == 0
-      each.describe((self._pickled, len(seeds), shard, seeds[shard], renders))
-    for each in self._workers:
-      each.wait(runner.start_seconds(self._task))
-    # Only now, so that what the simulators have started keeps every core.
-    machine.pin_each([each.process.pid for each in self._workers])
+      self._reaper = self._reaper or subprocess.Popen(
+        _REAPER, stdin=subprocess.PIPE, process_group=0
+      )
+      for k in new:
+        self._workers[k] = self._spawn(self._shards[k], self._reaper.pid)
+    for k in due:
+      each, shard = self._workers[k], self._shards[k]
+      if k in new:
+        renders = render and shard.start == 0
+        each.describe((self._pickled, len(seeds), shard, seeds[shard], renders))
+      else:
+        each.send(worker.START)
+        each.describe(seeds[shard])
+    faults = self._wait_for(due, runner.start_seconds(self._task))
+    if new:  # Only now, so that what the simulators have started keeps every core.
+      machine.pin_each([self._workers[k].process.pid for k in sorted(self._workers)])
+    return faults
 
-  def reset(self) -> None:
-    self._call_all(worker.RESET)
+  def reset(self) -> list[Fault]:
+    return self._call(worker.RESET)
 
-  def step(self) -> None:
-    self._call_all(worker.STEP)
+  def step(self) -> list[Fault]:
+    return self._call(worker.STEP)
 
   def render(self) -> np.ndarray:
     self._workers[0].send(worker.RENDER)
@@ -123,15 +133,15 @@ class Workers:
       raise UsageError(f'{error} It was rendering. {rendering.GL_FIX}') from None
 
   def close(self) -> None:
-    for each in self._workers:
+    for each in self._workers.values():
       each.send(worker.CLOSE)
     try:
       deadline = time.monotonic() + runner.CLOSE_SECONDS
-      for each in self._workers:
+      for each in self._workers.values():
         with contextlib.suppress(subprocess.TimeoutExpired):
           each.process.wait(max(deadline - time.monotonic(), 0))
     finally:
-      for each in self._workers:
+      for each in self._workers.values():
         each.kill()
       if self._reaper:
         # The group also holds any processes that the simulators started.
@@ -140,11 +150,29 @@ class Workers:
         self._reaper.communicate()
       self._file.close()
 
-  def _call_all(self, command: bytes) -> None:
-    for each in self._workers:
-      each.send(command)
-    for each in self._workers:
-      each.wait(self._task.timeout_seconds)
+  def _due(self) -> list[int]:
+    due = self.buffers.arrays.due.tolist()
+    return [k for k, shard in enumerate(self._shards) if any(due[shard])]
+
+  def _call(self, command: bytes) -> list[Fault]:
+    due = self._due()
+    for k in due:
+      self._workers[k].send(command)
+    return self._wait_for(due, self._task.timeout_seconds)
+
+  def _wait_for(self, numbers: list[int], seconds: float) -> list[Fault]:
+    faults = []
+    for k in numbers:
+      envs = range(self._shards[k].start, self._shards[k].stop)
+      try:
+        for fault in self._workers[k].wait(seconds) or ():
+          faults.append(fault._replace(envs=[envs[i] for i in fault.envs]))
+      except SimulatorError as error:
+        if not self._task.may_restart:
+          raise
+        self._workers.pop(k).kill()
+        faults.append(Fault(envs, error))
+    return faults
 
   def _allocate(self, size: int) -> mmap.mmap:
     self._file.truncate(size)

@@ -101,9 +101,9 @@ class Constraints:
     self, state: ConstraintState, steps: Step, progress: Any
   ) -> tuple[ConstraintState, Measurement]:
     """Takes in sequences [B, T]. Episodes count whole, in the batch where they end."""
-    has_ended = across.total(steps.last.sum()) > 0
+    has_ended = across.total(steps.completes().sum()) > 0
     latest = jnp.zeros_like(steps.last).at[:, -1].set(True)
-    counted = jnp.where(has_ended, steps.last, latest)
+    counted = jnp.where(has_ended, steps.completes(), latest)
     count = across.total(counted.sum())
 
     def mean(x: jax.Array) -> jax.Array:

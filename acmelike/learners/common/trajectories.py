@@ -77,15 +77,22 @@ def estimate(
   values = apply_in_chunks(value_of, batch.features)
   next_values = apply_in_chunks(value_of, batch.next_features)
   if not EstimatorTraits.of(estimator).values_last_state:
-    next_values = jnp.where(batch.flat.last, across.mean(values.mean()), next_values)
+    mean = across.mean(values.mean())
+    next_values = jnp.where(batch.flat.completes(), mean, next_values)
+  discount, v_t = batch.sequences.discount, next_values.reshape(signal.shape)
+  if (dropped := batch.sequences.episode.dropped) is not None:
+    # An estimator may take any last step for the end of all value, so that breaking the
+    # simulator would seem to escape a cost. Here the bootstrap is part of the signal.
+    signal = signal + jnp.where(dropped, estimator.discount * discount * v_t, 0)
+    discount = jnp.where(dropped, 0, discount)
 
   def advantages_by(estimator: AdvantageEstimator) -> jax.Array:
     return jax.vmap(lambda **arrays: estimator(**arrays))(
       r_t=signal,
-      discount_t=batch.sequences.discount,
+      discount_t=discount,
       last_t=batch.sequences.last,
       v_tm1=values.reshape(signal.shape),
-      v_t=next_values.reshape(signal.shape),
+      v_t=v_t,
     ).ravel()
 
   advantages, own = advantages_by(estimator), find(HasOwnTargets, estimator)
@@ -98,7 +105,7 @@ def estimate(
 def for_costs(batch: TrajectoryBatch) -> TrajectoryBatch:
   """A limit binds a whole episode's plain sum, which no discount within it lessens."""
   steps = batch.sequences
-  discount = (~steps.last | (steps.discount > 0)).astype(jnp.float32)
+  discount = (~steps.completes() | (steps.discount > 0)).astype(jnp.float32)
   return batch._replace(sequences=steps._replace(discount=discount))
 
 

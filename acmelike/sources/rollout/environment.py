@@ -26,6 +26,7 @@ from acmelike.core import (
   zeros_like_spec,
 )
 from acmelike.core.protocols import add
+from acmelike.core.restarts import Restarts, restarts_of
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.core.trees import merge_leading_axes
 from acmelike.errors import UsageError
@@ -66,6 +67,10 @@ class EnvironmentSource:
   @property
   def on_host(self) -> bool:
     return isinstance(self.environment, HostEnvironment)
+
+  @property
+  def restarts(self) -> Restarts:
+    return restarts_of(self.environment)
 
   @property
   def steps_per_call(self) -> int:
@@ -119,13 +124,15 @@ class EnvironmentSource:
       adders, steps, keys
     )
 
+    ends = steps.completes()
+
     def over_episodes(totals: jax.Array) -> Mean:
-      return Mean(jnp.sum(totals, where=steps.last), steps.last.sum())
+      return Mean(jnp.sum(totals, where=ends), ends.sum())
 
     metrics = {
       'return': over_episodes(raw.reward),
       'length': over_episodes(steps.episode.length),
-      'episodes': Total(steps.last.sum()),
+      'episodes': Total(ends.sum()),
     }
     for name, totals in (steps.episode.logged or {}).items():
       metrics[f'train/info/{name}'] = over_episodes(totals)

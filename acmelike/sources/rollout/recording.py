@@ -44,7 +44,8 @@ def record_episodes(
 
   Environments run in parallel, and episodes are kept in the order in which they
   began. Keeping those that end first would favour short ones. Rewards are
-  those that the task paid, before any clipping.
+  those that the task paid, before any clipping. An episode in which a simulator is
+  restarted is left out.
 
   Args:
     environment: an `Environment` or a `HostEnvironment`.
@@ -123,7 +124,7 @@ class _Recorder:
     self._steps, self._episodes, self._max_length = steps, episodes, max_length
     self._playing = np.zeros(num_envs, np.int64)  # Each environment's episode.
     self._lengths = np.zeros(0, np.int64)  # So far, of each episode that has begun.
-    self._ended = self._terminated = np.zeros(0, bool)
+    self._ended = self._terminated = self._dropped = np.zeros(0, bool)
     self._observations: list[_Piece] = []
     self._outcomes: list[_Piece] = []
 
@@ -136,13 +137,16 @@ class _Recorder:
     episode = np.maximum.accumulate(np.where(first, numbers, self._playing))
     self._playing = episode[-1]
 
-    self._lengths, self._ended, self._terminated = (
+    self._lengths, self._ended, self._terminated, self._dropped = (
       np.pad(x, (0, first.sum()))
-      for x in (self._lengths, self._ended, self._terminated)
+      for x in (self._lengths, self._ended, self._terminated, self._dropped)
     )
     np.add.at(self._lengths, episode, 1)
-    self._ended[episode[taken.last | too_long]] = True
+    self._ended[episode[taken.completes() | too_long]] = True
     self._terminated[episode[taken.last & (taken.discount == 0)]] = True
+    self._dropped = ~self._ended
+    self._dropped[self._playing[~taken.last[-1]]] = False
+    self._lengths[self._dropped] = 0
 
     wanted = episode < self._num_wanted()
     if (too_long & wanted).any():
@@ -152,6 +156,7 @@ class _Recorder:
         stacklevel=1,
       )
 
+    wanted |= taken.episode.dropped is not None  # A later one may have to fill in.
     self._observations += [
       take(_Piece(episode, position, taken.observation), wanted & first),
       take(_Piece(episode, position + 1, taken.next_observation), wanted),
@@ -163,11 +168,12 @@ class _Recorder:
     count = self._num_wanted()
     if count > len(self._lengths):
       return False
-    return bool(self._ended[: count if self._episodes else count - 1].all())
+    is_over = self._ended | self._dropped
+    return bool(is_over[: count if self._episodes else count - 1].all())
 
   def progress(self) -> int:
     if self._steps is None:
-      return int(self._ended[: self._episodes].sum())
+      return int(self._ended[: self._num_wanted()].sum())
     return min(int(self._lengths.sum()), self._steps - (not self.is_full()))
 
   def to_episodes(self, environment: Any) -> Episodes:
@@ -178,6 +184,9 @@ class _Recorder:
       lengths[-1] -= excess
       terminated[-1] = False
     actions, rewards, costs, discounts = _in_order(self._outcomes, lengths)
+    kept = ~self._dropped[:count]
+    observations = _in_order(self._observations, lengths + kept)
+    lengths, terminated = lengths[kept], terminated[kept]
     discounts[np.cumsum(lengths)[terminated] - 1] = 1  # `terminated` tells of those.
     spec, action_bounds = environment.action_spec(), None
     is_real = np.issubdtype(spec.dtype, np.floating)
@@ -186,12 +195,12 @@ class _Recorder:
       low, high = (np.broadcast_to(x, actions.shape[1:]) for x in bounds(spec))
       action_bounds = low, high
     return Episodes(
-      observations=_in_order(self._observations, lengths + 1),
+      observations=observations,
       actions=actions.astype(np.float32 if is_real else np.int32, copy=False),
       rewards=rewards.astype(np.float64),
       lengths=lengths,
       terminated=terminated,
-      has_final_observation=np.ones(count, bool),
+      has_final_observation=np.ones(len(lengths), bool),
       costs=None
       if environment.cost_spec() is None
       else jax.tree.map(np.float64, costs),
@@ -202,9 +211,10 @@ class _Recorder:
     )
 
   def _num_wanted(self) -> int:
-    """At most this many episodes are needed. It falls as the earlier ones grow."""
+    """At most this many episodes are needed. It falls as the earlier ones grow, and
+    rises when one is dropped."""
     if self._steps is None:
-      return self._episodes or 0
+      return int(np.searchsorted(np.cumsum(~self._dropped), self._episodes or 0)) + 1
     return int(np.searchsorted(np.cumsum(self._lengths), self._steps)) + 1
 
 

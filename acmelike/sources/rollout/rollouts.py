@@ -8,6 +8,7 @@ import abc
 import functools
 from typing import Any, NamedTuple
 
+import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +31,7 @@ from acmelike.core import (
 from acmelike.core.abilities import Renderable
 from acmelike.core.compiling import repeatable_options
 from acmelike.core.random_bits import fast_random
+from acmelike.core.restarts import Restarted, restarts_of
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.core.trees import batch_where, take
 from acmelike.errors import UsageError
@@ -37,6 +39,7 @@ from acmelike.utils import interrupts
 
 # In shorter unrolls, moving parameters to `_inline_device` costs more than it saves.
 _MIN_INLINE_LENGTH = 16
+_LAST = int(dm_env.StepType.LAST)
 
 
 class _Envs(NamedTuple):
@@ -64,6 +67,9 @@ class Collected(NamedTuple):
 
   raw: Step  # With the rewards that the task paid, to report and to record.
   to_learn: Step  # With those that its wrappers made of them.
+  # If simulators may be restarted, the episodes dropped just before each step.
+  # `episode.dropped` misses those that had no step here.
+  drops: Any = None
 
 
 def refuse_strays(spec: Tree, state: Tree) -> None:
@@ -91,6 +97,7 @@ class Rollout(abc.ABC):
   def __init__(self, environment: Any, actor: Actor, num_envs: int, explore: bool):
     self._environment, self._actor = environment, actor
     self.num_envs, self._explore = num_envs, explore
+    self._may_restart = restarts_of(environment).allowed > 0
 
   @abc.abstractmethod
   def init(self, key: Key) -> RolloutState:
@@ -125,7 +132,8 @@ class Rollout(abc.ABC):
       noise, memory = self._actor.draw_noise(key, ()), self._actor.initial_memory()
       action, extras, _ = self._actor.select_action(params, memory, timestep, noise)
       taken = _Interaction(timestep.observation, action, extras, timestep)
-      return _as_steps(taken, self._no_totals(()))
+      dropped = jnp.bool_(False) if self._may_restart else None
+      return _as_steps(taken, self._no_totals(()), dropped)
 
     return jax.eval_shape(blank_step, params, jax.random.key(0))
 
@@ -243,6 +251,9 @@ class HostRollout(Rollout):
 
   The simulators start at the first `collect` after construction or `close`, seeded
   from its key. All episodes then begin anew, whatever the state says.
+
+  A step at which a simulator fails is left out. The one before it becomes a truncation,
+  and the first step of a new episode takes its place.
   """
 
   def __init__(
@@ -295,25 +306,47 @@ class HostRollout(Rollout):
       params, memory = jax.device_put(jax.device_get((params, memory)), device)
     # Sliced ahead: between steps, with cold caches, Python is several times slower.
     noises = [take(noise, t) for t in range(length)]
-    history = []
-    for noise in noises:
+    history: list[_Interaction] = []
+    drops = np.zeros((length, self.num_envs), np.int32)
+    while (t := len(history)) < length:
       interrupts.raise_if_stop_requested()
-      action, extras, memory = self._compiled_act(params, memory, timestep, noise)
+      action, extras, kept = self._compiled_act(params, memory, timestep, noises[t])
       action = np.asarray(action)
-      after, observation = self._simulators.step(action)
+      try:
+        after, observation = self._simulators.step(action)
+      except Restarted as restarted:
+        drops[t] += restarted.dropped
+        # With the same noise, the action that broke a simulator could come again.
+        fresh, _ = self._compiled_draw(
+          jax.random.fold_in(key, drops.sum()), length=length
+        )
+        first = timestep._replace(
+          step_type=np.full_like(timestep.step_type, _LAST),
+          observation=restarted.observations,
+        )
+        timestep, noises[t] = jax.device_get(
+          batch_where(restarted.dropped, (first, take(fresh, t)), (timestep, noises[t]))
+        )
+        continue
       history.append(_Interaction(timestep.observation, action, extras, after))
       timestep = after._replace(observation=observation, withheld=None, logged=None)
-    taken = jax.tree.map(lambda *x: np.stack(x), *history)
+      memory = kept
+    taken, dropped = jax.tree.map(lambda *x: np.stack(x), *history), None
+    if self._may_restart:
+      taken, dropped = _cut_before(drops, taken)
+      state = state._replace(episode=_cleared(drops[0], state.episode))
+      self._totals = _cleared(drops[0], self._totals)
     spec = self._environment.observation_spec()
     _refuse(strays.find(spec, taken.observation))
     _refuse(strays.find(spec, taken.after.observation, taken.after.discount != 0))
-    episode, raw = _raw_steps(state.episode, taken)
+    episode, raw = _raw_steps(state.episode, taken, dropped)
     to_learn = raw
     if self._totals or np.any(taken.after.withheld):  # Until then, the two are one.
       self._totals, totals = _running_totals(self._totals or state.episode, taken.after)
-      to_learn = _as_steps(taken, totals)
+      to_learn = _as_steps(taken, totals, dropped)
     envs = _Envs((), timestep, jax.device_get(memory))
-    return RolloutState(envs, episode), Collected(raw, to_learn)
+    collected = Collected(raw, to_learn, drops if self._may_restart else None)
+    return RolloutState(envs, episode), collected
 
   def render(self, state: RolloutState) -> np.ndarray:
     assert self._simulators is not None
@@ -333,6 +366,21 @@ def make_rollout(
   return PureRollout(environment, actor, num_envs, explore)
 
 
+def _cut_before(drops: np.ndarray, taken: _Interaction) -> tuple[_Interaction, Any]:
+  """Truncates the episodes that were dropped, and says at which steps. All: [T, N]."""
+  dropped = (np.pad(drops[1:], [(0, 1), (0, 0)]) > 0) & ~taken.after.last()
+  after = taken.after._replace(
+    step_type=np.where(dropped, _LAST, taken.after.step_type)
+  )
+  return taken._replace(after=after), dropped
+
+
+def _cleared(where: np.ndarray, totals: Tree) -> Tree:
+  return (
+    jax.tree.map(lambda x: jnp.where(where, 0, x), totals) if where.any() else totals
+  )
+
+
 @jax.jit
 def _running_totals(
   before: EpisodeTotals, timesteps: TimeStep
@@ -348,7 +396,7 @@ def _running_totals(
 
 
 def _raw_steps(
-  before: EpisodeTotals, taken: _Interaction
+  before: EpisodeTotals, taken: _Interaction, dropped: Any = None
 ) -> tuple[EpisodeTotals, Step]:
   """The totals that carry over, and the steps, with the rewards that the task paid."""
   after = taken.after
@@ -356,10 +404,10 @@ def _raw_steps(
     reward = (after.reward + after.withheld).astype(np.float32)
     after = after._replace(reward=reward, withheld=None)
   episode, totals = _running_totals(before, after)
-  return episode, _as_steps(taken._replace(after=after), totals)
+  return episode, _as_steps(taken._replace(after=after), totals, dropped)
 
 
-def _as_steps(taken: _Interaction, totals: EpisodeTotals) -> Step:
+def _as_steps(taken: _Interaction, totals: EpisodeTotals, dropped: Any) -> Step:
   return Step(
     observation=taken.observation,
     action=taken.action,
@@ -368,7 +416,7 @@ def _as_steps(taken: _Interaction, totals: EpisodeTotals) -> Step:
     discount=taken.after.discount,
     last=taken.after.last(),
     next_observation=taken.after.observation,
-    episode=totals,
+    episode=totals._replace(dropped=dropped),
     extras=taken.extras,
   )
 
