@@ -7,11 +7,12 @@ import jax
 
 from acmelike.core import EpisodeTotals, HostEnvironment, Tree, streams
 from acmelike.core.costs import Limits
+from acmelike.core.restarts import restarts_of
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.evaluation import allowance, selection
 from acmelike.evaluation.allowance import Allowance
 from acmelike.evaluation.episodes import as_variant
-from acmelike.evaluation.protocols import RollsOut, Size
+from acmelike.evaluation.protocols import RollsOut, Size, whole
 from acmelike.evaluation.safe_policy import measures
 from acmelike.evaluation.selection import Candidate
 from acmelike.experiment.phase import BuiltPhase
@@ -88,7 +89,8 @@ class EpisodeMonitor:
       key = streams.key(self._experiment.seed, streams.CONFIRMATION)
       key, before = jax.random.fold_in(key, number), self._evaluation.steps_taken()
       samples = policy.found['sample_actions']
-      fresh = self._evaluation.play(policy.params, key, size, samples)
+      with restarts_of(self._phase.environment).during('a safety test'):
+        fresh = self._evaluation.play(policy.params, key, size, samples)
       state.count_steps('safety_tests', self._evaluation.steps_taken() - before)
       return fresh
 
@@ -143,7 +145,7 @@ class EpisodeMonitor:
       'sample_actions': samples,
     }
     found |= measures(episodes, self.limits)
-    return values, [Candidate(params, found, episodes.cost)]
+    return values, [Candidate(params, found, whole(episodes).cost)]
 
   def _test_size(self, fraction: float, last: dict[str, Any], state: RunState) -> Size:
     selector = self._experiment.safe_policy

@@ -6,6 +6,7 @@ from typing import Any
 
 from acmelike.core import Tree, costs, find, streams
 from acmelike.core.abilities import UsesModel, Validatable
+from acmelike.core.restarts import restarts_of
 from acmelike.core.traits import LearnerTraits
 from acmelike.datasets.scores import D4RL_SCALE
 from acmelike.errors import DivergenceError
@@ -38,6 +39,7 @@ class Monitor:
     self._evaluate_every = phase.iterations_in(every)
     if phase.environment is None:  # Only the last policy is evaluated then.
       self._evaluate_every = phase.iterations
+    self.restarts = restarts_of(phase.environment)
     self._evaluation: Evaluation | None = None
     self._episodes: EpisodeMonitor | None = None
     self._video: VideoWriter | None = None
@@ -84,7 +86,7 @@ class Monitor:
   def measure(
     self, state: LoopState, run_state: RunState, run: RunDirectory, stops: bool = False
   ) -> dict[str, float]:
-    """The 'eval/...' and 'validation/...' values that are due in a row now.
+    """The 'eval/...', 'validation/...' and 'simulator/...' values due in a row now.
 
     If the run `stops` here, they are those of a last row.
     """
@@ -93,7 +95,8 @@ class Monitor:
     is_last = stops or counts.iterations == self._phase.iterations
     if is_last or counts.iterations == self.next_evaluation(counts.iterations - 1):
       if self._evaluation and (is_last or self._phase.environment is not None):
-        values |= self._evaluate(params, counts, run_state, run, is_last)
+        with self.restarts.during('evaluation'):
+          values |= self._evaluate(params, counts, run_state, run, is_last)
       if source := find(UsesModel, self._phase.loop.source):
         steps = source.synthetic_steps(state.source)
         error = dynamics_error(self._phase.environment, steps)
@@ -102,7 +105,8 @@ class Monitor:
         path = run.video_at(self._phase.position(counts.iterations))
         key = streams.key(self._experiment.seed, streams.VIDEO)
         before = self._video.steps_taken
-        self._video.record(params, key, path)
+        with self.restarts.during('a video'):
+          self._video.record(params, key, path)
         run_state.count_steps('video', self._video.steps_taken - before)
       self._announce(values, counts)
     if self._validation:
@@ -112,7 +116,7 @@ class Monitor:
         found = {'updates': counts.updates, name: values[name]}
         run_state.best_validation_policy = found
         run_state.kept[BEST_VALIDATION_POLICY] = arrays.to_arrays(params)
-    return values
+    return values | self.restarts.metrics()
 
   def conclusions(self, run_state: RunState, run: RunDirectory) -> dict[str, Any]:
     """The summary's results, once the last row is written."""
@@ -121,6 +125,7 @@ class Monitor:
       for name, value in run_state.last_row.items()
       if name.startswith(('eval/', 'validation/', 'train/total_', 'callback/'))
     }
+    results |= self.restarts.summary()
     if self._episodes:
       results |= self._episodes.conclusions(run_state, run)
     elif (limit := LearnerTraits.of(self._phase.loop.learner).cost_limit) is not None:

@@ -61,6 +61,7 @@ class Reporter:
     own = [row for row in rows if row.get('phase', 0) == run_state.phase]
     samples = self._experiment.evaluator.sample_actions
     self._callbacks = Callbacks(callbacks, phase, own, samples)
+    self.monitor.restarts.keep_in(run.restarts)
     first_step = phase.position(run_state.reported_at) + 1 if run_state.rows else 0
     with contextlib.ExitStack() as stack:
       for logger in self._experiment.loggers:
