@@ -129,7 +129,7 @@ def make_cells(
   for task in sorted(set(task_of.values()), key=natural_order):
     on_task = [run for run in task_of if task_of[run] == task]
     unit = 'updates' if any(run.counts_updates for run in on_task) else 'steps'
-    worst = _worst_values(on_task, [metric, *cost_metrics(on_task)])
+    worst = worst_values(on_task, [metric, *cost_metrics(on_task)])
     if at and (first := _first_trained(on_task, metric, unit)) > at:
       # Or only the runs that had diverged by then would be listed.
       for run in on_task:
@@ -182,7 +182,7 @@ def _first_trained(runs: Sequence[Run], metric: str, unit: str) -> float:
   return min((x for run in runs for x in run.curve(metric, unit)[0] if x), default=0)
 
 
-def _worst_values(runs: Sequence[Run], metrics: Sequence[str]) -> dict[str, float]:
+def worst_values(runs: Sequence[Run], metrics: Sequence[str]) -> dict[str, float]:
   worst = {}
   for metric in metrics:
     if values := [row[metric] for run in runs for row in run.rows if metric in row]:

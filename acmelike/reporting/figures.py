@@ -1,7 +1,6 @@
 """A report's figures. A group has one colour and marker in all of them."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from matplotlib import lines, ticker
 from matplotlib.figure import Figure
 
-from acmelike.reporting import tables
+from acmelike.reporting import drawing, frontier_figure, tables
 from acmelike.reporting.cells import Curve, Curves
 from acmelike.reporting.statistics import Estimate
 from acmelike.reporting.tables import Result
@@ -29,10 +28,6 @@ _STYLE: Any = {
   'grid.alpha': 0.3,
   'pdf.fonttype': 42,  # Publishers refuse the default, Type 3.
 }
-# Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ('#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#555555')
-_MARKERS = 'osD^vP'
-_DASHES = ('-', '-.', ':')
 _LIMIT: Any = {'color': 'black', 'linestyle': '--', 'linewidth': 1}
 
 
@@ -52,14 +47,7 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
 
 
 def _figures(result: Result, curves: Curves) -> Iterator[tuple[str, Figure]]:
-  styles = {
-    group['label']: {
-      'color': _COLOURS[i % len(_COLOURS)],
-      'marker': _MARKERS[i % len(_MARKERS)],
-      'linestyle': _DASHES[i // len(_COLOURS) % len(_DASHES)],
-    }
-    for i, group in enumerate(result['groups'])
-  }
+  styles = {x['label']: drawing.style_of(i) for i, x in enumerate(result['groups'])}
   costly = [
     (task, name)
     for task in result['tasks']
@@ -77,6 +65,8 @@ def _figures(result: Result, curves: Curves) -> Iterator[tuple[str, Figure]]:
     yield 'probability_of_improvement', _improvement(result, styles)
   if costly and result['metric'] not in {name for _, name in costly}:
     yield 'return_against_cost', _against_cost(result, costly, styles)
+  if result['cost_frontiers']:
+    yield 'cost_frontier', frontier_figure.draw(result['cost_frontiers'])
 
 
 def _learning_curves(
@@ -89,7 +79,7 @@ def _learning_curves(
   for task in result['tasks']:
     metrics = [result['metric'], *(name for own, name in costly if own == task)]
     panels += [(task, metric) for metric in dict.fromkeys(metrics)]
-  figure, grid = _panels(len(panels), height=3.6, legend_rows=len(styles))
+  figure, grid = drawing.panels(len(panels), height=3.6, legend_rows=len(styles))
   has_limit = False
   for axes, (task, metric) in zip(grid, panels, strict=True):
     cells = tables.cells_of(result, task)
@@ -98,9 +88,9 @@ def _learning_curves(
       axes.set_xlabel(cell['unit'])
     if is_cost := (task, metric) in costly:
       has_limit |= _draw_limits(axes.axhline, _limits(cells, metric), styles)
-      _spread_if_crowded(axes, 'y', _limits(cells, metric))
+      drawing.spread_if_crowded(axes, 'y', _limits(cells, metric))
     statistic = 'mean' if is_cost else 'IQM'
-    axes.set(title=_wrapped(task), ylabel=f'{metric}, {statistic}')
+    axes.set(title=drawing.wrapped(task), ylabel=f'{metric}, {statistic}')
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=''))
   _add_legend(figure, result, styles, has_limit, len(panels))
   return figure
@@ -108,7 +98,9 @@ def _learning_curves(
 
 def _draw_curve(axes: Any, curve: Curve, style: Mapping[str, Any]) -> None:
   if curve:
-    values, lows, highs = np.array([_triple(point) for point in curve.values()]).T
+    values, lows, highs = np.array(
+      [drawing.triple(point) for point in curve.values()]
+    ).T
     axes.plot(list(curve), values, markersize=5, markevery=[-1], **style)
     axes.fill_between(list(curve), lows, highs, color=style['color'], alpha=0.2, lw=0)
     seeds = np.array([(x['lowest_seed'], x['highest_seed']) for x in curve.values()])
@@ -118,7 +110,9 @@ def _draw_curve(axes: Any, curve: Curve, style: Mapping[str, Any]) -> None:
 
 def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
   tasks, pooled = result['tasks'], result['pooled_tasks']
-  figure, grid = _panels(len(tasks) + bool(pooled), height=1.2 + 0.4 * len(styles))
+  figure, grid = drawing.panels(
+    len(tasks) + bool(pooled), height=1.2 + 0.4 * len(styles)
+  )
   for axes, task in zip(grid, tasks, strict=False):
     cells = tables.cells_of(result, task)
     for row, (label, cell) in enumerate(cells.items()):
@@ -127,7 +121,7 @@ def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
         marker = 'x' if run['diverged'] or run['unscored'] else '|'
         axes.plot(run['value'], row + 0.25, marker, color=styles[label]['color'])
     _name_rows(axes, [_named(result, label, [task], 30) for label in cells])
-    axes.set(title=_wrapped(task), xlabel=f'{result["metric"]}, IQM')
+    axes.set(title=drawing.wrapped(task), xlabel=f'{result["metric"]}, IQM')
   if pooled:
     groups = [group for group in result['groups'] if group['pooled']]
     for row, group in enumerate(groups):
@@ -140,7 +134,7 @@ def _interquartile_means(result: Result, styles: Mapping[str, Any]) -> Figure:
 
 def _improvement(result: Result, styles: Mapping[str, Any]) -> Figure:
   pairs = tables.comparisons_to_show(result)
-  figure, [axes] = _panels(1, height=1.2 + 0.4 * len(pairs), width=9)
+  figure, [axes] = drawing.panels(1, height=1.2 + 0.4 * len(pairs), width=9)
   for row, pair in enumerate(pairs):
     _draw_interval(axes, row, pair['probability'], styles[pair['group']])
   for side, key in ((axes, 'group'), (axes.twinx(), 'against')):
@@ -155,7 +149,7 @@ def _improvement(result: Result, styles: Mapping[str, Any]) -> Figure:
 def _against_cost(
   result: Result, tasks: Sequence[tuple[str, str]], styles: Mapping[str, Any]
 ) -> Figure:
-  figure, grid = _panels(len(tasks), height=4.2, legend_rows=len(styles))
+  figure, grid = drawing.panels(len(tasks), height=4.2, legend_rows=len(styles))
   has_limit = False
   drawn: set[str] = set()
   for axes, (task, name) in zip(grid, tasks, strict=True):
@@ -167,13 +161,16 @@ def _against_cost(
       style = styles[label] | {'linestyle': 'none'}
       cost, values = cell['constraints'][name], [run['value'] for run in cell['runs']]
       axes.plot(cost['runs'], values, markersize=4, alpha=0.4, **style)
-      (x, *across), (y, *upright) = _triple(cost['mean']), _triple(cell['iqm'])
+      (x, *across), (y, *upright) = (
+        drawing.triple(cost['mean']),
+        drawing.triple(cell['iqm']),
+      )
       axes.plot(across, [y, y], [x, x], upright, color=style['color'])
       axes.plot(x, y, markersize=8, markeredgecolor='white', **style)
     drawn |= cells.keys()
     has_limit |= _draw_limits(axes.axvline, _limits(cells, name), styles)
-    _spread_if_crowded(axes, 'x', _limits(cells, name))
-    axes.set(title=_wrapped(task), xlabel=f'{name}, mean')
+    drawing.spread_if_crowded(axes, 'x', _limits(cells, name))
+    axes.set(title=drawing.wrapped(task), xlabel=f'{name}, mean')
     axes.set_ylabel(f'{result["metric"]}, IQM')
   styles = {label: style for label, style in styles.items() if label in drawn}
   _add_legend(figure, result, styles, has_limit, len(tasks))
@@ -196,46 +193,10 @@ def _draw_limits(
   return bool(distinct)
 
 
-def _spread_if_crowded(axes: Any, which: str, limits: Mapping[str, Any]) -> None:
-  """One group far over the limit would flatten those near it: go logarithmic there."""
-  limit = max(x or 0 for x in limits.values())
-  axis = getattr(axes, f'{which}axis')
-  lowest, highest = axis.get_data_interval()
-  if limit and lowest >= 0 and highest > 6 * limit:
-    getattr(axes, f'set_{which}scale')('symlog', linthresh=2 * limit, linscale=1)
-    doublings = int(np.log2(highest / limit)) + 1
-    ticks = limit * 2.0 ** np.arange(0, doublings, -(-doublings // 7))
-    axis.set_ticks([0, *ticks], [f'{tick:g}' for tick in [0, *ticks]])
-    axis.set_minor_locator(ticker.NullLocator())
-    getattr(axes, f'set_{which}lim')(-0.1 * limit, 1.15 * highest)
-    note = f'cost axis: logarithmic above {2 * limit:g}'
-    axes.annotate(
-      note,
-      (1, 0),
-      xytext=(0, -36),
-      xycoords='axes fraction',
-      textcoords='offset points',
-      ha='right',
-      va='top',
-      fontsize='small',
-      color='0.4',
-    )
-
-
-def _panels(
-  count: int, height: float, width: float = 5.6, legend_rows: int = 0
-) -> tuple[Figure, list[Any]]:
-  columns = min(count, 2)
-  rows = -(-count // columns)
-  size = (width * columns, height * rows + 0.22 * legend_rows / columns)
-  figure = Figure(figsize=size, layout='constrained')
-  return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
-
-
 def _draw_interval(
   axes: Any, row: int, estimate: Estimate, style: Mapping[str, Any]
 ) -> None:
-  value, low, high = _triple(estimate)
+  value, low, high = drawing.triple(estimate)
   axes.hlines(row, low, high, color=style['color'], linewidth=9, alpha=0.4)
   axes.plot(value, row, color=style['color'], marker=style['marker'])
 
@@ -255,22 +216,11 @@ def _add_legend(
   entries = [*styles.items(), *[('cost limit', _LIMIT)] * has_limit]
   handles = [lines.Line2D([], [], **style) for _, style in entries]
   names = [_named(result, name, result['tasks'], 60) for name, _ in entries]
-  longest = max(len(line) for name in names for line in name.splitlines())
-  columns = max(1, 56 * min(panels, 2) // (longest + 6))
-  figure.legend(
-    handles, names, loc='outside lower center', ncols=columns, frameon=False
-  )
-
-
-def _triple(estimate: Estimate) -> tuple[float, float, float]:
-  value, low, high = estimate['value'], estimate['low'], estimate['high']
-  return (value, value, value) if low is None or high is None else (value, low, high)
+  drawing.add_legend(figure, handles, names, panels)
 
 
 def _named(result: Result, label: str, tasks: Iterable[str], width: int) -> str:
   """The count of failures has a line of its own, so that it is never cut off."""
-  return f'{_wrapped(label, width)}\n{tables.failures(result, label, tasks)}'.strip()
-
-
-def _wrapped(text: str, width: int = 50) -> str:
-  return textwrap.fill(text, width, max_lines=3, placeholder=' ...')
+  return (
+    f'{drawing.wrapped(label, width)}\n{tables.failures(result, label, tasks)}'.strip()
+  )

@@ -38,6 +38,10 @@ _CAPTIONS = {
     'no score.'
   ),
   'return_against_cost': 'Each group with its intervals. Small marks are seeds.',
+  'cost_frontier': (
+    'Each recipe along its limits, which are dashed. These are the policies that the '
+    'runs hand over, which need not be their last.'
+  ),
   'probability_of_improvement': 'An interval that spans 0.5 shows no difference.',
 }
 
@@ -45,7 +49,7 @@ _CAPTIONS = {
 def make_page(result: Result, figures: Mapping[str, bytes]) -> bytes:
   title = escape(f'Report on {result["metric"]}')
   scores, pairs = tables.score_tables(result), tables.comparison_tables(result)
-  *of_scores, of_pairs = (_figure(name, figures) for name in _CAPTIONS)
+  *of_scores, of_limits, of_pairs = (_figure(name, figures) for name in _CAPTIONS)
   warnings = ''.join(f'<li>{escape(text)}</li>' for text in result['warnings'])
   skipped = [[entry['path'], entry['reason']] for entry in result['skipped']]
   sections = [
@@ -54,6 +58,8 @@ def make_page(result: Result, figures: Mapping[str, bytes]) -> bytes:
     f'<ul class="warnings">{warnings}</ul>' if warnings else '',
     *map(_section, scores),
     *of_scores,
+    *map(_section, tables.frontier_tables(result)),
+    of_limits,
     *map(_section, pairs),
     of_pairs,
     _section(Table('Skipped', [['path', 'reason'], *skipped])) if skipped else '',

@@ -12,6 +12,7 @@ from acmelike.errors import UsageError, listing, suggest
 from acmelike.reporting import destination, figures, page, results, search, spreadsheets
 from acmelike.reporting.cautions import add_cautions
 from acmelike.reporting.cells import learning_curves, make_cells
+from acmelike.reporting.frontiers import make_frontiers
 from acmelike.reporting.grouping import group_runs
 from acmelike.reporting.notes import Notes, printable
 from acmelike.reporting.runs import Run, read_run
@@ -46,7 +47,7 @@ def report(
     by_folder: each of `folders` has groups of its own, as before and after an edit.
 
   Returns:
-    Plain JSON: 'groups', 'comparisons', 'skipped', 'warnings', 'files' and more.
+    Plain JSON: 'groups', 'comparisons', 'cost_frontiers', 'warnings', 'files' and more.
 
   Raises:
     UsageError: no run can be used, an argument is wrong, or a file is in the way.
@@ -72,7 +73,10 @@ def report(
   if not cells:
     _give_up('No run can be scored.', notes)
   add_cautions(cells, metric, notes)
-  result = results.summarize(groups, cells, metric, notes) | dataclasses.asdict(notes)
+  result = results.summarize(groups, cells, metric, notes)
+  # A run hands a policy over at its end, and keeps no record of those before.
+  result['cost_frontiers'] = [] if at else make_frontiers(cells, notes)
+  result |= dataclasses.asdict(notes)
 
   curves = learning_curves(cells, metric)
   pictures = figures.make_files(result, curves)

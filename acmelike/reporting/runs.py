@@ -75,10 +75,10 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
     if not os.path.getsize(path / name):
       raise UsageError(f'Its {name} is empty.')
   record, settings = folder.require_record(), Settings(folder.config)
-  if not _is_number(record.steps):
+  if not is_number(record.steps):
     raise UsageError('Its run.json is damaged: the budget is not a number.')
   for name in ('Experiment.seed', 'Phase.steps'):
-    if not _is_number(settings.get(name)):
+    if not is_number(settings.get(name)):
       raise UsageError(f"Its config.gin is cut off, or not a run's: it lacks {name}.")
   rows = _read_rows(folder.metrics, notes) if has_rows else []
   divergence = _read_divergence(folder)
@@ -102,7 +102,7 @@ def _read_divergence(folder: RunDirectory) -> dict[str, float] | None:
     found = files.read_json(folder.divergence)
   except files.DamagedFile:
     found = {}
-  return {name: found[name] if _is_number(found.get(name)) else 0 for name in _COUNTS}
+  return {name: found[name] if is_number(found.get(name)) else 0 for name in _COUNTS}
 
 
 def _read_rows(path: pathlib.Path, notes: Notes) -> list[dict[str, float]]:
@@ -127,10 +127,10 @@ def _parse_row(line: str) -> dict[str, float] | None:
   except (ValueError, RecursionError):
     return None
   is_whole = isinstance(row, dict) and all(name in row for name in _COUNTS)
-  return row if is_whole and all(map(_is_number, row.values())) else None
+  return row if is_whole and all(map(is_number, row.values())) else None
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
   """Refuses NaN too, and what would overflow in a sum."""
   return type(value) in (int, float) and abs(value) < 1e300
 
@@ -143,7 +143,7 @@ def _is_finished(folder: RunDirectory, last: dict[str, float], notes: Notes) -> 
   except files.DamagedFile:
     notes.warn(f'{folder.summary} is damaged, so the run counts as unfinished.')
     return False
-  if any(_is_number(summary.get(n)) and summary[n] > last[n] for n in _COUNTS):
+  if any(is_number(summary.get(n)) and summary[n] > last[n] for n in _COUNTS):
     notes.warn(f'{folder.metrics} is cut off: it ends before summary.json does.')
   # A run that was given a larger budget keeps its old summary until it ends again.
   return all(summary.get(name) == last[name] for name in _COUNTS)

@@ -41,19 +41,32 @@ class Settings:
     return component_in(as_text(self.get('Phase.learner'))) or 'learner'
 
   @property
-  def cost_limit(self) -> Any:
-    own = self.get(f'{self.learner}.cost_limit')
-    return self.get('Experiment.cost_limit') if own is None else own
+  def is_constrained(self) -> bool:
+    """Whether it trains under its limit, rather than only reports against it."""
+    return self._own_limit() is not None
+
+  @property
+  def cost_limits(self) -> Limits | None:
+    value = (
+      self._own_limit() if self.is_constrained else self.get('Experiment.cost_limit')
+    )
+    risk, measure = self.get('RiskBuilder.risk'), self.get('RiskBuilder.measure')
+    try:
+      return Limits(value, risk, measure or 'chance')
+    except (UsageError, TypeError):
+      return None
 
   @property
   def limits(self) -> dict[str, float]:
     """The most that each limited metric may be."""
-    risk, measure = self.get('RiskBuilder.risk'), self.get('RiskBuilder.measure')
-    try:
-      limits = Limits(self.cost_limit, risk, measure or 'chance')
-    except (UsageError, TypeError):
+    if not (limits := self.cost_limits):
       return {}
     return {f'eval/{limits.statistic}{k}': x for k, x in limits.allowed().items()}
+
+  def _own_limit(self) -> Any:
+    own = self.get(f'{self.learner}.cost_limit')
+    builder = component_in(as_text(self.get('Phase.builder')))
+    return self.get(f'{builder}.cost_limit') if own is None else own
 
 
 def as_text(value: Any) -> str:

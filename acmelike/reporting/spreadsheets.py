@@ -32,10 +32,7 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
         row |= _columns(name, cell[name])
       row |= {name: cell[name] for name in ('cost_limit', 'seeds_over_limit')}
       for name in others:
-        found, short = cell['constraints'].get(name, {}), name.removeprefix('eval/')
-        row |= _columns(short, found.get('mean')) | {
-          f'{short}_limit': found.get('limit')
-        }
+        row |= _limited_columns(name, cell['constraints'].get(name, {}))
       groups.append(row)
   units = {row['task']: row['unit'] for row in groups}
   for (label, task, metric), curve in curves.items():
@@ -64,8 +61,41 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
     'learning_curves.csv': points,
     'pooled.csv': pooled,
     'comparisons.csv': comparisons,
+    **_frontier_sheets(result['cost_frontiers']),
   }
   return {name: _as_csv(rows) for name, rows in sheets.items() if rows}
+
+
+def _frontier_sheets(frontiers: Sequence[Any]) -> dict[str, list[dict[str, Any]]]:
+  points, runs = [], []
+  names = sorted(
+    {k for x in frontiers for point in x['points'] for k in point['costs']}
+  )
+  for frontier in frontiers:
+    for point in frontier['points']:
+      where = {name: frontier[name] for name in ('task', 'recipe', 'metric')}
+      where |= {'group': point['group'], 'limit': point['limit_in_words']}
+      row = where | {'seeds': len(point['runs'])}
+      row |= {
+        k: point[k] for k in ('seeds_confirmed', 'seeds_over_limit', 'over_limit')
+      }
+      row |= _columns('return', point['return'])
+      for name in names:
+        row |= _limited_columns(name, point['costs'].get(name, {}))
+      points.append(row)
+      runs += [
+        where
+        | {name: run[name] for name in ('path', 'seed', 'finished', 'safety')}
+        | {'return': run[frontier['metric']]}
+        | {name.removeprefix('eval/'): run.get(name) for name in names}
+        for run in point['runs']
+      ]
+  return {'cost_frontier.csv': points, 'cost_frontier_runs.csv': runs}
+
+
+def _limited_columns(metric: str, found: Mapping[str, Any]) -> dict[str, Any]:
+  name = metric.removeprefix('eval/')
+  return _columns(name, found.get('mean')) | {f'{name}_limit': found.get('limit')}
 
 
 def _columns(name: str, estimate: Mapping[str, Any] | None) -> dict[str, Any]:

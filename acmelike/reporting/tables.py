@@ -24,7 +24,7 @@ class Table(NamedTuple):
 
 def in_words(result: Result) -> str:
   """What `acmelike report` prints."""
-  tables = [*score_tables(result), *comparison_tables(result)]
+  tables = [*score_tables(result), *frontier_tables(result), *comparison_tables(result)]
   skipped = [f'Skipped {s["path"]}: {s["reason"]}' for s in result['skipped']]
   if (more := len(skipped) - _MAX_SKIPPED) > 0:
     skipped[_MAX_SKIPPED:] = [f'Skipped {more} more, which the page lists.']
@@ -97,6 +97,31 @@ def score_tables(result: Result) -> list[Table]:
     )
     title = f'{len(pooled)} tasks pooled: normalised {result["metric"]}'
     tables.append(Table(title, [['group', 'IQM'], *rows], note))
+  return tables
+
+
+def frontier_tables(result: Result) -> list[Table]:
+  """One for each task on which a recipe has several cost limits."""
+  tables = []
+  for task in dict.fromkeys(x['task'] for x in result['cost_frontiers']):
+    own = [x for x in result['cost_frontiers'] if x['task'] == task]
+    points = [(x['recipe'], point) for x in own for point in x['points']]
+    names = sorted({name for _, point in points for name in point['costs']})
+    rows = [
+      ['recipe', 'limit', 'seeds', 'confirmed', 'over', f'IQM of {own[0]["metric"]}']
+    ]
+    rows[0] += [
+      'mean ' + name.removeprefix('eval/').replace('_', ' ') for name in names
+    ]
+    for recipe, point in points:
+      counts = len(point['runs']), point['seeds_confirmed'], point['seeds_over_limit']
+      means = (point['costs'].get(name, {}).get('mean') for name in names)
+      figures = map(_shown, (point['return'], *means))
+      rows.append([recipe, point['limit_in_words'], *map(str, counts), *figures])
+    note = (
+      'Of the policies that the runs hand over. A run that has none counts as over.'
+    )
+    tables.append(Table(f'{task}: return against cost', rows, note))
   return tables
 
 

@@ -56,7 +56,7 @@ def choose(
     raise UsageError('Ask for the safe policy or the best-validation one, not both.')
   if run.model.exists() and not run.policy.exists():
     raise UsageError(f'{run.path} has trained only a trajectory model, and no policy.')
-  policies = _read(run)
+  policies = read_records(run)
   if best_validation:
     name = BEST_VALIDATION_POLICY
     if not run.kept[name].exists():
@@ -184,7 +184,8 @@ def _best_within(run: RunDirectory, policies: dict[str, Any], limits: Limits) ->
   )
 
 
-def _read(run: RunDirectory) -> dict[str, Any]:
+def read_records(run: RunDirectory) -> dict[str, Any]:
+  """What the run measured of each policy that it keeps, by the policy's name."""
   if run.policies.exists():
     return files.read_json(run.policies)
   manifests = sorted(run.checkpoints.glob('[0-9]' * 6 + '/manifest.json'))
@@ -226,7 +227,7 @@ def _costs_in_words(run: RunDirectory) -> str:
   is_single = len(costs.by_suffix(each[0])) == 1
   best = 'its best' if is_single else 'the least of each, at any time, was'
   words = f' Its last evaluation cost {last}, and {best} {least}.'
-  if test := _read(run).get('last_test'):
+  if test := read_records(run).get('last_test'):
     words += f' Its last test, on fresh episodes, cost {costs.in_words(test["cost"])}.'
   return words
 
