@@ -23,6 +23,7 @@ from acmelike.core import (
   Tree,
   cost_tally,
   costs,
+  failure,
   zeros_like_spec,
 )
 from acmelike.core.protocols import add
@@ -143,6 +144,8 @@ class EnvironmentSource:
         metrics[f'{prefix}cost{suffix}'] = over_episodes(totals)
         metrics[f'{prefix}squared_cost{suffix}'] = over_episodes(totals**2)
         metrics[f'{prefix}total_cost{suffix}'] = Total(paid[suffix].sum())
+    if words := EnvironmentTraits.of(self.environment).nan_reward_means:
+      metrics |= failure(words, jnp.isnan(steps.reward).any())
     if self.limits:
       metrics |= cost_tally.metrics_of(steps, self.limits)
     return adders, merge_leading_axes(items), metrics
