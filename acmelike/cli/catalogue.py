@@ -22,6 +22,9 @@ _FAMILIES = {
   'envpool:Hopper-v5': 'Any EnvPool task.',
   'xland:R1-9x9': 'Any layout of XLand-MiniGrid, or a MiniGrid task.',
   'gymnax:Breakout-MinAtar': 'Any gymnax task.',
+  'brax:ant': 'Any Brax task.',
+  'playground:CheetahRun': 'Any task of MuJoCo Playground.',
+  '@MJXTask()': 'Your own MuJoCo model, on MJX.',
 }
 
 
