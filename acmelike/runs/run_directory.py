@@ -28,6 +28,8 @@ FREE_TO_CHANGE = frozenset(
   {
     'DATASET',  # Its content is compared instead.
     'Dataset.path',
+    'Dataset.shard_dir',
+    'Dataset.stream',
     'Layout.drop_summary_rows',
     'Layout.time',
     'Layout.unit',
