@@ -33,6 +33,12 @@ class _Request(NamedTuple):
   restarts: int  # Of simulators, that the run has made.
 
 
+class _Answer(NamedTuple):
+  produced: Tree  # The shard's state, metrics and outcomes.
+  restarts: list[Restart]  # That it made, for the run to record.
+  failure: str | None = None  # If they were the last.
+
+
 class _Collector:
   """In a worker."""
 
@@ -44,15 +50,20 @@ class _Collector:
     if not SourceTraits.of(shard).on_host:
       self._produce = jax.jit(self._produce, compiler_options=compiler_options())
 
-  def collect(self, request: _Request, params: Tree) -> Tree:
+  def collect(self, request: _Request, params: Tree) -> _Answer:
     self._writer = self._writer or Writer(request.destination)
     state = self._state if request.state is None else request.state
     key = _local_key(request.key, self._number)
     self._restarts.act_for(request.restarts)
-    self._state, items, metrics, outcomes = self._produce(state, params, key)
+    try:
+      self._state, items, metrics, outcomes = self._produce(state, params, key)
+    except SimulatorError as error:
+      if not (restarts := self._restarts.made[request.restarts :]):
+        raise
+      return _Answer(None, restarts, str(error))
     self._writer.write(items, request.first_key, request.priority)
-    restarts = self._restarts.made[request.restarts :]
-    return *jax.device_get((self._state, metrics, outcomes)), restarts
+    produced = jax.device_get((self._state, metrics, outcomes))
+    return _Answer(produced, self._restarts.made[request.restarts :])
 
 
 class WorkerSource(Wrapper):
@@ -137,15 +148,11 @@ class WorkerSource(Wrapper):
     shared: Metrics = {}
     while len(self._keys) > down_to:
       key = self._keys.popleft()
-      states, metrics, outcomes, restarts = zip(
-        *(
-          worker.result(functools.partial(self._from_the_start, state, span))
-          for worker, span in zip(self._workers, self._slices, strict=True)
-        ),
-        strict=True,
+      answers = (
+        worker.result(functools.partial(self._from_the_start, state, span))
+        for worker, span in zip(self._workers, self._slices, strict=True)
       )
-      for restart in itertools.chain(*restarts):
-        self._record(restart)
+      states, metrics, outcomes = zip(*map(self._recorded, answers), strict=True)
       state = sharding.with_batched(state, jax.tree.map(_join, *states))
       if sharding.mergeable:
         state, shared = self._merge(state, jax.tree.map(_join, *outcomes), key)
@@ -155,13 +162,17 @@ class WorkerSource(Wrapper):
     sums = jax.tree.map(lambda *x: np.sum(x, dtype=np.float32), *reports)
     return state, {**pooled(sums, lambda same: same, len(reports)), **shared}
 
-  def _record(self, restart: Restart) -> None:
+  def _recorded(self, answer: _Answer) -> Tree:
     """Workers that fail at the same time may each have taken the last restart."""
     try:
-      error = SimulatorError(restart.cause)
-      restarts_of(self._source).spend(error, restart.dropped_episodes)
+      for restart in answer.restarts:
+        error = SimulatorError(restart.cause)
+        restarts_of(self._source).spend(error, restart.dropped_episodes)
     except SimulatorError as spent:  # The workers have gone on, so it cannot be saved.
       raise RemoteError(str(spent)) from None
+    if answer.failure:
+      raise RemoteError(answer.failure)
+    return answer.produced
 
   def _shard_of(self, state: Tree, span: slice) -> Tree:
     return take(jax.device_get(self._sharding.batched(state)), span)

@@ -229,3 +229,23 @@ def test_two_hosts_make_the_run_that_two_devices_do(tmp_path):
 def test_mistakes_are_named_before_ray_starts(cli, tmp_path, binding, message):
   status, _, err = cli(*commands.flags(binding, files=RAY, run_dir=tmp_path))
   assert (status, message in err) == (2, True), err
+
+
+@pytest.mark.slow
+def test_workers_share_one_budget_of_restarts_which_the_run_records(tmp_path):
+  pytest.importorskip('gymnasium')
+  bindings = (
+    "ENV='gymnasium:tests.environments.host.glitchy:Glitchy-v0'",
+    "make_environment.kwargs={'rate': 0.2}",
+    'make_environment.max_restarts=15',
+    'RayWorkers.lag=0',
+    'STEPS=1e6',
+    'Evaluator.episodes=1',
+    'Evaluator.every=1e9',
+  )
+  with hosts(1) as (host,):
+    run = train(host, *bindings, files=RAY, run_dir=tmp_path)
+    _, said = run.communicate(timeout=300)
+  assert run.returncode == 1 and 'No restart is left: 15 made' in said, said
+  made = (tmp_path / 'restarts.jsonl').read_text().splitlines()
+  assert len(made) == 15 and json.loads(made[-1])['during'] == 'training'
