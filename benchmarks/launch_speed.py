@@ -19,12 +19,14 @@ _RECIPE = 'gin/ppo.gin'
 
 def sweep(contest: Contest) -> Iterator[Row]:
   """Each side begins with an empty cache of compiled programs, and fills it."""
-  seeds = contest.size(8, 2)
+  seeds = contest.size(16, 2)
   _write_bytecode()
 
-  def together() -> float:
+  def together(flag: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-      return _seconds(folder, 'sweep', _RECIPE, f'--seeds={seeds}', '--sweep_dir=runs')
+      return _seconds(
+        folder, 'sweep', _RECIPE, f'--seeds={seeds}', '--sweep_dir=runs', flag
+      )
 
   def apart() -> float:
     began = time.perf_counter()
@@ -36,13 +38,11 @@ def sweep(contest: Contest) -> Iterator[Row]:
       list(pool.map(lambda n: _seconds(*train, f'--seed={n}'), range(seeds)))
     return time.perf_counter() - began
 
-  def vmapped() -> float:
-    return launch.workload('vmapped_seeds', recipe=_RECIPE, seeds=seeds).seconds_to_exit
-
-  ours, launches, one_program = contest.take_turns(together, apart, vmapped)
+  plain, vmapped = (functools.partial(together, x) for x in ('--no-vmap', '--vmap'))
+  ours, launches, one_program = contest.take_turns(plain, apart, vmapped)
   title = f'A sweep of {seeds} PPO seeds: seconds'
   yield Row(title, ours, launches, f'separate launches, {launch.CORES} at a time')
-  yield Row(title, ours, one_program, 'under vmap, with nothing evaluated or saved')
+  yield Row(title, ours, one_program, 'the same sweep with --vmap')
 
 
 def start(contest: Contest) -> Iterator[Row]:

@@ -33,7 +33,44 @@ def add_sweep(add: _Add) -> None:
   add('--jobs', type=int, metavar='N', help='runs at a time; default: one a core')
   add('--index', type=int, metavar='N', help='only this run, counted from 0')
   add('--ray_address', metavar='HOST:PORT', help='train on that Ray cluster')
+  add(
+    '--vmap',
+    action=argparse.BooleanOptionalAction,
+    help='train runs together in one program; default: on an accelerator',
+  )
   _add_switch(add, '--dry_run', 'check and list the runs, and train none')
+  _add_json(add)
+
+
+def add_tune(add: _Add) -> None:
+  add('recipe', nargs='?', metavar='RECIPE', help='a gin file; or give --gin_files')
+  add('--study_dir', required=True, help='holds the trials. An existing study resumes')
+  add('--trials', type=_count, default=30, metavar='N', help='how many; default: 30')
+  example = '"Optimizer.learning_rate=log(1e-4, 1e-2)"'
+  text = f"such as {example}, in place of the recipe's own ranges"
+  _add_repeatable(add, '--range', 'RANGE', text, dest='ranges')
+  text = 'a .space file, or a recipe for its ranges'
+  _add_repeatable(add, '--space', 'FILE', text, dest='spaces')
+  _add_repeatable(add, '--fixed', 'NAME', 'a setting to leave out of the search')
+  _add_gin(add)
+  add('--metric', help="a key of metrics.jsonl; default: the (safe) policy's return")
+  add(
+    '--minimize',
+    action=argparse.BooleanOptionalAction,
+    help='whether less of the metric is better; default: if it is a loss or a cost',
+  )
+  add(
+    '--prune',
+    action=argparse.BooleanOptionalAction,
+    default=True,
+    help='stop trials that fall behind; default: yes',
+  )
+  add('--seed', type=int, default=0, help='of the search and each trial; default: 0')
+  text = 'to confirm the winner on; default: 5'
+  add('--fresh_seeds', type=int, default=5, metavar='N', help=text)
+  add('--jobs', type=int, metavar='N', help='trials at a time; default: one a core')
+  add('--ray_address', metavar='HOST:PORT', help='train on that Ray cluster')
+  _add_switch(add, '--dry_run', 'check and list the ranges, and train nothing')
   _add_json(add)
 
 
@@ -162,8 +199,9 @@ def _add_switch(add: _Add, name: str, text: str) -> None:
   add(name, action='store_true', help=text)
 
 
-def _add_repeatable(add: _Add, name: str, metavar: str, text: str) -> None:
-  add(name, action='append', default=[], metavar=metavar, help=f'{text}; repeatable')
+def _add_repeatable(add: _Add, name: str, metavar: str, text: str, **more: str) -> None:
+  help = f'{text}; repeatable'
+  add(name, action='append', default=[], metavar=metavar, help=help, **more)
 
 
 def _add_json(add: _Add) -> None:

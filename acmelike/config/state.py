@@ -14,14 +14,21 @@ _GLOBALS = ('_CONFIG', '_OPERATIVE_CONFIG', '_IMPORTS', '_SINGLETONS')
 _ALWAYS_IMPORTED = ('acmelike', 'gin', 'haiku', 'jax', 'optax')
 _LOCK = threading.RLock()
 
+Snapshot = dict[str, Any]
+
+
+def snapshot() -> Snapshot:
+  """The bindings in force: not a copy, so it shows what is bound later."""
+  return {name: vars(gin.config)[name] for name in _GLOBALS}
+
 
 @contextlib.contextmanager
-def isolated() -> Iterator[None]:
-  """Within this, gin starts with no bindings."""
+def isolated(bindings: Snapshot | None = None) -> Iterator[None]:
+  """Within this, gin starts with no bindings, or goes on with those."""
   with _LOCK, gin.unlock_config(), gin.config_scope(None):
-    before = {name: vars(gin.config)[name] for name in _GLOBALS}
+    before = snapshot()
     try:
-      vars(gin.config).update({name: type(x)() for name, x in before.items()})
+      vars(gin.config).update(bindings or {k: type(x)() for k, x in before.items()})
       yield
     finally:
       vars(gin.config).update(before)

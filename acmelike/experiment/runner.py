@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 import pathlib
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -46,6 +46,18 @@ from acmelike.utils.progress import say
 _CHUNK_SECONDS = 1.0  # How long a signal or a due checkpoint may have to wait.
 
 
+class Chunk(NamedTuple):
+  """Training that was done elsewhere, in a program that several runs share."""
+
+  state: LoopState
+  seconds: float
+
+
+def next_chunk(most: int, iterations: int, seconds: float) -> int:
+  """The most iterations in the next chunk, after so many took so long."""
+  return max(1, min(4 * most, int(iterations * _CHUNK_SECONDS / (seconds + 1e-6))))
+
+
 class _Stage(NamedTuple):
   built: BuiltPhase
   reporter: Reporter
@@ -57,7 +69,8 @@ class Runner:
   """Call `start` or `resume`, then `run`, and in any case `close`.
 
   Construction builds and traces every component, so that whatever does not fit shows
-  at once, and gin has seen every binding that matters.
+  at once, and gin has seen every binding that matters. It takes the components of a
+  runner that it is `like`: one with a single phase, and only another seed.
   """
 
   _state: LoopState
@@ -68,6 +81,7 @@ class Runner:
     dataset_environment: str | None = None,
     model_holder: RunDirectory | None = None,
     stored_spec: EnvironmentSpec | None = None,
+    like: 'Runner | None' = None,
   ):
     self._began = time.monotonic()
     self.experiment, self.model_holder = experiment, model_holder
@@ -79,7 +93,9 @@ class Runner:
       self._given = saved_models.load_model_for(self.data, model_holder)
     for phase in experiment.phases[bool(self._given) :]:
       with memory_check.explaining_overflow():
-        self._stages.append(self._prepare(phase))
+        self._stages.append(
+          self._prepare(like.last_phase if like else self._build(phase))
+        )
     self.last_phase = self._stages[-1].built
     self._run_state = RunState()
     self._background = concurrent.futures.ThreadPoolExecutor(1)
@@ -124,6 +140,10 @@ class Runner:
         'seeds. Everything else is restored.'
       )
 
+  @property
+  def state(self) -> LoopState:
+    return self._state
+
   def counts(self) -> Counts:
     return self._stage.built.counts(self._state)
 
@@ -132,19 +152,23 @@ class Runner:
   ) -> dict[str, Any]:
     """Trains until the budget ends or a callback stops it, and returns the summary."""
     self._callbacks += tuple(callbacks)
+    self._trace_to = run.profile if profile else None
+    with interrupts.saving_if_abandoned(lambda: self._save_now(run)):
+      next(self.turns(run, is_shared=False), None)
+    return self.conclude(run)
+
+  def turns(self, run: RunDirectory, is_shared: bool) -> Generator[int, Chunk, None]:
+    """Trains. If the program `is_shared`, this waits to be sent each chunk, and yields
+    the most iterations that it may have."""
     self._run_state.count_steps('setup', self._stage.built.setup_steps)
     run.keep_rows(self._run_state.rows)
-    self._trace_to = run.profile if profile else None
     try:
-      with (
-        contextlib.suppress(Interrupted),
-        interrupts.saving_if_abandoned(lambda: self._save_now(run)),
-      ):
-        self._train(run)
+      with contextlib.suppress(Interrupted):
+        yield from self._train(run, is_shared)
         while not (self._stage is self._stages[-1] or self._stage.reporter.stopped):
           self._save(run)
           self._begin_next_phase()
-          self._train(run)
+          yield from self._train(run, is_shared)
       self._save(run)
       if source := find(HasArtifacts, self._loop.source):
         state = self._loop.readable(self._state).source
@@ -165,6 +189,9 @@ class Runner:
       limits = self._stage.reporter.monitor.limits
       curves.draw(run.rows(), 'steps' if in_steps else 'updates', limits, run.curves)
       self._saver.wait()
+
+  def conclude(self, run: RunDirectory) -> dict[str, Any]:
+    """After the last turn: writes the summary, and returns it."""
     is_last = self._stage is self._stages[-1]
     is_spent = is_last and self._run_state.reported_at >= self.last_phase.iterations
     if not (is_spent or self._stage.reporter.stopped):
@@ -174,7 +201,7 @@ class Runner:
       )
     run.divergence.unlink(missing_ok=True)
     files.write_json(run.summary, self._summary(run))
-    return files.read_json(run.summary)
+    return files.read_json(run.summary) | {'run_dir': str(run.path)}
 
   def close(self) -> None:
     for loop in self.loops():
@@ -190,14 +217,16 @@ class Runner:
     if table := self._loop.host_table:
       table.open(self._state.table, saved)
 
-  def _prepare(self, phase: Phase) -> _Stage:
+  def _build(self, phase: Phase) -> BuiltPhase:
     after = self._stages[-1].built if self._stages else None
     model = self._given.model if self._given else None
     if after:
       model = after.model if after.trains_model else None
     shards = self.experiment.placement.num_shards()
     built = phase.build(self.data, after, model, self._stored_spec, shards)
-    built = built._replace(loop=self.experiment.placement.place(built.loop))
+    return built._replace(loop=self.experiment.placement.place(built.loop))
+
+  def _prepare(self, built: BuiltPhase) -> _Stage:
     key = streams.key(self.experiment.seed, streams.TRAINING)
     # An agent's keys do not depend on whether its model was trained in the same run.
     agents = [stage for stage in self._stages if not stage.built.trains_model]
@@ -241,10 +270,10 @@ class Runner:
     other.require_record()
     return read_params(other, self.last_phase.loop.learner)
 
-  def _train(self, run: RunDirectory) -> None:
+  def _train(self, run: RunDirectory, is_shared: bool) -> Generator[int, Chunk, None]:
     run_state, saved_at = self._run_state, time.monotonic()
     built, reporter = self._stage.built, self._stage.reporter
-    if not jax.config.values['jax_disable_jit']:
+    if not (is_shared or jax.config.values['jax_disable_jit']):
       # In the background, while the loggers open and the first policy is evaluated.
       self._compiling = self._background.submit(self._loop.lower(self._state).compile)
     self._save(run)
@@ -253,8 +282,10 @@ class Runner:
       while run_state.reported_at < built.iterations and not reporter.stopped:
         interrupts.raise_if_stop_requested()
         due = reporter.next_report(run_state)
-        if due > self.counts().iterations:
-          self._run_chunk(due - self.counts().iterations)
+        if (left := due - self.counts().iterations) > 0 and is_shared:
+          self._take((yield left))
+        elif left > 0:
+          self._run_chunk(left)
         if due <= self.counts().iterations or reporter.is_past_deadline():
           self._report(run)
         progress.show(self.counts().iterations * built.per_iteration)
@@ -274,6 +305,14 @@ class Runner:
       with contextlib.suppress(AcmelikeError, OSError):
         self._save(run)
       raise
+
+  def _take(self, chunk: Chunk) -> None:
+    if not self._chunks_run:
+      self._run_state.compile_seconds += time.monotonic() - self._began - chunk.seconds
+    self._chunks_run += 1
+    self._state = self._loop.checked(chunk.state)
+    refuse_strays(self._stage.built.spec.observations, self._state.source)
+    self._run_state.train_seconds += chunk.seconds
 
   def _run_chunk(self, at_most: int) -> None:
     if self._compiling:
@@ -297,8 +336,7 @@ class Runner:
     # On the host each iteration is a chunk, so that a failure loses only that one.
     # But workers that run ahead must come to rest after each chunk.
     if not self._loop.on_host or self._loop.lag:
-      fitting = int(iterations * _CHUNK_SECONDS / (elapsed + 1e-6))
-      self._chunk = max(1, min(4 * self._chunk, fitting))
+      self._chunk = next_chunk(self._chunk, iterations, elapsed)
 
   def _save(self, run: RunDirectory) -> None:
     with self._run_state.timing('save_seconds'):

@@ -73,47 +73,64 @@ def train(
       raise recipe_files.none_named()
 
     config = stack.enter_context(configured(paths, bindings, run if stored else None))
-    config.check_may_train()
-    experiment = resuming.experiment_for(stored)
-    placement = experiment.placement
-    # A folder that does not exist yet is made only once the settings prove good.
-    is_locked = bool(run and placement.leads and os.path.exists(run.path))
-    if run and is_locked:
-      stack.enter_context(run.locked())
-    runner = stack.enter_context(built(experiment, run, stored))
-    if not placement.leads:
-      runner.check_fits()
-      placement.follow(runner.loops())
-      return {}
-    record = checked_record(config, runner)
+    begun = begin(stack, config, run, stored, paths[0])
+    if isinstance(begun, dict):
+      return begun
+    runner, run = begun
+    return runner.run(run, profile, callbacks)
 
-    if run and stored:
-      resuming.check_same_settings(run, stored, record, config, runner, '--run_dir')
-      end = resuming.end_of(run, stored, config, runner)
-      if summary := resuming.summary_if_finished(run, end):
-        say(f'{run.path} is already finished.')
-        return summary | {'run_dir': str(run.path)}
-      runner.check_fits()
-      runner.resume(run)
-      resuming.forget_stop(run)
-      if (horizon := record.schedule_steps) != stored.schedule_steps:
-        say(f'Schedules now end at {horizon:,}, not at {stored.schedule_steps:,}.')
-    else:
-      runner.check_fits()
-      runner.start()
-      run = run or RunDirectory.new(pathlib.Path(paths[0]).stem)
-      if not is_locked:
-        stack.enter_context(run.locked())
-      run.check_is_free()
-      say(f'Training in {run.path}')
-    # Files may have been added to a copy, and training on it does not vouch for them.
-    is_original = not stored or ownership.evidence_of(run, stored).is_original
-    run.describe(provenance.stamp(record, stored), config.operative())
-    modules = [(name, file) for name, file, _ in import_guard.loaded_modules()]
-    ownership.remember(run, modules, is_original)
-    if runner.model_holder and runner.model_holder.path != run.given_model:
-      run.keep_model_of(runner.model_holder)
-    return runner.run(run, profile, callbacks) | {'run_dir': str(run.path)}
+
+def begin(
+  stack: contextlib.ExitStack,
+  config: Configuration,
+  run: RunDirectory | None,
+  stored: Record | None,
+  recipe: str,
+  like: Runner | None = None,
+) -> tuple[Runner, RunDirectory] | dict[str, Any]:
+  """A run that is ready to train, and open until the stack closes; or if there is
+  nothing for this process to do, what `train` returns."""
+  config.check_may_train()
+  experiment = resuming.experiment_for(stored)
+  placement = experiment.placement
+  # A folder that does not exist yet is made only once the settings prove good.
+  is_locked = bool(run and placement.leads and os.path.exists(run.path))
+  if run and is_locked:
+    stack.enter_context(run.locked())
+  runner = stack.enter_context(built(experiment, run, stored, like))
+  if not placement.leads:
+    runner.check_fits()
+    placement.follow(runner.loops())
+    return {}
+  record = checked_record(config, runner)
+
+  if run and stored:
+    resuming.check_same_settings(run, stored, record, config, runner, '--run_dir')
+    end = resuming.end_of(run, stored, config, runner)
+    if summary := resuming.summary_if_finished(run, end):
+      say(f'{run.path} is already finished.')
+      return summary | {'run_dir': str(run.path)}
+    runner.check_fits()
+    runner.resume(run)
+    resuming.forget_stop(run)
+    if (horizon := record.schedule_steps) != stored.schedule_steps:
+      say(f'Schedules now end at {horizon:,}, not at {stored.schedule_steps:,}.')
+  else:
+    runner.check_fits()
+    runner.start()
+    run = run or RunDirectory.new(pathlib.Path(recipe).stem)
+    if not is_locked:
+      stack.enter_context(run.locked())
+    run.check_is_free()
+    say(f'Training in {run.path}')
+  # Files may have been added to a copy, and training on it does not vouch for them.
+  is_original = not stored or ownership.evidence_of(run, stored).is_original
+  run.describe(provenance.stamp(record, stored), config.operative())
+  modules = [(name, file) for name, file, _ in import_guard.loaded_modules()]
+  ownership.remember(run, modules, is_original)
+  if runner.model_holder and runner.model_holder.path != run.given_model:
+    run.keep_model_of(runner.model_holder)
+  return runner, run
 
 
 @contextlib.contextmanager
@@ -137,7 +154,10 @@ def open_loop(
 
 @contextlib.contextmanager
 def built(
-  experiment: Experiment, run: RunDirectory | None, stored: Record | None
+  experiment: Experiment,
+  run: RunDirectory | None,
+  stored: Record | None,
+  like: Runner | None = None,
 ) -> Iterator[Runner]:
   with contextlib.closing(experiment.placement) as placement:
     placement.start()
@@ -148,7 +168,9 @@ def built(
     if not stored and experiment.init_from:
       stored = RunDirectory(experiment.init_from).record()
     spec = spec_files.decode(stored.spec) if stored else None
-    with contextlib.closing(Runner(experiment, named, model_holder, spec)) as runner:
+    with contextlib.closing(
+      Runner(experiment, named, model_holder, spec, like)
+    ) as runner:
       yield runner
 
 

@@ -99,7 +99,7 @@ class Loop:
     Raises:
       DivergenceError: a metric or the parameters are no longer finite.
     """
-    return self.driver.run(state, self._dataset, iterations, self._checked)
+    return self.driver.run(state, self._dataset, iterations, self.checked)
 
   def report(self, state: LoopState) -> tuple[LoopState, dict[str, float]]:
     """Returns the state to go on from, and the metrics since the last report."""
@@ -161,7 +161,8 @@ class Loop:
         if resource := find(Closeable, component):
           stack.callback(resource.close)
 
-  def _checked(self, state: LoopState) -> LoopState:
+  def checked(self, state: LoopState) -> LoopState:
+    """The state, unless it has diverged."""
     if divergence.has_diverged(state, self.params(state)):
       raise divergence.error(self.counts(state), self.readable(state))
     return state

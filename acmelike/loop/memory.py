@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import jax
 
-from acmelike.core import Tree
+from acmelike.core import Sample, Tree
 from acmelike.core.trees import is_key
 from acmelike.loop import Loop, LoopState
 from acmelike.utils import limits
 
 # An iteration is taken to need at most so much, for each byte and each step of input.
 _MOST_FOR_A_BYTE, _MOST_FOR_A_STEP = 256, 2**16
+_BYTES_IF_UNKNOWN = 6e9
 
 
 class Shortage(NamedTuple):
@@ -46,7 +47,7 @@ def shortage(
   }
   sizes: dict[str, float] = {name: bytes_in(x) for name, x in trees.items()}
   held, least_work = bytes_in(state), max(bytes_in(items), bytes_in(batch))
-  on_device = (jax.local_devices()[0].memory_stats() or {}).get('bytes_limit')
+  on_device = _device_memory()
   on_host = limits.available_memory()
 
   def short_by(work: float) -> Shortage | None:
@@ -66,11 +67,27 @@ def shortage(
   if found := short_by(least_work / jax.device_count()):
     return found
   # Only XLA knows the rest. Asking it means compiling now, not in the background.
-  steps = min((x.size for x in jax.tree.leaves(batch.data) if x.size), default=0)
-  most_work = _MOST_FOR_A_BYTE * (sizes['a batch'] + sizes['the environments'])
-  most_work += _MOST_FOR_A_STEP * steps + held
+  most_work = _most_work(state, items, batch)
   if jax.config.values['jax_disable_jit'] or not short_by(most_work):
     return None
   plan = loop.lower(state).compile().memory_analysis()
   inputs = least_work if loop.on_host else 0
   return short_by(plan.temp_size_in_bytes + inputs) if plan else None
+
+
+def most_copies(loop: Loop) -> int:
+  """How many of its states surely fit under `vmap`: each alone, stacked, and saved."""
+  state = jax.eval_shape(loop.init, jax.random.key(0))
+  each = 4 * bytes_in(state) + _most_work(state, loop.item_spec, loop.batch_spec)
+  known = filter(None, (_device_memory(), limits.available_memory()))
+  return int(min(known, default=_BYTES_IF_UNKNOWN) / each)
+
+
+def _most_work(state: LoopState, items: Tree, batch: Sample) -> int:
+  steps = min((x.size for x in jax.tree.leaves(batch.data) if x.size), default=0)
+  inputs = bytes_in((items, batch, state.source))
+  return _MOST_FOR_A_BYTE * inputs + _MOST_FOR_A_STEP * steps + bytes_in(state)
+
+
+def _device_memory() -> int | None:
+  return (jax.local_devices()[0].memory_stats() or {}).get('bytes_limit')

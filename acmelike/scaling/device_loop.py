@@ -44,7 +44,7 @@ class DeviceLoop(Loop):
 
   def run(self, state: LoopState, iterations: int) -> LoopState:
     state, differs = self._run_on_all(state, iterations)
-    state = self._checked(state)
+    state = self.checked(state)
     if differs.any():
       name = list(by_path(state.learner))[int(differs.argmax())]
       raise UsageError(

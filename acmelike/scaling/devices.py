@@ -68,6 +68,10 @@ class Devices(Placement):
         self.timeout_seconds,
       )
 
+  @property
+  def is_distributed(self) -> bool:
+    return True
+
   def num_shards(self) -> int:
     return self.num_processes * (self.count or jax.local_device_count())
 

@@ -11,6 +11,10 @@ class Placement:
   num_processes: int = 1
 
   @property
+  def is_distributed(self) -> bool:
+    return False
+
+  @property
   def leads(self) -> bool:
     """Whether this process is the one that evaluates, reports and saves."""
     return True

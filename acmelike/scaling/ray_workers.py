@@ -52,6 +52,10 @@ class RayWorkers(Placement):
       self.max_restarts,
     )
 
+  @property
+  def is_distributed(self) -> bool:
+    return True
+
   def num_shards(self) -> int:
     return self.num_workers
 

@@ -27,12 +27,9 @@ def check_seeds(
   summaries = []
   for seed, run_dir in run_dirs:
     run = RunDirectory(run_dir)
-    stored, kind = run.record(), None
-    if stored:
-      settings = stored_settings(run.config)
-      has_its_seed = settings.pop('Experiment.seed', None) == seed
-      kind = repr([has_its_seed, settings, dataclasses.replace(stored, run_id='')])
-    else:
+    stored = run.record()
+    kind = kind_of(run, stored, seed)
+    if not stored:
       run.check_is_free(flag)
     if kind not in ends and (stored or not ends):
       seeded = [*bindings, f'Experiment.seed = {seed}']
@@ -40,6 +37,15 @@ def check_seeds(
     summary = resuming.summary_if_finished(run, ends[kind]) if stored else None
     summaries.append(summary)
   return summaries
+
+
+def kind_of(run: RunDirectory, stored: Record | None, seed: int) -> str | None:
+  """The same for runs that differ only in their seeds; None for those not begun."""
+  if not stored:
+    return None
+  settings = stored_settings(run.config)
+  has_its_seed = settings.pop('Experiment.seed', None) == seed
+  return repr([has_its_seed, settings, dataclasses.replace(stored, run_id='')])
 
 
 def _check(

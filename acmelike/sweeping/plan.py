@@ -13,6 +13,7 @@ from acmelike.config import recipe_files
 from acmelike.errors import UsageError
 
 MAX_RUNS = 100_000
+LOG = 'log.txt'  # In each run's folder.
 _MAX_LABEL_BYTES = 100
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", re.DOTALL)
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from acmelike.errors import AcmelikeError, Interrupted, UsageError
-from acmelike.sweeping import plan, slots
+from acmelike.sweeping import batches, plan, slots
 from acmelike.sweeping.plan import Run
 from acmelike.sweeping.slots import Advance, Job, Outcome
-from acmelike.utils import consent, interrupts
+from acmelike.utils import consent, interrupts, machine
 from acmelike.utils.arguments import AnyPath, as_list
 
-_LOG = 'log.txt'
 _FIGURES = ('return', 'score', 'cost')
 
 
@@ -33,6 +32,7 @@ def sweep(
   ray_address: str | None = None,
   dry_run: bool = False,
   trust: bool = False,
+  vmap: bool | None = None,
 ) -> list[dict[str, Any]]:
   """Does what `acmelike sweep` does; the arguments are its flags.
 
@@ -58,7 +58,7 @@ def sweep(
   _check_range('--index', index, 0, len(runs) - 1)
   runs = runs if index is None else [runs[index]]
   with consent.trusting(trust):
-    return finish(runs, '--sweep_dir', jobs, ray_address, dry_run)
+    return finish(runs, '--sweep_dir', jobs, ray_address, dry_run, vmap)
 
 
 def finish(
@@ -67,6 +67,7 @@ def finish(
   jobs: int | None = None,
   ray_address: str | None = None,
   dry_run: bool = False,
+  vmap: bool | None = None,
 ) -> list[dict[str, Any]]:
   """`sweep`, for any runs. `flag` is the one by which the user chose their folder."""
   with interrupts.stop_on_signals(), contextlib.ExitStack() as stack:
@@ -74,11 +75,18 @@ def finish(
     results = _check_all(runs, workers, flag, trains_here=not ray_address)
     waiting = [run for run in runs if results[run]['status'] == 'waiting']
     _say(f'{len(runs) - len(waiting):,} of {len(runs):,} runs are finished.')
+    traced: batches.Traced = {}
+    # A CPU gains nothing from wider arrays that its cores do not gain as processes.
+    is_faster = len(waiting) > 1 and machine.may_use_accelerator()
+    if waiting and (is_faster if vmap is None else vmap):
+      traced = _trace_all(waiting, workers[0])
+    if vmap:
+      batches.check_all_vary(traced)
     if waiting and not dry_run:
       if ray_address:
         stack.close()
         workers = stack.enter_context(slots.on_ray(ray_address, jobs, len(waiting)))
-      results |= _train_all(waiting, workers)
+      results |= _train_all(waiting, workers, traced)
   return [
     {'index': run.index, 'seed': run.seed, 'run_dir': str(run.path), **results[run]}
     for run in runs
@@ -112,13 +120,8 @@ def _check_all(
     given = {'paths': setting.files, 'bindings': setting.bindings, 'run_dirs': run_dirs}
     more = {'flag': flag, 'trains_here': trains_here}
     outcome = do({'call': 'check', 'with': {**given, **more}, 'log': os.devnull})
-    if outcome['status'] == 'stopped':
-      raise Interrupted('Stopped before any run began.')
-    if outcome['status'] != 'done':
-      kind = UsageError if outcome['status'] == 'refused' else AcmelikeError
-      message = outcome['message']
-      raise kind(f'No run was started, because of {setting.label}:\n{message}')
-    for run, summary in zip(by_setting[setting], outcome['value'], strict=True):
+    summaries = _checked_value(outcome, setting.label)
+    for run, summary in zip(by_setting[setting], summaries, strict=True):
       results[run] = _finished(summary) if summary else {'status': 'waiting'}
 
   slots.distribute(list(by_setting), workers, check)
@@ -126,28 +129,70 @@ def _check_all(
   return results
 
 
-def _train_all(runs: Sequence[Run], workers: Sequence[Advance]) -> dict[Run, Outcome]:
-  _say(f'Training {len(runs):,}, {min(len(workers), len(runs))} at a time.')
+def _trace_all(runs: Sequence[Run], worker: Advance) -> batches.Traced:
+  """In one process, which can compare their programs."""
+  settings = list(dict.fromkeys(run.setting for run in runs))
+  found = []
+
+  def trace(_: None, do: Callable[[Job], Outcome]) -> None:
+    given = {'settings': [(x.files, x.bindings) for x in settings]}
+    outcome = do({'call': 'find_groups', 'with': given, 'log': os.devnull})
+    found.extend(_checked_value(outcome, 'vmap'))
+
+  slots.distribute([None], [worker], trace)
+  interrupts.raise_if_stop_requested()
+  return dict(zip(settings, found, strict=True))
+
+
+def _checked_value(outcome: Outcome, subject: str) -> Any:
+  if outcome['status'] == 'stopped':
+    raise Interrupted('Stopped before any run began.')
+  if outcome['status'] != 'done':
+    kind = UsageError if outcome['status'] == 'refused' else AcmelikeError
+    raise kind(f'No run was started, because of {subject}:\n{outcome["message"]}')
+  return outcome['value']
+
+
+def _train_all(
+  runs: Sequence[Run], workers: Sequence[Advance], traced: batches.Traced
+) -> dict[Run, Outcome]:
+  divided = batches.divide(runs, traced, len(workers))
+  plural = 's' * (len(divided) > 1)
+  together = f' in {len(divided):,} vmapped program{plural}' * (
+    len(divided) < len(runs)
+  )
+  _say(
+    f'Training {len(runs):,}{together}, {min(len(workers), len(divided))} at a time.'
+  )
   results: dict[Run, Outcome] = {}
 
-  def train(run: Run, do: Callable[[Job], Outcome]) -> None:
-    given = {
-      'gin_files': run.setting.files,
-      'gin_bindings': run.setting.bindings,
-      'seed': run.seed,
-      'run_dir': str(run.path),
-    }
-    log = _make_log(run)
-    _say(f'{run.path}: started. Its progress is in {_LOG} there.')
-    outcome = do({'call': 'train', 'with': given, 'log': str(log)})
-    if outcome['status'] == 'done':
-      results[run] = _finished(outcome['value'])
-    elif outcome['status'] != 'stopped':
-      results[run] = {'status': 'failed', 'error': outcome['message']}
-    if run in results:
-      _say(f'{run.path}: {in_words(results[run])} [{len(results)}/{len(runs)}]')
+  def train(batch: Sequence[Run], do: Callable[[Job], Outcome]) -> None:
+    given = [
+      {
+        'gin_files': run.setting.files,
+        'gin_bindings': run.setting.bindings,
+        'seed': run.seed,
+        'run_dir': str(run.path),
+      }
+      for run in batch
+    ]
+    log, *_ = (str(_make_log(run)) for run in batch)
+    for run in batch:
+      _say(f'{run.path}: started. Its progress is in {plan.LOG} there.')
+    if len(batch) == 1:
+      outcomes = [do({'call': 'train', 'with': given[0], 'log': log})]
+    else:
+      whole = do({'call': 'train_together', 'with': {'runs': given}, 'log': log})
+      outcomes = whole.get('value') or [whole] * len(batch)
+    for run, outcome in zip(batch, outcomes, strict=True):
+      if outcome['status'] == 'done':
+        results[run] = _finished(outcome['value'])
+      elif outcome['status'] != 'stopped':
+        results[run] = {'status': 'failed', 'error': outcome['message']}
+      if run in results:
+        _say(f'{run.path}: {in_words(results[run])} [{len(results)}/{len(runs)}]')
 
-  slots.distribute(runs, workers, train)
+  slots.distribute(divided, workers, train)
   if len(results) < len(runs):
     raise Interrupted(
       f'Stopped with {len(runs) - len(results):,} runs unfinished, and saved. To go '
@@ -159,10 +204,10 @@ def _train_all(runs: Sequence[Run], workers: Sequence[Advance]) -> dict[Run, Out
 def _make_log(run: Run) -> pathlib.Path:
   try:
     run.path.mkdir(parents=True, exist_ok=True)
-    (run.path / _LOG).touch()
+    (run.path / plan.LOG).touch()
   except OSError as error:
     raise UsageError(f'Cannot write to {run.path}: {error.strerror}.') from None
-  return run.path / _LOG
+  return run.path / plan.LOG
 
 
 def _finished(summary: dict[str, Any]) -> Outcome:
