@@ -15,6 +15,7 @@ if TYPE_CHECKING:
   from acmelike.exporting.exports import export as export
   from acmelike.reporting.reports import report as report
   from acmelike.sweeping.sweeps import sweep as sweep
+  from acmelike.tuning.tuner import tune as tune
 
 __version__ = '0.2.0'
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
   'report': 'reporting.reports',
   'sweep': 'sweeping.sweeps',
   'train': 'experiment.training',
+  'tune': 'tuning.tuner',
 }
 __all__ = list(_HOMES)
 

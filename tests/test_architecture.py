@@ -11,6 +11,7 @@ from tests import commands
 PACKAGE = commands.ROOT / 'acmelike'
 ABOVE_COMPONENTS = ['loop', 'scaling', 'runs', 'evaluation', 'experiment']
 ABOVE_COMPONENTS += ['sweeping', 'reporting', 'exporting', 'testing', 'cli']
+ABOVE_COMPONENTS += ['tuning']
 ALGORITHM = re.compile(
   r'(?<![a-z])(ppo|cpo|trpo|a2c|dqn|sac|td3|bc|iql|idql|lpg|pgd|groove|rl2|lagrang)(?![a-hj-z])',
   re.IGNORECASE,

@@ -32,6 +32,11 @@ def test_a_wheel_carries_the_recipes_and_hides_no_package(tmp_path):
   ).split()
   assert found == str(tmp_path / 'site' / 'acmelike' / 'recipes' / 'cpo.gin')
   assert names == list(recipe_files.shipped())
+  spaces = [
+    sorted(path.relative_to(folder) for path in folder.rglob('*.space'))
+    for folder in (tmp_path / 'site' / 'acmelike' / 'recipes', recipe_files.FOLDER)
+  ]
+  assert spaces[0] == spaces[1] != []
 
 
 def test_the_core_install_has_no_tensorflow_or_pytorch_and_is_all_pinned():

@@ -24,6 +24,7 @@ UNFINISHED = 75  # EX_TEMPFAIL: run the same command again to go on.
 _SUBCOMMANDS = {
   'train': (subcommands.train, flags.add_train),
   'sweep': (subcommands.sweep, flags.add_sweep),
+  'tune': (subcommands.tune, flags.add_tune),
   'report': (subcommands.report, flags.add_report),
   'evaluate': (subcommands.evaluate, flags.add_evaluate),
   'export': (subcommands.export, flags.add_export),
@@ -34,7 +35,8 @@ _SUBCOMMANDS = {
   'install-safety': (subcommands.install_safety, flags.add_install_safety),
   'list': (subcommands.list_contents, flags.add_list),
 }
-_OPENING_RUNS = ('train', 'sweep', 'evaluate', 'export', 'collect', 'inspect', 'serve')
+_OPENING_RUNS = {'train', 'sweep', 'tune', 'evaluate', 'export', 'collect'}
+_OPENING_RUNS |= {'inspect', 'serve'}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -34,6 +34,16 @@ def sweep(as_json: bool, **options: Any) -> None:
     )
 
 
+def tune(as_json: bool, **options: Any) -> None:
+  """Search a recipe's settings, and confirm the best on fresh seeds."""
+  results = acmelike.tune(**options)
+  if as_json or options['dry_run']:
+    return _print_results(results, results['space'], as_json)
+  from acmelike.tuning.page import in_words
+
+  print(in_words(results))
+
+
 def report(as_json: bool, **options: Any) -> None:
   """Compare runs, in a table, figures, CSV files and a page."""
   from acmelike.reporting.tables import in_words

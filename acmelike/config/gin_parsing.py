@@ -165,6 +165,16 @@ def settings_in(text: str, path: pathlib.Path | None = None) -> dict[str, Any]:
   return settings
 
 
+def includes_of(path: pathlib.Path) -> Iterator[pathlib.Path]:
+  """The files that this one includes itself, with nothing imported."""
+  text = recipe_files.read(path)
+  for statement in statements(text, path, _TextDelegate()):
+    if isinstance(statement, config_parser.IncludeStatement):
+      with _at(_where(text, path, statement.location.line_num)):
+        included = recipe_files.find(statement.filename, path)
+      yield included
+
+
 def _explain(error: Exception, line: str) -> str:
   if isinstance(error, UsageError):
     return str(error).splitlines()[0]  # Gin adds the place, which we have.
