@@ -90,7 +90,7 @@ def test_every_recipe_has_ranges_whose_ends_its_components_take(recipe):
 @pytest.mark.slow
 @pytest.mark.parametrize('recipe', [x for x in RECIPES if not x.endswith('_paper.gin')])
 def test_every_default_range_has_an_effect(recipe):
-  probes = {name: x.probes()[1:2] for name, x in gather([recipe]).space.items()}
+  probes = {name: x.probes()[-1:] for name, x in gather([recipe]).space.items()}
   try:
     assert inspection.vet([recipe], [], probes, [], fit=False)['yardsticks']
   except UsageError as error:
