@@ -31,22 +31,19 @@ def draw(frontiers: Sequence[Mapping[str, Any]]) -> Figure:
   }
   figure, grid = drawing.panels(len(panels), height=4.4, legend_rows=len(entries) // 2)
   for axes, (task, name) in zip(grid, panels, strict=True):
-    limits = {}
+    limits: dict[str, float | None] = {}
     for frontier in (x for x in frontiers if x['task'] == task):
       points = [point for point in frontier['points'] if name in point['costs']]
       _draw_recipe(axes, points, name, frontier['metric'], styles[frontier['recipe']])
       limits |= {point['group']: point['costs'][name]['limit'] for point in points}
       axes.set_ylabel(f'{frontier["metric"].removeprefix("eval/")}, IQM')
-    marked = sorted(set(limits.values()) - {None})
-    for limit in marked:
+    for limit in sorted({x for x in limits.values() if x is not None}):
       axes.axvline(limit, color='0.6', linestyle='--', linewidth=0.8, zorder=1)
+      above = axes.get_xaxis_transform()
+      axes.text(limit, 1.01, f'{limit:g}', transform=above, ha='center', color='0.4')
     axes.grid(False, axis='x')
     drawing.spread_if_crowded(axes, 'x', limits)
-    above = axes.secondary_xaxis('top')
-    above.set_ticks(marked, [f'{limit:g}' for limit in marked], color='0.4')
-    above.minorticks_off()
-    above.spines['top'].set_visible(False)
-    axes.set_title(drawing.wrapped(task))
+    axes.set_title(drawing.wrapped(task), pad=20)
     axes.set_xlabel(f'{name.removeprefix("eval/").replace("_", " ")}, mean')
   drawing.add_legend(
     figure,

@@ -55,10 +55,10 @@ def _by_recipe(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
       settings = cell.runs[0].settings
       names = {settings.macros.get(x, x) for x in settings.values if x.endswith(varied)}
       rest = [(k, x) for k, x in cell.group.settings.items() if k not in names]
-      members[settings.learner, *rest].append(cell)
+      members[settings.learner, tuple(rest)].append(cell)
     if len(members) < len(cells):
       break
-  named = labels.label([dict(key[1:]) for key in members], [key[0] for key in members])
+  named = labels.label([dict(key[1]) for key in members], [key[0] for key in members])
   return {
     name: sorted(own, key=_tightness)
     for name, own in zip(named, members.values(), strict=True)

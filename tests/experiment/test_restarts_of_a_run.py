@@ -36,6 +36,9 @@ def test_the_budget_is_the_whole_runs_and_can_be_raised_to_resume(cli, tmp_path)
     assert said.count(' of 30, in ') == said_of_new_ones
     assert len(lines_of(tmp_path)) == 30
 
+  status, _, said = train(0)
+  assert status == 1 and 'Resuming' in said and 'is saved' in said
+
   status, shown, said = train(999)
   assert status == 0 and 'Restart 31 of 999' in said
   made, rows = lines_of(tmp_path), commands.rows(tmp_path)

@@ -316,6 +316,7 @@ class HostRollout(Rollout):
         after, observation = self._simulators.step(action)
       except Restarted as restarted:
         drops[t] += restarted.dropped
+        lost = jnp.asarray(restarted.dropped)
         # With the same noise, the action that broke a simulator could come again.
         fresh, _ = self._compiled_draw(
           jax.random.fold_in(key, drops.sum()), length=length
@@ -325,7 +326,7 @@ class HostRollout(Rollout):
           observation=restarted.observations,
         )
         timestep, noises[t] = jax.device_get(
-          batch_where(restarted.dropped, (first, take(fresh, t)), (timestep, noises[t]))
+          batch_where(lost, (first, take(fresh, t)), (timestep, noises[t]))
         )
         continue
       history.append(_Interaction(timestep.observation, action, extras, after))
