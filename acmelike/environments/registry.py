@@ -44,8 +44,15 @@ _HOST_PREFIXES = (
   'd4rl:',
   'safety:',
 )
-_PREFIXES: tuple[str, ...] = ('grid:', 'chain:', 'gymnax:', 'xland:', 'brax:', 'playground:')
-_PREFIXES += _HOST_PREFIXES
+_PREFIXES = (
+  'grid:',
+  'chain:',
+  'gymnax:',
+  'xland:',
+  'brax:',
+  'playground:',
+  *_HOST_PREFIXES,
+)
 
 
 @gin.configurable

@@ -103,7 +103,8 @@ def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
     cli(*commands.flags('Drift.nan_after=0', run_dir=tmp_path), '--debug_nans')
 
 
-ELSEWHERE = 'lpg|groove|rule|rl2|recurrent|idql|pgd|diffusion'  # In tests/experiment/.
+# In tests/experiment/ and tests/environments/physics/.
+ELSEWHERE = 'lpg|groove|rule|rl2|recurrent|idql|pgd|diffusion|physics'
 RECIPES = [
   name
   for name in recipe_files.shipped()

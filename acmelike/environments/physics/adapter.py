@@ -12,7 +12,7 @@ from dm_env import specs
 from acmelike.core import Key, TimeStep, Tree, costs, restart, transition
 from acmelike.core.trees import strongly_typed
 from acmelike.environments.physics.rendering import Renderer
-from acmelike.environments.physics.settings import Physics
+from acmelike.environments.physics.settings import INSTABILITY, UNSTABLE, Physics
 from acmelike.errors import UsageError
 
 
@@ -31,6 +31,9 @@ class PhysicsTask:
     action_repeat: likewise.
   """
 
+  logged_names = (UNSTABLE,)
+  nan_reward_means = INSTABILITY
+
   def __init__(
     self,
     name: str,
@@ -42,8 +45,6 @@ class PhysicsTask:
   ):
     self.default_time_limit, self.default_action_repeat = time_limit, action_repeat
     self._name, self._read, self._physics = name, read, Physics()
-    self.logged_names = self._physics.logged_names
-    self.nan_reward_means = self._physics.nan_reward_means
     self._renderer = None if model is None else Renderer(model, self._physics)
     self._action_spec = specs.BoundedArray((task.action_size,), np.float32, -1, 1)
     # Jitted, so that each is traced once. That also keeps the tasks, which update their

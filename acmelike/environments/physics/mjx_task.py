@@ -16,11 +16,12 @@ from acmelike.core import Key, TimeStep, Tree, costs, restart, transition
 from acmelike.environments.checks import explain_tracing
 from acmelike.environments.physics import mjcf
 from acmelike.environments.physics.rendering import Renderer, names_of
-from acmelike.environments.physics.settings import Physics
+from acmelike.environments.physics.settings import INSTABILITY, UNSTABLE, Physics
 from acmelike.environments.physics.simulator import Simulator
 from acmelike.errors import UsageError, import_extra
 
 _USUAL_PERIOD = 0.02  # Seconds between actions.
+_NUMBERS = jax.Array, np.ndarray, np.generic, float, int
 _ARGUMENTS = {
   'reward_fn': ('model', 'data', 'action', 'next_data'),
   'cost_fn': ('model', 'data', 'action', 'next_data'),
@@ -51,6 +52,8 @@ class MJXTask:
   """
 
   default_time_limit = 1000
+  logged_names = (UNSTABLE,)
+  nan_reward_means = f"{INSTABILITY} One of MJXTask's functions may also be giving NaN."
 
   path: str
   reward_fn: Callable[..., Any]
@@ -78,15 +81,6 @@ class MJXTask:
       )
     object.__setattr__(self, '_simulator', simulator)
     object.__setattr__(self, '_renderer', Renderer(simulator.model, self.physics))
-
-  @property
-  def logged_names(self) -> tuple[str, ...]:
-    return self.physics.logged_names
-
-  @property
-  def nan_reward_means(self) -> str | None:
-    words = self.physics.nan_reward_means
-    return words and f"{words} One of MJXTask's functions may also be giving NaN."
 
   def observation_spec(self) -> Tree:
     observation = self._timestep_spec.observation
@@ -160,7 +154,7 @@ class MJXTask:
       return 0.0
     result = self._call(name, *arguments)
     for each in costs.by_suffix(result).values() if name == 'cost_fn' else [result]:
-      if not isinstance(each, jax.typing.ArrayLike) or jnp.shape(each):
+      if not isinstance(each, _NUMBERS) or jnp.shape(each):
         found = jax.tree.map(lambda x: f'shape {jnp.shape(x)}', each)
         raise UsageError(f'MJXTask.{name} must return a scalar, but returns {found}.')
     return result

@@ -18,7 +18,7 @@ _DOWNLOAD = (
 def make_playground_task(
   name: str, kwargs: Mapping[str, Any], time_limit: int | None
 ) -> PhysicsTask:
-  """`kwargs` change its configuration, and have dots in their names where that nests."""
+  """`kwargs` change its configuration, with dots in their names where that nests."""
   playground, label = (
     import_extra('mujoco_playground', 'playground'),
     f'playground:{name}',
@@ -33,8 +33,8 @@ def make_playground_task(
   check_keywords(label, changes, dict(_flattened(config.to_dict())))
   if changes.get('impl', 'jax') != 'jax' or changes.get('vision'):
     raise UsageError(
-      f"{label} runs on MJX's JAX implementation. Warp, which `vision` needs too, keeps "
-      'one state for all parallel environments, so they cannot be reset one by one.'
+      f"{label} runs on MJX's JAX implementation. Warp, which `vision` needs too, "
+      'keeps one state for all environments, so they cannot be reset one by one.'
     )
   changes |= {'impl': 'jax'} if 'impl' in config else {}
   changes |= {'episode_length': time_limit} if time_limit else {}  # Some observe it.

@@ -10,7 +10,14 @@ from acmelike.components import Count, Positive, component
 from acmelike.core import TimeStep, Tree, transition
 from acmelike.core.specs import NO_BOUND
 
-_UNSTABLE = 'unstable'
+# Logged under either `Physics.unstable`, so that a run can resume under the other.
+UNSTABLE = 'unstable'
+INSTABILITY = (
+  'The physics became unstable: a step gave NaN, a number of 1e10 or more, or a joint '
+  'faster than Physics.max_velocity. A shorter time step or weaker actuators may cure '
+  "it. To cut such episodes short and count them, resume with Physics.unstable = "
+  "'truncate'."
+)
 
 
 @component
@@ -35,21 +42,6 @@ class Physics:
   width: Count = 480
   height: Count = 360
 
-  @property
-  def logged_names(self) -> tuple[str, ...]:
-    return (_UNSTABLE,) if self.unstable == 'truncate' else ()
-
-  @property
-  def nan_reward_means(self) -> str | None:
-    if self.unstable == 'truncate':
-      return None
-    return (
-      'The physics became unstable: a step gave NaN, a number beyond 1e10, or a joint '
-      f'faster than Physics.max_velocity = {self.max_velocity:g}. A shorter time step '
-      'or weaker actuators may cure it. To cut such episodes short, count them and go '
-      "on, bind Physics.unstable = 'truncate'."
-    )
-
   def guard(
     self,
     before: tuple[Tree, TimeStep],
@@ -65,10 +57,11 @@ class Physics:
       is_stable &= jnp.all(jnp.abs(each) < NO_BOUND)
     select = functools.partial(jnp.where, is_stable)
     if self.unstable == 'stop':
-      return state, timestep._replace(reward=select(timestep.reward, jnp.nan))
-    # Not a termination, which an agent whose rewards are negative would learn to seek.
-    no_cost = jax.tree.map(jnp.zeros_like, timestep.cost)
-    cut = transition(0.0, before[1].observation, cost=no_cost, truncated=True)
-    undone = before[0], cut._replace(info=before[1].info)
-    state, timestep = jax.tree.map(select, after, undone)
-    return state, timestep._replace(logged={_UNSTABLE: jnp.float32(~is_stable)})
+      timestep = timestep._replace(reward=select(timestep.reward, jnp.nan))
+    else:
+      # Not a termination, which an agent with negative rewards would learn to seek.
+      no_cost = jax.tree.map(jnp.zeros_like, timestep.cost)
+      cut = transition(0.0, before[1].observation, cost=no_cost, truncated=True)
+      undone = before[0], cut._replace(info=before[1].info)
+      state, timestep = jax.tree.map(select, after, undone)
+    return state, timestep._replace(logged={UNSTABLE: jnp.float32(~is_stable)})
