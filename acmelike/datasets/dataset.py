@@ -1,13 +1,12 @@
 """`Dataset`: which logged episodes to learn from, and how they are prepared."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from acmelike.components import Count, Fraction, component
-from acmelike.core.costs import CostLimit, in_words
+from acmelike.components import Count, Fraction, NonNegative, component
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.layout import Layout
 from acmelike.errors import UsageError
@@ -68,7 +67,7 @@ class Dataset:
   validation_share: Fraction = 0.05
   ignore_terminations: bool = False
   reward_treatment: Literal['raw', 'unit_rms', 'return_range', 'minus_one'] = 'raw'
-  max_cost: CostLimit | None = None
+  max_cost: NonNegative | Mapping[str, Any] | None = None
   example_environment: str = 'Pendulum'
   stream: bool | None = None
   shard_dir: str | None = None
@@ -107,6 +106,8 @@ class Dataset:
   def _filter(self, episodes: Episodes, notes: list[str]) -> np.ndarray:
     kept, lowest = np.arange(len(episodes.lengths)), self.min_return
     if self.max_cost is not None:
+      from acmelike.core.costs import in_words  # Late, since it imports JAX.
+
       kept = kept[episodes.require_within(self.max_cost)]
       notes.append(
         f'Kept the {len(kept):,} of {len(episodes.lengths):,} episodes with a cost of '

@@ -5,10 +5,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from acmelike.core import costs
 from acmelike.errors import UsageError
 
 
@@ -92,6 +90,10 @@ class Episodes:
 
   def require_within(self, limit: Any) -> np.ndarray:
     """As `are_within`, but some must be."""
+    import jax  # Late, like `costs`: reading needs neither.
+
+    from acmelike.core import costs
+
     if not (is_within := self.are_within(limit)).any():
       least = costs.in_words(jax.tree.map(np.min, self.total_costs))
       raise UsageError(
@@ -105,6 +107,8 @@ class Episodes:
 
   def are_within(self, limit: Any) -> np.ndarray:
     """Whether each episode [E] holds a cost limit, or every one of several."""
+    from acmelike.core import costs
+
     if self.costs is None:
       raise UsageError(
         f'There is a cost limit, but {self.origin} has no costs. Bind Layout.cost to '

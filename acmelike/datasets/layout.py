@@ -39,6 +39,8 @@ class Layout:
     drop_bad_rows: leave out rows with missing or unusable values, and cut there.
     unit: a column that tells apart tanks or machines that were logged side by side.
     drop_summary_rows: leave out totals, means and the like.
+    sheet: of a workbook; several are read as if each were a file. By default, the one
+      with a log.
   """
 
   observation: Names = None
@@ -58,11 +60,14 @@ class Layout:
   drop_bad_rows: bool = False
   unit: Names = None
   drop_summary_rows: bool = True
+  sheet: Names = None
 
   def __post_init__(self) -> None:
     for role in ('observation', 'action', 'reward'):
       if vars(self)[role] == ():
         raise UsageError(f'Layout.{role} must name at least one column.')
+    if self.sheet == ():
+      raise UsageError('Layout.sheet must name at least one sheet.')
     if isinstance(self.time, tuple) and len(self.time) > 1:
       raise UsageError(f'Layout.time must be one column, but is {list(self.time)}.')
     if isinstance(self.cost, Mapping):

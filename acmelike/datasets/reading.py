@@ -20,6 +20,7 @@ from acmelike.datasets.formats.hdf5 import Hdf5
 from acmelike.datasets.formats.json_reader import read_json
 from acmelike.datasets.formats.npz import Npz
 from acmelike.datasets.formats.parquet_reader import read_parquet
+from acmelike.datasets.formats.xlsx_reader import read_xlsx
 from acmelike.datasets.joining import StoredEpisode, join
 from acmelike.datasets.layout import Layout
 from acmelike.datasets.minari import minari_storage
@@ -155,8 +156,8 @@ def _minari_folder(path: pathlib.Path) -> pathlib.Path | None:
 def _not_found(origin: str, path: pathlib.Path) -> UsageError:
   if path.is_dir():
     return UsageError(
-      f'{origin} holds no .csv, .tsv, .json, .jsonl, .parquet, .npz, .h5, .hdf5 or '
-      '.zip files. For other endings, give a glob.'
+      f'{origin} holds no .csv, .tsv, .json, .jsonl, .parquet, .npz, .h5, .hdf5, '
+      '.xlsx or .zip files. For other endings, give a glob.'
     )
   if re.search(r'[*?]', origin):
     return UsageError(f'No file matches {origin}.')
@@ -186,7 +187,11 @@ def _shards(
   with contextlib.closing(files.open_files(paths, notes)) as opened:
     for file in opened:
       with limits.blaming(file.name):
-        if file.kind == 'parquet':
+        if file.kind == 'xlsx':
+          yield from read_xlsx(file, layout, notes)
+        elif layout.sheet is not None:
+          raise UsageError(f'Layout.sheet is bound, but {file.name} is no workbook.')
+        elif file.kind == 'parquet':
           yield read_parquet(file)
         elif file.kind in ('csv', 'json'):
           yield (read_csv if file.kind == 'csv' else read_json)(file, layout)

@@ -22,7 +22,6 @@ from acmelike.errors import UsageError
 from acmelike.utils import interrupts, limits
 
 BLOCK_BYTES = 2**22  # Smaller results stay in memory.
-_SORTING_BYTES = 24  # For each element, of which `require_memory` allows twice.
 _RELEASE_SECONDS = 0.05
 _ADVICE = 'Free some space, or bind Dataset.shard_dir to a folder on another disk.'
 
@@ -36,7 +35,7 @@ class Spilled(np.ndarray):
   `np.zeros`, `np.full` and `np.arange` make one when they are given one as `like`.
   """
 
-  folder: pathlib.Path
+  folder: pathlib.Path | None = None  # NumPy made it in memory, and kept the class.
 
   def __array_finalize__(self, source: Any) -> None:
     if isinstance(source, Spilled):
@@ -45,7 +44,7 @@ class Spilled(np.ndarray):
   def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **named: Any) -> Any:
     out, named = named.get('out'), {k: _plain(x) for k, x in named.items()}
     apply = functools.partial(getattr(ufunc, method), **named)
-    if not out and method == '__call__':
+    if not out and method == '__call__' and not ufunc.signature:
       return _by_element(self, apply, *args)
     if not out and method == 'reduce' and named.get('axis') == 1:
       return _by_row(self, apply, *args)
@@ -53,13 +52,6 @@ class Spilled(np.ndarray):
     return out[0] if out else result
 
   def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
-    if function in (np.argsort, np.lexsort, np.unique):
-      limits.require_memory(
-        _SORTING_BYTES * self.size,
-        'The order of the rows, which is needed to tell units apart and to regroup '
-        'them, and cannot be streamed,',
-      )
-      return function(*_plain(args), **named)
     if handler := _HANDLERS.get(function):
       return handler(self, *args, **named)
     return super().__array_function__(function, types, args, named)
@@ -162,12 +154,12 @@ def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
   return (_plain(array)[rows] for rows in blocks(len(array), _row_bytes(array)))
 
 
-def gather(folder: pathlib.Path, parts: Iterable[np.ndarray]) -> np.ndarray:
+def gather(folder: pathlib.Path | None, parts: Iterable[np.ndarray]) -> np.ndarray:
   """The parts, one after another: on disk, if they come to more than a block."""
   held, size, writer = [], 0, None
   for part in parts:
     held.append(part)
-    if (size := size + part.nbytes) > BLOCK_BYTES:
+    if folder and (size := size + part.nbytes) > BLOCK_BYTES:
       writer = writer or Writer(folder)
       while held:
         writer.append(held.pop(0))
@@ -200,7 +192,7 @@ def _by_element(like: Spilled, apply: Callable[..., Any], *args: Any) -> Any:
   return gather(like.folder, results)
 
 
-def _full(like: Spilled, shape: Any, fill_value: Any, dtype: Any = None) -> np.ndarray:
+def _full(like: Spilled, shape: Any, fill_value: Any, dtype: Any, **_: Any) -> Any:
   return _by_row(like, np.copy, np.broadcast_to(np.array(fill_value, dtype), shape))
 
 
@@ -209,12 +201,14 @@ def _arange(like: Spilled, start: int, stop: int) -> np.ndarray:
   return gather(like.folder, parts)
 
 
-def _concatenate(like: Spilled, arrays: Any, axis: int = 0, dtype: Any = None) -> Any:
+def _concatenate(like: Spilled, arrays: Any, axis: int = 0, **named: Any) -> Any:
   arrays = [np.asarray(x) for x in arrays]
-  join = functools.partial(np.concatenate, axis=axis, dtype=dtype)
+  join = functools.partial(np.concatenate, axis=axis, **named)
+  if axis is None or named.get('out') is not None:
+    return join(arrays)
   if axis % arrays[0].ndim:
     return _by_row(like, lambda *x: join(x), *arrays)
-  dtype = dtype or np.result_type(*arrays)
+  dtype = named.get('dtype') or np.result_type(*arrays)
   return gather(like.folder, (x.astype(dtype) for a in arrays for x in blocks_of(a)))
 
 
@@ -255,8 +249,27 @@ def _bincount(like: Spilled, array: np.ndarray) -> np.ndarray:
   return functools.reduce(np.add, counts)
 
 
+def _unique(like: Spilled, array: np.ndarray, return_inverse: bool = False) -> Any:
+  labels = functools.reduce(np.union1d, map(np.unique, blocks_of(array)))
+  return (labels, np.searchsorted(labels, array)) if return_inverse else labels
+
+
+def _argsort(like: Spilled, array: np.ndarray, kind: str = 'stable') -> np.ndarray:
+  """A counting sort, for labels: there must be room for the different values."""
+  codes = np.unique(array, return_inverse=True)[1]
+  counts, order = np.bincount(codes), _full(like, len(array), 0, np.intp)
+  places = np.cumsum(counts) - counts  # Of each label's next row.
+  for rows in blocks(len(array)):
+    own = np.argsort(block := _plain(codes)[rows], kind='stable')
+    ranks = np.arange(len(own)) - np.searchsorted(block[own], block[own])
+    order[places[block[own]] + ranks] = rows.start + own
+    places += np.bincount(block, minlength=len(places))
+  return order
+
+
 _HANDLERS: dict[Any, Callable[..., Any]] = {
   np.arange: _arange,
+  np.argsort: _argsort,
   np.array_equal: _array_equal,
   np.bincount: _bincount,
   np.concatenate: _concatenate,
@@ -265,6 +278,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
   np.full: _full,
   np.nancumsum: functools.partial(_running, np.nancumsum),
   np.searchsorted: _searchsorted,
+  np.unique: _unique,
   np.where: lambda like, *args: _by_element(like, np.where, *args),
   np.zeros: lambda like, shape, dtype=float: _full(like, shape, 0, dtype),
   np.zeros_like: lambda like, array: _full(like, array.shape, 0, array.dtype),

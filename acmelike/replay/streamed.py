@@ -63,7 +63,7 @@ class Shards:
     leaves, structure = jax.tree.flatten(self.item)
     columns = np.split(records, np.cumsum(self._widths)[:-1], axis=1)
     return structure.unflatten(
-      column.copy().view(leaf.dtype).reshape(*np.shape(slots), *leaf.shape)
+      column.copy().view(leaf.dtype).reshape(np.shape(slots) + leaf.shape)
       for leaf, column in zip(leaves, columns, strict=True)
     )
 

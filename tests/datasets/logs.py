@@ -4,6 +4,7 @@ import csv
 import json
 
 import h5py
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -96,3 +97,16 @@ def refusal(function, *args, **kwargs):
   with pytest.raises(UsageError) as caught:
     function(*args, **kwargs)
   return str(caught.value)
+
+
+def assert_same_episodes(ours, theirs):
+  """In every array, bit for bit."""
+
+  def arrays(x):
+    ends = x.lengths, x.terminated, x.has_final_observation
+    return x.observations, x.actions, x.rewards, x.costs, x.discounts, ends
+
+  def same(a, b):
+    np.testing.assert_array_equal(np.asarray(a), np.asarray(b), strict=True)
+
+  jax.tree.map(same, arrays(ours), arrays(theirs))

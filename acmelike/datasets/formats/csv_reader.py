@@ -21,7 +21,7 @@ from acmelike.errors import UsageError
 from acmelike.utils import limits
 
 _DELIMITERS = ',;\t|'
-_HEADER_WITHIN = 50  # Rows.
+HEADER_WITHIN = 50  # Rows.
 _MAX_LINES_IN_CELL = 1000
 _DECIMALS = {
   '.': r'^\s*[-+]?[\d,]*\.\d+([eE][-+]?\d+)?\s*$',
@@ -31,16 +31,24 @@ _DECIMALS = {
 
 def read_csv(file: File, layout: Layout) -> Table:
   text = file.text()
-  lines = [line for _ in range(_HEADER_WITHIN) if (line := file.line(text))]
+  lines = [line for _ in range(HEADER_WITHIN) if (line := file.line(text))]
   delimiter, row, names = _header(lines, layout, file.name)
   reader = _Reader(file, delimiter, names, row + 1)
   if any(line.strip(f'{delimiter}" \n') for line in lines[:row]):
-    reader.notes.append(
-      f'The header is taken to be row {row + 1}, and what is above it a title.'
-    )
+    reader.notes.append(title_note(row))
   blocks = functools.partial(reader.blocks, ''.join(lines[row + 1 :]), text)
   parser, notes = reader.parser, reader.notes
   return Table(file.name, 'CSV', names, blocks, parser, notes=notes, spare=names)
+
+
+def header_score(cells: Sequence[str], layout: Layout) -> tuple[int, int]:
+  """How many of a row's cells are names that will be used, and how many are words."""
+  words = [cell for cell in cells if cell.strip()[:1] not in '0123456789-+.']
+  return sum(is_expected(cell, layout) for cell in words), len(words)
+
+
+def title_note(header: int) -> str:
+  return f'The header is taken to be row {header + 1}, and what is above it a title.'
 
 
 def _header(lines: list[str], layout: Layout, name: str) -> tuple[str, int, list[str]]:
@@ -50,15 +58,14 @@ def _header(lines: list[str], layout: Layout, name: str) -> tuple[str, int, list
     for delimiter in filter(line.__contains__, _DELIMITERS):
       with contextlib.suppress(csv.Error):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        words = [cell for cell in cells if cell.strip()[:1] not in '0123456789-+.']
-        score = sum(is_expected(cell, layout) for cell in words), len(words)
+        score = header_score(cells, layout)
         if best is None or score > best[0]:
           best = score, delimiter, row, cells
   if best is None or not best[0][1]:
     if not ''.join(lines).strip():
       raise UsageError(f'{name} is empty.')
     raise UsageError(
-      f'{name} has no header in its first {_HEADER_WITHIN} rows: names of columns, '
+      f'{name} has no header in its first {HEADER_WITHIN} rows: names of columns, '
       'between commas, semicolons, tabs or bars.'
     )
   _, delimiter, row, names = best
@@ -71,9 +78,9 @@ class _Reader:
     self._index = {name: i for i, name in enumerate(names)}
     self._width = len(names)
     self._named = max(i for i, name in enumerate(names) if name) + 1
-    self._mark_known = False
     self.notes: list[str] = []
     self.parser = CellParser(file.name, file.allowance)
+    self._mark = DecimalMark(self.parser, self.notes, has_semicolons=delimiter == ';')
 
   def blocks(self, start: str, text: IO[str], wanted: Sequence[str]) -> Iterator[Block]:
     lines = max(1, start.count('\n'))
@@ -82,8 +89,7 @@ class _Reader:
     while chunk := self._chunk(start, text):
       start = ''
       block = self._block(chunk)
-      if not self._mark_known:
-        self._find_decimal_mark(block, wanted)
+      self._mark.find(block, wanted)
       yield block
 
   def _chunk(self, start: str, text: IO[str]) -> str:
@@ -162,8 +168,19 @@ class _Reader:
     columns = ([cell or None for cell in cells] for cells in zip(*rows, strict=True))
     return [pa.array(column, pa.string()) for column in columns], broken
 
-  def _find_decimal_mark(self, block: Block, wanted: Sequence[str]) -> None:
-    """Numbers that can be read only one way say how to read 1,234 and 1.234."""
+
+class DecimalMark:
+  """Numbers that can be read only one way tell a parser how to read 1,234 and 1.234."""
+
+  def __init__(
+    self, parser: CellParser, notes: list[str], has_semicolons: bool = False
+  ):
+    self._parser, self._notes, self._has_semicolons = parser, notes, has_semicolons
+    self._is_known = False
+
+  def find(self, block: Block, wanted: Sequence[str]) -> None:
+    if self._is_known:
+      return
     votes: collections.Counter[str] = collections.Counter()
     doubts: dict[str, str] = {}
     for name in wanted:
@@ -177,16 +194,16 @@ class _Reader:
           doubts.setdefault(mark, where)
     doubt = doubts.get(',')
     if votes.total():
-      self.parser.decimal, self._mark_known = votes.most_common(1)[0][0], True
-    elif doubt and self._delimiter == ';':  # Semicolons are there to free the comma.
-      self.parser.decimal, self._mark_known = ',', True
+      self._parser.decimal, self._is_known = votes.most_common(1)[0][0], True
+    elif doubt and self._has_semicolons:  # Semicolons are there to free the comma.
+      self._parser.decimal, self._is_known = ',', True
     elif doubt:
       raise UsageError(
         f'{doubt} may have a decimal comma or a separator of thousands. Save the file '
         'with decimal points and no separators.'
       )
-    elif doubts and self._delimiter == ';':
-      self._mark_known = True
-      self.notes.append(
+    elif doubts and self._has_semicolons:
+      self._is_known = True
+      self._notes.append(
         f'{doubts["."]} is taken to have a decimal point, not a separator of thousands.'
       )

@@ -22,6 +22,7 @@ from acmelike.utils.text import encoding_of
 _DATA = re.compile(
   r'\.(csv|tsv|jsonl?|ndjson|parquet|pq|npz|h5|hdf5?|zip)(\.gz)?$', re.IGNORECASE
 )
+_WORKBOOK = re.compile(r'\.xls[xm]$', re.IGNORECASE)
 _KINDS = {
   b'\x1f\x8b': 'gzip',
   b'PK\x03\x04': 'zip',
@@ -32,10 +33,10 @@ _OTHER_KINDS = {
   (b'\x80\x02', b'\x80\x03', b'\x80\x04', b'\x80\x05'): 'a pickle, which can run code',
   (b'\x93NUMPY',): 'a single array',
   (b'ARROW1',): "an Arrow file outside Minari's folder",
-  (b'\xd0\xcf\x11\xe0',): 'an Excel workbook',
+  (b'\xd0\xcf\x11\xe0',): 'an .xls workbook, or one with a password',
   (b'BZh9', b'\xfd7zXZ', b'\x28\xb5\x2f\xfd'): 'packed with neither gzip nor zip',
 }
-_FORMATS = 'HDF5, .npz, CSV, Parquet and JSON Lines can be read.'
+_FORMATS = 'HDF5, .npz, CSV, .xlsx, Parquet and JSON Lines can be read.'
 _MAX_WRAPPINGS = 2
 _SAMPLE_BYTES = 2**23
 
@@ -45,7 +46,7 @@ class File:
   """An open file of data."""
 
   name: str
-  kind: str  # 'hdf5', 'npz' or 'parquet', which can seek; or 'json' or 'csv'.
+  kind: str  # 'hdf5', 'npz', 'xlsx' or 'parquet', which can seek; 'json' or 'csv'.
   stream: IO[bytes]
   size: int  # In bytes, or 0 if it is compressed.
   allowance: limits.Allowance
@@ -120,6 +121,7 @@ def _unwrap(
     if kind == 'zip':
       archive = stack.enter_context(zipfile.ZipFile(stream))
       kind = 'npz' if all(n.endswith('.npy') for n in archive.namelist()) else kind
+      kind = 'xlsx' if 'xl/workbook.xml' in archive.namelist() else kind
     if kind not in ('zip', 'gzip'):
       yield File(name, kind, stream, size, allowance)
     elif depth == _MAX_WRAPPINGS:
@@ -137,7 +139,7 @@ def _unwrap(
 def _members(archive: zipfile.ZipFile, name: str, notes: list[str]) -> list[str]:
   names = [member for member in archive.namelist() if not member.endswith('/')]
   if '[Content_Types].xml' in names or 'content.xml' in names:
-    raise UsageError(f'{name} is a workbook. Save its sheet as CSV.')
+    raise UsageError(f'{name} is an office document, but no .xlsx. Save it as one.')
   if any(member.endswith('data/metadata.json') for member in names):
     raise UsageError(f'{name} holds a Minari dataset. Unpack it, and name the folder.')
   members = names if len(names) == 1 else _data_among(names, name, notes)
@@ -170,9 +172,11 @@ def _kind(name: str, start: bytes) -> str:
 def _data_among(names: Sequence[str], folder: str, notes: list[str]) -> list[str]:
   # Such as .DS_Store, __MACOSX, Spark's _SUCCESS and Excel's ~$ locks.
   visible = [n for n in names if not re.search(r'(^|[/\\])([._]|~\$)', n)]
-  if others := sorted(n for n in visible if not _DATA.search(n)):
+  # Beside other data, a workbook is more likely a report on it.
+  data = list(filter(_DATA.search, visible)) or list(filter(_WORKBOOK.search, visible))
+  if others := sorted(set(visible).difference(data)):
     notes.append(f'Not read, by their endings, in {folder}: {limits.some(others)}.')
-  return [n for n in visible if _DATA.search(n)]
+  return data
 
 
 def _natural_order(name: str) -> list[Any]:

@@ -14,11 +14,18 @@ from acmelike.datasets.tabular.named_costs import role_of
 from acmelike.datasets.tabular.rows import Arrays, Places, Rows
 from acmelike.datasets.tabular.steps import FLAGS
 from acmelike.errors import UsageError
+from acmelike.utils import limits
+
+# For each row: to cut episodes, and to look at times, units and summaries.
+_MASK_BYTES, _CLUE_BYTES = 16, 200
 
 
 def assemble(rows: Rows, time_limit: int | None = None) -> Episodes:
   """Cuts the rows, in their own memory. Actions are left as real numbers."""
   arrays = rows.finish()
+  if not buffers.spill_folder():  # For a few numbers a row, this is more than the data.
+    work = _MASK_BYTES + _CLUE_BYTES * bool(arrays.keys() & {'mark', 'time', 'clock'})
+    limits.require_memory(rows.size * work / 2, rows.origin)
   ordering.arrange(arrays, rows)
   flagged = boundaries.flagged(arrays)
   apart = boundaries.separations(arrays, rows, flagged)

@@ -81,8 +81,9 @@ def _take_turns(labels: np.ndarray) -> bool:
 
 def _group_by(arrays: Arrays, spare: Arrays, rows: Rows, role: str) -> None:
   """Brings together the rows of each label within a file."""
-  files = np.searchsorted(rows.file_ends, np.arange(rows.size))
-  order = np.lexsort((arrays[role], files))
+  files = np.searchsorted(rows.file_ends, np.arange(0, rows.size, like=arrays[role]))
+  order = np.argsort(arrays[role], kind='stable')
+  order = order[np.argsort(files[order], kind='stable')]
   arrays.pop('section', None)  # Each holds rows of every label.
   _track_order(arrays, rows, order)
   for name in arrays.keys() - {'jumps', 'jump_rows'}:
@@ -93,7 +94,9 @@ def _group_by(arrays: Arrays, spare: Arrays, rows: Rows, role: str) -> None:
 def _track_order(arrays: Arrays, rows: Rows, order: np.ndarray) -> None:
   """Keeps next observations and places true for rows that will be in this order."""
   if 'jumps' in arrays:
-    parted = np.append(np.diff(order) != 1, True) | np.isin(order, arrays['jump_rows'])
+    is_jump = filled(arrays, False)
+    is_jump[arrays['jump_rows']] = True
+    parted = np.append(np.diff(order) != 1, True) | is_jump[order]
     arrays['jumps'] = successors(arrays, order[parted])
     arrays['jump_rows'] = np.flatnonzero(parted)
   places = rows.places

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -156,7 +156,9 @@ def _unmarked(values: np.ndarray) -> list[int]:
     is_far = (np.abs(last) > _FAR * np.maximum(high, -low)).any()
     is_extreme = np.array_equal(last, low) or np.array_equal(last, high)
     if found or is_far or is_extreme or _rough(values[: first + 1], first).size:
-      span = _Span(np.delete(values[:first], found, axis=0))
+      is_step = np.full(first, True, like=values)
+      is_step[found] = False
+      span = _Span(values[:first][is_step])
       if _is_footer(values[first:], span):
         return [*found, *range(first, size)]
     low, high = np.fmin(low, last), np.fmax(high, last)
@@ -217,16 +219,18 @@ class _Span:
   def __init__(self, values: np.ndarray):
     self.size = len(values)
     self.values = values
-    self.low, self.high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-    self.total = np.nansum(values, axis=0, dtype=np.float64)
-    self.mean = np.nanmean(values, axis=0, dtype=np.float64)
+    # NumPy's `nansum` and its like would copy them all into memory.
+    self.low, self.high = np.fmin.reduce(values), np.fmax.reduce(values)
+    known = ~np.isnan(values)
+    self.total = values.sum(axis=0, dtype=np.float64, where=known)
+    self.mean = self.total / known.sum(axis=0)
     self.resolution = _resolution(values[:100]).min(axis=0)
 
   @functools.cached_property
   def others(self) -> list[np.ndarray]:
-    spread: Callable = functools.partial(np.nanstd, self.values, axis=0)
-    middle = np.nanmedian(self.values, axis=0)
-    return [self.low, self.high, middle, spread(), spread(ddof=1)]
+    columns = (x[~np.isnan(x)] for x in self.values.T)
+    found = [(np.median(x), x.std(), x.std(ddof=1)) for x in columns]
+    return [self.low, self.high, *np.transpose(found)]
 
 
 def _resolution(values: np.ndarray) -> np.ndarray:

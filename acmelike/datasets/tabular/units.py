@@ -128,7 +128,8 @@ def _calm(codes: np.ndarray, arrays: Arrays) -> float:
   """The movement within labels, against between them. Totals would swamp a mean."""
   (first, then), changes = _successive(codes), np.diff(codes, append=codes[-1]) != 0
   # Only near the changes: a plant that has settled is calm under any label.
-  near = np.convolve(changes, np.ones(21))[10:-10][first] > 0
+  so_far = np.cumsum(np.concatenate([np.zeros(11, bool), changes, np.zeros(10, bool)]))
+  near = (so_far[21:] > so_far[:-21])[first]
   if not near.any():
     return 1
   pairs, turns = (first[near], then[near]), np.flatnonzero(changes)
