@@ -46,9 +46,11 @@ def write(
     'importances': importance.importances(study.space, merits),
     'report': str(study.folder / PAGE),
   }
+  replaced = [x for x in bindings if x.partition('=')[0].strip() in winner.values]
+  kept = [x for x in bindings if x not in replaced or '\n' in x]
   pictures = figures.make_files(found, study.space)
   contents = {
-    WINNER: _as_gin(found, files, [*bindings, *winner.bindings]).encode(),
+    WINNER: _as_gin(found, files, [*kept, *winner.bindings]).encode(),
     PAGE: page.make_page(found, pictures),
     'trials.csv': page.make_sheet(found),
   }
@@ -68,11 +70,8 @@ def compare(
   order = sorted({rank for side in sides for rank in side})
   ours, theirs = ([np.array([order.index(x) for x in side])] for side in sides)
   chance = statistics.probability_of_improvement(ours, theirs)
-  verdict = 'unclear'
-  if chance['low'] is not None and chance['high'] is not None:
-    verdict = (
-      'better' if chance['low'] > 0.5 else 'worse' if chance['high'] < 0.5 else verdict
-    )
+  low, high = chance['low'] or 0, chance['high'] or 1  # One seed gives no interval.
+  verdict = 'better' if low > 0.5 else 'worse' if high < 0.5 else 'unclear'
   return {'probability_of_improvement': chance, 'verdict': verdict}
 
 

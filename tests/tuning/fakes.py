@@ -66,9 +66,11 @@ class Workers:
     return {'status': 'done', 'value': value}
 
   def _train(self, given):
-    rates = re.findall(r'rate = (\S+)', ' '.join(given['gin_bindings']))
+    rates = re.findall(r'Drift.rate = (\S+)', ' '.join(given['gin_bindings']))
     top = 1 - abs(float(rates[0] if rates else -1) - 0.3) + given['seed'] / 1000
     curve, objective = [], Objective(**given['objective'])
+    if objective.metrics != ['eval/return']:
+      return objective.result({}, [{'eval/return': top}], 'finished')
     for step in range(11):
       curve.append((step, top * step / 10))
       if is_pruned := pruning.is_hopeless(curve, given['peers'], objective):

@@ -7,6 +7,8 @@ import pytest
 
 from acmelike.errors import AcmelikeError, Interrupted, UsageError
 from acmelike.tuning import study as studies
+from acmelike.tuning import trial_job
+from acmelike.utils import locks
 from tests.tuning.fakes import tune
 
 
@@ -89,6 +91,26 @@ def test_if_all_fail_the_same_command_tries_them_again(workers, tmp_path):
     tune(tmp_path, trials=3)
   workers.before_training = lambda _: None
   assert [x['state'] for x in tune(tmp_path, trials=3)['trials']] == ['finished'] * 3
+
+
+def test_the_winners_file_binds_each_setting_once(workers, tmp_path):
+  found = tune(tmp_path, gin_bindings=['STEPS=64', 'Drift.rate=9'], trials=2)
+  rate = found['winner']['values']['Drift.rate']
+  lines = (tmp_path / 'winner.gin').read_text().splitlines()
+  assert lines[-3:] == ['', 'STEPS=64', f'Drift.rate = {rate}']
+
+
+def test_a_mistyped_metric_stops_the_study_and_can_be_mended(workers, tmp_path):
+  with pytest.raises(UsageError, match='no eval/retrun, but: eval/return'):
+    tune(tmp_path, metric='eval/retrun')
+  assert len(workers.trained) == 3
+  assert None not in [x['value'] for x in tune(tmp_path)['trials']]
+
+
+def test_a_run_that_an_earlier_worker_still_holds_has_not_failed(tmp_path, monkeypatch):
+  monkeypatch.setattr(trial_job, '_SECONDS_TO_SAVE', 0.5)
+  with locks.holding(tmp_path), pytest.raises(Interrupted, match='still using'):
+    trial_job.train([], [], 0, str(tmp_path), {'metrics': []}, [])
 
 
 def test_a_small_space_ends_the_search_early(workers, tmp_path):

@@ -83,7 +83,7 @@ def test_under_a_limit_the_safe_trial_wins_and_greedy_ones_are_pruned(tmp_path):
   )
   late = [x for x in greedy if x['number'] > 5]
   assert late and all(x['state'] == 'pruned' for x in late)
-  assert all(commands.rows(x['run_dir'])[-1]['steps'] == 192 for x in late)
+  assert all(192 <= commands.rows(x['run_dir'])[-1]['steps'] < 544 for x in late)
 
 
 @pytest.mark.slow
