@@ -45,7 +45,7 @@ EXTRAS = {
   'mjx': ['mujoco-mjx>=3.4'],
   'brax': ['brax>=0.14'],
   'playground': ['playground>=0.2'],
-  'tune': ['optuna>=4.5'],
+  'tune': ['optuna>=5.1'],
   'excel': ['python-calamine>=0.4'],
   'docs': ['mkdocs>=1.6,<2', 'mkdocs-material>=9.6', 'mkdocstrings-python>=2'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],

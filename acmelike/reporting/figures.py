@@ -15,7 +15,7 @@ from acmelike.reporting.cells import Curve, Curves
 from acmelike.reporting.statistics import Estimate
 from acmelike.reporting.tables import Result
 
-_STYLE: Any = {
+STYLE: Any = {
   'text.parse_math': False,  # A name with dollar signs is still a name.
   'text.usetex': False,
   'axes.formatter.use_mathtext': False,
@@ -33,7 +33,7 @@ _LIMIT: Any = {'color': 'black', 'linestyle': '--', 'linewidth': 1}
 
 def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
   contents = {}
-  with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+  with matplotlib.rc_context(STYLE), warnings.catch_warnings():
     warnings.filterwarnings('ignore', 'Glyph .* missing')  # The tables have the name.
     for name, figure in _figures(result, curves):
       # Without a date, so that the same runs give the same bytes.

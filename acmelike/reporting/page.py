@@ -7,7 +7,7 @@ from html import escape
 from acmelike.reporting import tables
 from acmelike.reporting.tables import Result, Table
 
-_HEAD = """<!doctype html>
+HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -53,16 +53,16 @@ def make_page(result: Result, figures: Mapping[str, bytes]) -> bytes:
   warnings = ''.join(f'<li>{escape(text)}</li>' for text in result['warnings'])
   skipped = [[entry['path'], entry['reason']] for entry in result['skipped']]
   sections = [
-    f'{_HEAD}\n<title>{title}</title>\n<h1>{title}</h1>',
+    f'{HEAD}\n<title>{title}</title>\n<h1>{title}</h1>',
     f'<p>IQM is the interquartile mean. {tables.INTERVALS}</p>',
     f'<ul class="warnings">{warnings}</ul>' if warnings else '',
-    *map(_section, scores),
+    *map(section, scores),
     *of_scores,
-    *map(_section, tables.frontier_tables(result)),
+    *map(section, tables.frontier_tables(result)),
     of_limits,
-    *map(_section, pairs),
+    *map(section, pairs),
     of_pairs,
-    _section(Table('Skipped', [['path', 'reason'], *skipped])) if skipped else '',
+    section(Table('Skipped', [['path', 'reason'], *skipped])) if skipped else '',
     _folded(_differences(result)),
     _folded(_runs(result)),
     '</html>\n',
@@ -90,7 +90,7 @@ def _runs(result: Result) -> Table:
   return Table('Runs', rows)
 
 
-def _section(table: Table) -> str:
+def section(table: Table) -> str:
   note = f'<p>{escape(table.note)}</p>' if table.note else ''
   return f'<h2>{escape(table.title)}</h2>\n{_table(table)}{note}'
 

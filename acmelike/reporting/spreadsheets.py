@@ -63,7 +63,7 @@ def make_files(result: Result, curves: Curves) -> dict[str, bytes]:
     'comparisons.csv': comparisons,
     **_frontier_sheets(result['cost_frontiers']),
   }
-  return {name: _as_csv(rows) for name, rows in sheets.items() if rows}
+  return {name: as_csv(rows) for name, rows in sheets.items() if rows}
 
 
 def _frontier_sheets(frontiers: Sequence[Any]) -> dict[str, list[dict[str, Any]]]:
@@ -103,7 +103,7 @@ def _columns(name: str, estimate: Mapping[str, Any] | None) -> dict[str, Any]:
   return {column: estimate and estimate[key] for column, key in keys.items()}
 
 
-def _as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
   text = io.StringIO()
   # Quoted, or a spreadsheet that splits at semicolons would find new cells in a name.
   writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)

@@ -29,7 +29,7 @@ def in_words(result: Result) -> str:
   if (more := len(skipped) - _MAX_SKIPPED) > 0:
     skipped[_MAX_SKIPPED:] = [f'Skipped {more} more, which the page lists.']
   paragraphs = [
-    *map(_aligned, tables),
+    *map(aligned, tables),
     f'IQM is the interquartile mean. {INTERVALS}',
     '\n'.join(skipped),
     '\n'.join(f'Warning: {warning}' for warning in result['warnings']),
@@ -197,7 +197,7 @@ def _shown(estimate: Estimate | None, style: str = '') -> str:
   return f'{value:{style}}{bounds}'
 
 
-def _aligned(table: Table) -> str:
+def aligned(table: Table) -> str:
   widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
   lines = ['  ' + '  '.join(map(str.ljust, row, widths)).rstrip() for row in table.rows]
   return '\n'.join(filter(None, [table.title, *lines, table.note]))

@@ -11,7 +11,7 @@ from matplotlib import lines, ticker
 from matplotlib.figure import Figure
 
 from acmelike.reporting.drawing import style_of
-from acmelike.reporting.figures import _STYLE
+from acmelike.reporting.figures import STYLE
 from acmelike.tuning import tables
 from acmelike.tuning.ranges import Choices, Range
 from acmelike.tuning.spaces import Space
@@ -32,7 +32,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 def make_files(found: Found, space: Space) -> dict[str, bytes]:
   contents = {}
-  with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action='ignore'):
+  with matplotlib.rc_context(STYLE), warnings.catch_warnings(action='ignore'):
     drawn = {'trials': _trials(found), 'settings': _settings(found, space)}
     for name, figure in drawn.items():
       kinds = {_kind(found, trial) for trial in found['trials']}

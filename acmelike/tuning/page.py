@@ -4,9 +4,9 @@ import base64
 from collections.abc import Mapping
 from html import escape
 
-from acmelike.reporting.page import _HEAD, _section
-from acmelike.reporting.spreadsheets import _as_csv
-from acmelike.reporting.tables import _aligned
+from acmelike.reporting.page import HEAD, section
+from acmelike.reporting.spreadsheets import as_csv
+from acmelike.reporting.tables import aligned
 from acmelike.tuning import tables
 from acmelike.tuning.ranges import plain
 from acmelike.tuning.tables import Found
@@ -20,7 +20,7 @@ _CAPTIONS = {
 
 def in_words(found: Found) -> str:
   parts = [
-    *map(_aligned, [tables.settings(found), *tables.fresh_seeds(found)]),
+    *map(aligned, [tables.settings(found), *tables.fresh_seeds(found)]),
     '\n'.join(tables.conclusions(found)),
     f'The winner is {found["winner"]["gin_file"]}\n'
     f'The full report is {found["report"]}',
@@ -31,15 +31,15 @@ def in_words(found: Found) -> str:
 def make_page(found: Found, pictures: Mapping[str, bytes]) -> bytes:
   title = escape(f'Tuning for {found["metric"]}')
   parts = [
-    f'{_HEAD}\n<title>{title}</title>\n<h1>{title}</h1>',
+    f'{HEAD}\n<title>{title}</title>\n<h1>{title}</h1>',
     f'<p>{escape(" ".join(tables.conclusions(found)))}</p>',
-    *map(_section, [*tables.fresh_seeds(found), tables.settings(found)]),
+    *map(section, [*tables.fresh_seeds(found), tables.settings(found)]),
   ]
   for name, caption in _CAPTIONS.items():
     data = base64.b64encode(pictures[f'{name}.png']).decode()
     image = f'<img alt="{name}" src="data:image/png;base64,{data}">'
     parts.append(f'<figure>{image}<figcaption>{caption}</figcaption></figure>')
-  parts += map(_section, [tables.trials(found), *tables.troubles(found)])
+  parts += map(section, [tables.trials(found), *tables.troubles(found)])
   return '\n'.join([*parts, '</html>\n']).encode(errors='backslashreplace')
 
 
@@ -51,4 +51,4 @@ def make_sheet(found: Found) -> bytes:
     | {'error': trial['error']}
     for trial in found['trials']
   ]
-  return _as_csv(rows)
+  return as_csv(rows)
