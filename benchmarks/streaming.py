@@ -7,14 +7,16 @@ The baseline is the same command, with no cap, on the first million steps.
 
 The cap is RLIMIT_DATA, under which an allocation fails. It bounds all private writable
 memory, touched or not: the heap, anonymous maps and threads' stacks. It does not bound
-mapped files or the system's cache of them. So while the run trains, its files are
-dropped from that cache four times a second, and its batches come from the disk.
-Linux only. It needs about 17 times the cap on disk, and removes it all.
+mapped files or the system's cache of them. So the run's files are dropped from that
+cache as training begins, and again whenever its resident memory and what it has read
+since come to 95% of the cap. Batches thus come from the disk, though conversion may use
+the cache. Linux only. It needs about 17 times the cap on disk, and removes it all.
 """
 
 import argparse
 import contextlib
 import json
+import math
 import os
 import pathlib
 import re
@@ -74,30 +76,30 @@ def train(data: pathlib.Path, updates: int, cap: int | None) -> dict[str, float]
   bindings = {'DATASET': str(data), 'STEPS': updates, 'Dataset.shard_dir': str(shards)}
   bindings |= {'Experiment.report_every': updates // 10}
   bindings |= {'Experiment.value_estimator': None}
+  bindings |= {'TwinCritic.target_rate': 0.05}  # It learns sooner, at the same cost.
   command = [sys.executable, '-m', 'acmelike', 'train', '--gin_files=gin/iql.gin']
   command += [f'--gin_bindings={name}={x!r}' for name, x in bindings.items()]
-
-  def limit() -> None:
-    if cap:
-      resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
   process = subprocess.Popen(
     [*command, f'--run_dir={run}'],
     env=os.environ | {'JAX_PLATFORMS': 'cpu'},
     stdout=sys.stderr,
-    preexec_fn=limit,
   )
+  if cap:
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (cap, cap))
   found = dict.fromkeys(('VmData', 'RssAnon', 'VmHWM', 'read_bytes'), 0.0)
-  began, at_start, ticks = time.monotonic(), None, 0
+  began, at_start, dropped_at, now = time.monotonic(), None, -math.inf, {}
   try:
     while process.poll() is None:
       with contextlib.suppress(OSError):  # It has just ended.
-        for name, value in _counters(process.pid).items():
-          found[name] = max(found.get(name, 0), value)
+        now = _counters(process.pid)
+      found = {name: max(x, now.get(name, 0)) for name, x in found.items()}
       if (run / 'metrics.jsonl').exists():
         at_start = at_start or (time.monotonic() - began, found['read_bytes'])
-        if cap and (ticks := ticks + 1) % 5 == 1:
+        cached = found['read_bytes'] - dropped_at
+        if cap and now.get('VmRSS', 0) + cached > 0.95 * cap:
           _drop_from_cache([data, *shards.rglob('*.bin')])
+          dropped_at = found['read_bytes']
       time.sleep(0.05)
   finally:
     process.kill()
@@ -139,7 +141,7 @@ def _drop_from_cache(paths: list[pathlib.Path]) -> None:
 
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-  parser.add_argument('--cap_mb', type=int, default=1400)
+  parser.add_argument('--cap_mb', type=int, default=1500)
   parser.add_argument('--times', type=float, default=4, help='the data, in caps')
   parser.add_argument('--updates', type=int, default=6000)
   parser.add_argument('--folder', help='on a disk, not in memory; by default, TMPDIR')

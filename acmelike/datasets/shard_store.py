@@ -21,7 +21,7 @@ from acmelike.errors import UsageError
 from acmelike.utils import caches, interrupts, locks
 from acmelike.utils.progress import say
 
-_MANIFEST = 'manifest.json'
+_MANIFEST = 'manifest'  # With no ending, or in a dataset's folder it would be data.
 _PARTIAL = 'partial'
 _ENTRY = re.compile(r'(episodes|items)-[0-9a-f]{32}')
 

@@ -11,7 +11,6 @@ import mmap
 import pathlib
 import shutil
 import tempfile
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -22,11 +21,11 @@ from acmelike.errors import UsageError
 from acmelike.utils import interrupts, limits
 
 BLOCK_BYTES = 2**22  # Smaller results stay in memory.
-_RELEASE_SECONDS = 0.05
+_MOST_MAPPED_BYTES = 2**26
 _ADVICE = 'Free some space, or bind Dataset.shard_dir to a folder on another disk.'
 
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-_released_at = 0.0
+_least_resident = 0  # Since the last release.
 
 
 class Spilled(np.ndarray):
@@ -62,7 +61,7 @@ class Spilled(np.ndarray):
       return super().__getitem__(index)
     if index.dtype == bool:
       return _by_row(self, lambda x, kept: x[kept], self, index)
-    parts = blocks(len(index), _row_bytes(self))
+    parts = blocks(len(index), stride(self, index))
     return gather(self.folder, (whole[_plain(index)[rows]] for rows in parts))
 
   def astype(self, dtype: Any, copy: bool = True) -> Any:  # type: ignore[override]
@@ -135,11 +134,19 @@ def require_disk(size: float, name: str, folder: pathlib.Path) -> None:
 
 def release() -> None:
   """Unmaps the pages that were read, or they would count as this process's."""
-  global _released_at
-  if time.monotonic() - _released_at > _RELEASE_SECONDS:
+  global _least_resident
+  if not _maps:
+    return
+  if (resident := limits.resident_memory()) > _least_resident + _MOST_MAPPED_BYTES:
     for memory in list(_maps):
       memory.madvise(mmap.MADV_DONTNEED)
-    _released_at = time.monotonic()
+    _least_resident = limits.resident_memory()
+  _least_resident = min(_least_resident, resident)
+
+
+def stride(array: np.ndarray, index: np.ndarray) -> int:
+  """The bytes for each row of an index: the system maps what lies between, too."""
+  return _row_bytes(array) * max(1, len(array) // max(1, len(index)))
 
 
 def blocks(rows: int, row_bytes: int = 8) -> Iterator[slice]:

@@ -14,6 +14,8 @@ import numpy as np
 from acmelike.core import Tree
 from acmelike.core.trees import take
 
+_AT_ONCE = 2048  # Reads that the disk is given. Each holds a page or more in memory.
+
 
 def as_records(items: Tree) -> np.ndarray:
   """Bytes [N, record]. An item's lie together, so that it takes one read."""
@@ -43,29 +45,32 @@ class Shards:
 
   def read(self, slots: Any) -> Tree:
     """The items in these slots [...], as NumPy arrays [..., *shape]."""
-    wanted, width = np.asarray(slots, np.int64).reshape(-1), self.item_bytes
-    order = np.argsort(wanted)
-    groups = np.split(order, np.searchsorted(wanted[order], self._starts[1:-1]))
-    parts = [
-      (memory, places, wanted[places] - start)
-      for memory, places, start in zip(self._maps, groups, self._starts, strict=False)
-      if len(places)
+    wanted = np.asarray(slots, np.int64).reshape(-1)
+    records = np.empty((len(wanted), self.item_bytes), np.uint8)
+    for places in np.split(np.argsort(wanted), range(_AT_ONCE, len(wanted), _AT_ONCE)):
+      records[places] = self._records(wanted[places])
+    leaves, structure = jax.tree.flatten(self.item)
+    columns = np.split(records, np.cumsum(self._widths)[:-1], axis=1)
+    arrays = [
+      column.copy().view(leaf.dtype).reshape(np.shape(slots) + leaf.shape)
+      for leaf, column in zip(leaves, columns, strict=True)
     ]
-    # All are asked for before any is awaited, so the disk works on many at once.
-    for memory, _, rows in parts:
+    return jax.tree.unflatten(structure, arrays)
+
+  def _records(self, slots: np.ndarray) -> np.ndarray:
+    """For slots in rising order."""
+    width, found = self.item_bytes, []
+    groups = np.split(slots, np.searchsorted(slots, self._starts[1:-1]))
+    each = zip(self._maps, groups, self._starts, strict=False)
+    parts = [(memory, own - start) for memory, own, start in each if len(own)]
+    for memory, rows in parts:  # All are asked for before any is awaited.
       for offset in (rows * width).tolist():
         lead = offset % mmap.PAGESIZE
         memory.madvise(mmap.MADV_WILLNEED, offset - lead, lead + width)
-    records = np.empty((len(wanted), width), np.uint8)
-    for memory, places, rows in parts:
-      records[places] = np.frombuffer(memory, np.uint8).reshape(-1, width)[rows]
+    for memory, rows in parts:
+      found.append(np.frombuffer(memory, np.uint8).reshape(-1, width)[rows])
       memory.madvise(mmap.MADV_DONTNEED)  # The system's cache keeps what it can.
-    leaves, structure = jax.tree.flatten(self.item)
-    columns = np.split(records, np.cumsum(self._widths)[:-1], axis=1)
-    return structure.unflatten(
-      column.copy().view(leaf.dtype).reshape(np.shape(slots) + leaf.shape)
-      for leaf, column in zip(leaves, columns, strict=True)
-    )
+    return np.concatenate(found)
 
 
 @jax.tree_util.register_dataclass

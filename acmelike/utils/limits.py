@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import pathlib
 import re
@@ -153,5 +154,7 @@ def blaming(name: str) -> Iterator[None]:
   except PermissionError:
     raise UsageError(f'{name} cannot be read: permission denied.') from None
   except Exception as error:  # Parsers raise every kind, and list none.
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+      raise UsageError(f'{name} cannot be unpacked: {error.strerror}.') from None
     reason = ' '.join(str(error).split())[:300] or type(error).__name__
     raise UsageError(f'{name} is damaged or cut off: {reason}') from error

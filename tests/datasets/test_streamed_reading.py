@@ -128,6 +128,11 @@ def test_what_may_read_otherwise_is_read_again(log, shards):
   assert len(entries(shards)) == 1
 
 
+def test_shards_may_be_kept_in_the_datasets_folder(log):
+  first = read_episodes(log.parent, stream=True, shard_dir=log.parent / 'shards')
+  assert_same_episodes(read_episodes(log.parent, stream=False), first)
+
+
 def test_shards_in_use_stay(log, shards):
   in_use = read_episodes(log, stream=True).observations
   (first,) = entries(shards)
@@ -138,7 +143,7 @@ def test_shards_in_use_stay(log, shards):
   assert first not in entries(shards)
 
 
-@pytest.mark.parametrize('name', ['0.bin', 'manifest.json'])
+@pytest.mark.parametrize('name', ['0.bin', 'manifest'])
 @pytest.mark.parametrize('harm', [pathlib.Path.unlink, lambda x: x.write_bytes(b'{')])
 def test_damaged_shards_are_made_again(log, shards, name, harm):
   read_episodes(log, stream=True)

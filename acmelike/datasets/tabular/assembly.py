@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acmelike.datasets import buffers
+from acmelike.datasets import buffers, spilling
 from acmelike.datasets.episodes import Episodes
 from acmelike.datasets.tabular import boundaries, ordering
 from acmelike.datasets.tabular.boundaries import after
@@ -146,7 +146,9 @@ def _with_finals(
   is_last = np.zeros(len(seen), bool, like=seen)
   is_last[lasts] = True
   seen = buffers.repeat_rows(seen, is_last)
-  seen[lasts + 1 + np.arange(len(lasts))] = finals
+  places = lasts + 1 + np.arange(len(lasts))
+  for some in spilling.blocks(len(places), spilling.stride(seen, places)):
+    seen[places[some]] = finals[some]
   return seen
 
 

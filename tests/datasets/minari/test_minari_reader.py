@@ -14,10 +14,10 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from numpy.testing import assert_allclose, assert_array_equal
 
-from acmelike.datasets import environment_names
+from acmelike.datasets import environment_names, read_episodes
 from acmelike.datasets.description import describe, describe_in_words
 from acmelike.environments.host.spaces import from_gymnasium
-from tests.datasets.logs import read, refusal
+from tests.datasets.logs import assert_same_episodes, read, refusal
 
 pytestmark = pytest.mark.filterwarnings('ignore::UserWarning')
 each_storage = pytest.mark.parametrize('storage', ['hdf5', 'arrow', 'parquet'])
@@ -89,6 +89,9 @@ def test_it_reads_back_whole(tmp_path, storage, seen, action, bounds, lengths):
   assert describe_in_words(describe(read(tmp_path / NAME)))['format'].startswith(
     'Minari'
   )
+  streamed = read_episodes(NAME, stream=True, shard_dir=tmp_path / 'shards')
+  assert_same_episodes(streamed, episodes)
+  assert describe(streamed) == describe(episodes)
 
 
 @pytest.mark.parametrize('storage', ['hdf5', 'arrow'])
