@@ -46,7 +46,7 @@ EXTRAS = {
   'brax': ['brax>=0.14'],
   'playground': ['playground>=0.2'],
   'tune': ['optuna>=5.1'],
-  'excel': ['python-calamine>=0.4'],
+  'excel': ['python-calamine>=0.12'],
   'docs': ['mkdocs>=1.6,<2', 'mkdocs-material>=9.6', 'mkdocstrings-python>=2'],
   'video': ['imageio-ffmpeg>=0.5', 'pygame-ce>=2.5'],
 }

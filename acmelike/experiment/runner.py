@@ -96,7 +96,7 @@ class Runner:
         self._stages.append(
           self._prepare(like.last_phase if like else self._build(phase))
         )
-    self.last_phase = self._stages[-1].built
+    self.last_phase: BuiltPhase = self._stages[-1].built
     self._run_state = RunState()
     self._background = concurrent.futures.ThreadPoolExecutor(1)
     self._saver = Saver(experiment.checkpoints_kept, self._background)

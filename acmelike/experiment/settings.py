@@ -5,8 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-import gin
-
 from acmelike.components import Count, Index, NonNegative, component, parameter_names
 from acmelike.config import recipe_files, state
 from acmelike.core import Actor, EnvironmentSpec, Learner, Source

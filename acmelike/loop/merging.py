@@ -63,7 +63,7 @@ def merged(programs: Sequence[Program], which: jax.Array, *inputs: Any) -> list[
   values = dict(zip(first.jaxpr.invars, inputs, strict=True))
   constants = zip(*(x.consts for x in programs), strict=True)
   for name, each in zip(first.jaxpr.constvars, constants, strict=True):
-    values[name] = _look_up(each, name.aval.dtype, which)
+    values[name] = _look_up(each, _type(name)[1], which)
 
   def read(*atoms: Any) -> Any:
     if isinstance(atoms[0], Literal):

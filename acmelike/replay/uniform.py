@@ -8,29 +8,15 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Items, Key, Sample, Tree
-from acmelike.core.random_bits import fast_random
 from acmelike.core.sharding import shard_size
+from acmelike.maths.draws import indices_below
 from acmelike.replay.ring import NewestItems, Ring, Unprioritized
 from acmelike.replay.streamed import StreamedItems, items_at, size_of
 from acmelike.replay.terms import Terms
 
-# `jax.random.randint` takes one 32-bit number modulo a large size, which favours the
-# first slots: by a thousandth at this size, and by a quarter at a billion.
-_MOST_FOR_RANDINT = 2**22
-
 
 def _sample(items: Tree, size: Any, slots: jax.Array) -> Sample:
   return Sample(items_at(items, slots), slots, jnp.full(len(slots), 1 / size))
-
-
-def _even_slots(key: Key, count: int, size: int) -> jax.Array:
-  """A 64-bit number modulo `size`, by long division, since JAX has no int64."""
-  high, low = fast_random(jax.random.bits, key, (2, count), jnp.uint32)
-
-  def bring_down(bit: jax.Array, rest: jax.Array) -> jax.Array:
-    return (2 * rest + (low >> jnp.uint32(bit) & 1)) % size
-
-  return jax.lax.fori_loop(0, 32, bring_down, high % size).astype(jnp.int32)
 
 
 @component
@@ -57,7 +43,7 @@ class UniformTable(NewestItems, Unprioritized):
     return state.size >= self.min_size
 
   def sample(self, state: Ring, key: Key) -> tuple[Ring, Sample]:
-    slots = fast_random(jax.random.randint, key, (self.batch_size,), 0, state.size)
+    slots = indices_below(state.size, self.max_size, key, self.batch_size)
     return state, _sample(state.items, state.size, slots)
 
 
@@ -83,9 +69,8 @@ class DatasetTable(Unprioritized):
     return 0
 
   def slots_for(self, key: Key) -> jax.Array:
-    if (size := size_of(self.dataset)) > _MOST_FOR_RANDINT:
-      return _even_slots(key, self.batch_size, size)
-    return fast_random(jax.random.randint, key, (self.batch_size,), 0, size)
+    size = size_of(self.dataset)
+    return indices_below(size, size, key, self.batch_size)
 
   def read_ahead(self, slots: Any) -> Tree:
     return self.dataset.with_batches(slots) if self.streamed_bytes else self.dataset

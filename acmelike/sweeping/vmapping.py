@@ -114,7 +114,8 @@ def _begin(
 ) -> tuple[list[_Member], list[TracedLoop]]:
   """Takes each run to its first chunk. Seeds of one kind share all that was built."""
   firsts: dict[str, tuple[Configuration, _Member]] = {}
-  members, loops = [], []
+  members: list[_Member] = []
+  loops: list[TracedLoop] = []
   for given in runs:
     run, seed = RunDirectory(given['run_dir']), given['seed']
     files, bindings = given['gin_files'], given['gin_bindings']

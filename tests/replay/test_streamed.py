@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 from acmelike.core.trees import take
-from acmelike.replay import DatasetTable
+from acmelike.replay import DatasetTable, UniformTable
+from acmelike.replay.ring import Ring
 from acmelike.replay.streamed import Shards, StreamedItems, as_records
 from tests import fakes
 
@@ -44,3 +45,9 @@ def test_no_part_of_a_large_dataset_is_favoured(size):
   assert slots.min() >= 0 and slots.max() < size
   for bins in (slots * 20 // size, slots % 20):
     assert stats.chisquare(np.bincount(bins, minlength=20)).pvalue > 1e-3
+
+
+def test_nor_of_a_large_replay_buffer():
+  table, size = UniformTable(100_000, max_size=2e9), 1_700_000_000
+  _, sample = jax.jit(table.sample)(Ring((), 0, size), jax.random.key(0))
+  assert stats.chisquare(np.histogram(sample.keys, 20, (0, size))[0]).pvalue > 1e-3
