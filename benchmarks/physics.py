@@ -12,6 +12,7 @@ its speed. Speeds leave out compiling and evaluation.
 import argparse
 import functools
 import statistics
+import sys
 import tempfile
 from typing import Any
 
@@ -29,25 +30,26 @@ _PUBLISHED = {
   'entropy_cost': 1e-2,
   'reward_scaling': 10.0,
 }
+_LIKE_OURS = _PUBLISHED | {
+  'num_envs': 8,
+  'unroll_length': 64,
+  'activation': 'tanh',
+  'entropy_cost': 0.005,
+  'reward_scaling': 0.1,
+  'gae_lambda': 0.97,
+  'clipping_epsilon': 0.2,
+  'max_grad_norm': 0.5,
+}
 CANDIDATES = {
   'published': _PUBLISHED,
   'narrow': _PUBLISHED | {'num_envs': 8, 'reward_scaling': 1.0},
-  'as ours': _PUBLISHED
-  | {
-    'num_envs': 8,
-    'unroll_length': 64,
-    'activation': 'tanh',
-    'entropy_cost': 0.005,
-    'reward_scaling': 0.1,
-    'gae_lambda': 0.97,
-    'clipping_epsilon': 0.2,
-    'max_grad_norm': 0.5,
-  },
+  'like ours': _LIKE_OURS,
+  'with our horizon': _LIKE_OURS | {'discounting': 0.997, 'gae_lambda': 0.98},
 }
 # Each task's constructor arguments, and the candidate that --search found best.
 TASKS = {
-  'brax:hopper': ({'backend': 'spring'}, 'as ours'),
-  'playground:CartpoleSwingup': ({}, 'as ours'),
+  'brax:hopper': ({'backend': 'spring'}, 'like ours'),
+  'playground:CartpoleSwingup': ({}, 'like ours'),
 }
 _SEARCH_SEED = 1000
 
@@ -74,7 +76,9 @@ class Sides:
 
   def _run(self, side: str, **arguments: Any) -> list[Any]:
     task = {'task': self._task, 'side': side}
-    return launch.workload('physics', **task, **arguments).result['runs']
+    runs = launch.workload('physics', **task, **arguments).result['runs']
+    print(f'  {side}: {[round(run["return"]) for run in runs]}', file=sys.stderr)
+    return runs
 
 
 def compare(name: str, sides: Sides, seeds: list[int]) -> None:
