@@ -22,6 +22,7 @@ def numbers(cost: Any, style: str = '.4g') -> str:
 
 def describe_training(summary: Mapping[str, Any]) -> dict[str, str]:
   lines = {'run': summary['run_dir'], **_describe_counts(summary)}
+  lines |= {'stopped early': summary['stopped']} if 'stopped' in summary else {}
   lines |= _describe_restarts(summary) | describe_evaluation(summary)
   for name, paid in summary.items():
     if name.startswith('train/total_cost'):

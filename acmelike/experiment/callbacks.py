@@ -9,6 +9,8 @@ import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from acmelike.components import as_gin
 from acmelike.core import Tree, find
 from acmelike.core.costs import Limits
@@ -88,6 +90,11 @@ def check_callbacks(callbacks: Sequence[Any]) -> None:
       raise UsageError(f'A callback must take a report, but got {as_gin(each):.80}.')
 
 
+def names_of(callbacks: Sequence[Callback]) -> list[str]:
+  """To tell whether a later call of `train` gives the same ones."""
+  return [repr(x) if dataclasses.is_dataclass(x) else as_gin(x) for x in callbacks]
+
+
 class Callbacks:
   """Calls them in their order, during one phase."""
 
@@ -147,7 +154,7 @@ def _as_metrics(returned: Any, row: Row, callback: str) -> dict[str, float]:
         f'The callback {callback} gave {name}, which the row has already.'
       )
     try:
-      metrics[name] = float(value)
+      metrics[name] = float(np.asarray(value).item())
     except (TypeError, ValueError):
       raise UsageError(
         f'The callback {callback} gave {value!r:.80} as {name}, which is not a number.'

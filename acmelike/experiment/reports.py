@@ -17,7 +17,7 @@ from acmelike.runs.loggers import GuardedWriter
 from acmelike.runs.run_directory import RunDirectory
 from acmelike.runs.run_state import RunState
 from acmelike.sources.offline import OfflineData
-from acmelike.utils.progress import Progress
+from acmelike.utils.progress import Progress, say
 
 # Learners give these in the unit of the rewards that they get, which a dataset scales.
 _VALUES = ('learner/value', 'learner/q', 'validation/value', 'validation/q')
@@ -110,6 +110,8 @@ class Reporter:
     for writer in self._writers:
       writer.write(phase.position(counts.iterations), row)
     self._progress.note(row)
+    if self.stopped:
+      say(f'Stopping at {phase.in_words(counts)}: {self.stopped}.')
     self._warn(row, phase.in_words(counts))
     return state
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gin
 
 from acmelike.config import gin_parsing, state
 from acmelike.errors import UsageError, listing
+from acmelike.experiment.callbacks import Callback, names_of
 from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import Experiment, configured_experiment
 from acmelike.runs import files, migrations
@@ -138,10 +140,14 @@ def end_of(
   return End(runner.last_phase.iterations, is_same)
 
 
-def summary_if_finished(run: RunDirectory, end: End) -> dict[str, Any] | None:
+def summary_if_finished(
+  run: RunDirectory, end: End, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any] | None:
+  """`callbacks` are those that `train` is given."""
   summary = _summary(run)
+  is_same = end.takes_stop and summary.get('given_callbacks') == names_of(callbacks)
   is_spent = summary.get('iterations') == end.iterations
-  if end.takes_stop if 'stopped' in summary else is_spent:
+  if is_same if 'stopped' in summary else is_spent:
     return migrations.upgrade_notes(summary, summary['format_version'])
   return None
 

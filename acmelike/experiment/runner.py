@@ -29,7 +29,7 @@ from acmelike.errors import (
   UsageError,
 )
 from acmelike.experiment import memory_check, saved_models
-from acmelike.experiment.callbacks import Callback
+from acmelike.experiment.callbacks import Callback, names_of
 from acmelike.experiment.phase import BuiltPhase, Phase
 from acmelike.experiment.reports import Reporter
 from acmelike.experiment.saved_runs import read_params
@@ -104,7 +104,7 @@ class Runner:
     self._chunk = 1  # In iterations.
     self._chunks_run = 0  # In this phase and process.
     self._trace_to: pathlib.Path | None = None
-    self._callbacks = tuple(experiment.callbacks)
+    self._callbacks: Sequence[Callback] = ()  # Beside the experiment's own.
 
   @property
   def _stage(self) -> _Stage:
@@ -151,7 +151,7 @@ class Runner:
     self, run: RunDirectory, profile: bool = False, callbacks: Sequence[Callback] = ()
   ) -> dict[str, Any]:
     """Trains until the budget ends or a callback stops it, and returns the summary."""
-    self._callbacks += tuple(callbacks)
+    self._callbacks = callbacks
     self._trace_to = run.profile if profile else None
     with interrupts.saving_if_abandoned(lambda: self._save_now(run)):
       next(self.turns(run, is_shared=False), None)
@@ -176,6 +176,10 @@ class Runner:
     except (SimulatorError, DivergenceError, RemoteError) as error:
       if isinstance(error, SimulatorError):
         self._save(run)  # It failed between iterations, so the state is whole.
+        if 'max_restarts' not in str(error):
+          error.add_note(
+            'To outlast a rare glitch, bind make_environment.max_restarts.'
+          )
       if isinstance(error, DivergenceError):
         # The state that diverged is gone, so the counts are the last row's.
         counts = {x: self._run_state.last_row.get(x, 0) for x in ('steps', 'updates')}
@@ -278,7 +282,8 @@ class Runner:
       self._compiling = self._background.submit(self._loop.lower(self._state).compile)
     self._save(run)
     done, is_last = self.counts().iterations, self._stage is self._stages[-1]
-    with reporter.writing(run, run_state, done, self._callbacks, is_last) as progress:
+    callbacks = *self.experiment.callbacks, *self._callbacks
+    with reporter.writing(run, run_state, done, callbacks, is_last) as progress:
       while run_state.reported_at < built.iterations and not reporter.stopped:
         interrupts.raise_if_stop_requested()
         due = reporter.next_report(run_state)
@@ -349,9 +354,10 @@ class Runner:
 
   def _summary(self, run: RunDirectory) -> dict[str, Any]:
     run_state, stopped = self._run_state, self._stage.reporter.stopped
+    stop = {'stopped': stopped, 'given_callbacks': names_of(self._callbacks)}
     return {
       **self.counts()._asdict(),
-      **({'stopped': stopped} if stopped else {}),
+      **(stop if stopped else {}),
       **self._stage.reporter.monitor.conclusions(run_state, run),
       **run_state.times(),
       'seed': self.experiment.seed,

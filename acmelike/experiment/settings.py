@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -171,7 +172,16 @@ def configured_experiment() -> Experiment:
       'These gin files name no agent. Start from a recipe, such as '
       f'--gin_files={recipe_files.EXAMPLE}, and give overlays and your files after it.'
     )
-  return Experiment()
+  try:
+    return Experiment()
+  except TypeError as error:
+    if called := re.match(
+      r"(\w+)\(\) missing 1 required positional .*'report'", str(error)
+    ):
+      raise UsageError(
+        f'This callback is a function. Write @{called[1]}, without parentheses.'
+      ) from None
+    raise
 
 
 def read_as_configured(

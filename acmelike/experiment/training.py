@@ -40,8 +40,8 @@ def train(
 ) -> dict[str, Any]:
   """Does what `acmelike train` does; the arguments are its flags.
 
-  `callbacks` are called after those of `Experiment.callbacks`. The run does not record
-  them.
+  `callbacks` are called after those of `Experiment.callbacks`. They are not in
+  config.gin.
 
   Returns:
     The content of summary.json, and 'run_dir'. Of several hosts, all but the first
@@ -73,7 +73,7 @@ def train(
       raise recipe_files.none_named()
 
     config = stack.enter_context(configured(paths, bindings, run if stored else None))
-    begun = begin(stack, config, run, stored, paths[0])
+    begun = begin(stack, config, run, stored, paths[0], callbacks=callbacks)
     if isinstance(begun, dict):
       return begun
     runner, run = begun
@@ -87,6 +87,7 @@ def begin(
   stored: Record | None,
   recipe: str,
   like: Runner | None = None,
+  callbacks: Sequence[Callback] = (),
 ) -> tuple[Runner, RunDirectory] | dict[str, Any]:
   """A run that is ready to train, and open until the stack closes; or if there is
   nothing for this process to do, what `train` returns."""
@@ -107,8 +108,9 @@ def begin(
   if run and stored:
     resuming.check_same_settings(run, stored, record, config, runner, '--run_dir')
     end = resuming.end_of(run, stored, config, runner)
-    if summary := resuming.summary_if_finished(run, end):
-      say(f'{run.path} is already finished.')
+    if summary := resuming.summary_if_finished(run, end, callbacks):
+      hint = ' A callback stopped it: to go on, give other callbacks or more STEPS.'
+      say(f'{run.path} is already finished.' + hint * ('stopped' in summary))
       return summary | {'run_dir': str(run.path)}
     runner.check_fits()
     runner.resume(run)

@@ -40,6 +40,13 @@ def add_cautions(cells: Sequence[Cell], metric: str, notes: Notes) -> None:
       notes.warn(f'{name(cell)}: the log cannot support some of its estimated values.')
     if later := [run for run in cell.scored if run.divergence]:
       notes.warn(f'{name(cell)}: {len(later)} {of_all} diverged after this point.')
+    if early := [
+      x for x in cell.scored if x.stopped and x.reached(cell.unit) < cell.at
+    ]:
+      notes.warn(
+        f'{name(cell)}: callbacks stopped {len(early)} {of_all} before {cell.at:,.0f} '
+        f'{cell.unit}. Each keeps its last value from then on.'
+      )
     if unfinished := [run for run in cell.scored if not run.has_ended]:
       last = min(unfinished, key=lambda run: run.reached(cell.unit))
       notes.warn(

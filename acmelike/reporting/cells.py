@@ -96,9 +96,8 @@ class Cell:
       return {}
     curves = {run: run.curve(metric, self.unit) for run in self.runs}
     grid = np.unique(np.concatenate([[self.at], *(x for x, _ in curves.values())]))
-    whole = [curves[run][0] for run in self.scored]
-    start = max((positions[0] for positions in whole), default=0)
-    end = min([self.at, *(positions[-1] for positions in whole)])
+    start = max((curves[run][0][0] for run in self.scored), default=0)
+    end = min([self.at, *(curves[x][0][-1] for x in self.scored if not x.stopped)])
     grid = grid[(start <= grid) & (grid <= end)]
     if len(grid) > _MAX_CURVE_POINTS:
       grid = grid[np.linspace(0, len(grid) - 1, _MAX_CURVE_POINTS).round().astype(int)]
@@ -106,6 +105,7 @@ class Cell:
     for column, (run, (positions, values)) in enumerate(curves.items()):
       if len(positions):
         is_alive = (grid <= positions[-1]) & ((grid < self.at) | (run in self.scored))
+        is_alive |= run.stopped and run in self.scored  # It keeps its last value.
         table[is_alive, column] = np.interp(grid[is_alive], positions, values)
     return {
       float(position): Point(
@@ -254,6 +254,10 @@ def _finished_if_most(candidates: list[Run], runs: Sequence[Run]) -> list[Run]:
 def _common_end(
   runs: Sequence[Run], metric: str, unit: str, ends: Mapping[Run, float]
 ) -> float:
-  """The earliest of the ends; later only if a run has no value at all by then."""
+  """The earliest of the ends; later only if a run has no value at all by then.
+
+  A run that a callback stopped has its result, and holds no other back.
+  """
   starts = [float(run.curve(metric, unit)[0][0]) for run in runs]
-  return max(min(ends[run] for run in runs), *starts)
+  latest = max(ends[run] for run in runs)
+  return max(min(latest if run.stopped else ends[run] for run in runs), *starts)

@@ -27,6 +27,7 @@ class Run:
   rows: list[dict[str, float]]  # Each has steps and updates.
   finished: bool
   divergence: dict[str, float] | None  # The steps and updates of its last sound row.
+  stopped: bool = False  # It finished early, since a callback ended it.
 
   @property
   def metrics(self) -> set[str]:
@@ -82,6 +83,7 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
       raise UsageError(f"Its config.gin is cut off, or not a run's: it lacks {name}.")
   rows = _read_rows(folder.metrics, notes) if has_rows else []
   divergence = _read_divergence(folder)
+  summary = _final_summary(folder, rows[-1], notes) if rows and not divergence else {}
   return Run(
     path=path,
     record=record,
@@ -89,8 +91,9 @@ def read_run(path: pathlib.Path, notes: Notes) -> Run:
     seed=int(settings.get('Experiment.seed')),
     limits=settings.limits,
     rows=rows,
-    finished=bool(rows) and not divergence and _is_finished(folder, rows[-1], notes),
+    finished=bool(summary),
     divergence=divergence,
+    stopped='stopped' in summary,
   )
 
 
@@ -135,15 +138,18 @@ def is_number(value: Any) -> bool:
   return type(value) in (int, float) and abs(value) < 1e300
 
 
-def _is_finished(folder: RunDirectory, last: dict[str, float], notes: Notes) -> bool:
+def _final_summary(
+  folder: RunDirectory, last: dict[str, float], notes: Notes
+) -> dict[str, Any]:
+  """Empty unless the run is finished."""
   if not os.path.isfile(folder.summary):
-    return False
+    return {}
   try:
     summary = files.read_json(folder.summary)
   except files.DamagedFile:
     notes.warn(f'{folder.summary} is damaged, so the run counts as unfinished.')
-    return False
+    return {}
   if any(is_number(summary.get(n)) and summary[n] > last[n] for n in _COUNTS):
     notes.warn(f'{folder.metrics} is cut off: it ends before summary.json does.')
   # A run that was given a larger budget keeps its old summary until it ends again.
-  return all(summary.get(name) == last[name] for name in _COUNTS)
+  return summary if all(summary.get(name) == last[name] for name in _COUNTS) else {}

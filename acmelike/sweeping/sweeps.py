@@ -103,7 +103,8 @@ def in_words(result: dict[str, Any]) -> str:
   ]
   if 'error' in result:
     return f'failed: {result["error"]}'
-  return ', '.join([result['status'], *figures])
+  stop = [f'stopped early: {summary["stopped"]}'] if 'stopped' in summary else []
+  return ', '.join([result['status'], *figures, *stop])
 
 
 def _check_all(

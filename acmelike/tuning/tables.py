@@ -42,6 +42,8 @@ def conclusions(found: Found) -> list[str]:
     if confirmation
     else 'It was not tried on fresh seeds, so that figure flatters it.',
   ]
+  if confirmation and confirmation['verdict'] == 'unclear':
+    lines.append('More --fresh_seeds may show it; fewer than 5 never can.')
   if winner['standing'] not in (None, 'safe'):
     lines.append(f'Even this trial is {_STANDINGS[winner["standing"]]}.')
   return lines

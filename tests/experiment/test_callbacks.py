@@ -3,6 +3,7 @@
 import json
 import pathlib
 
+import gin
 import jax
 import numpy as np
 import pytest
@@ -45,7 +46,11 @@ def test_one_sees_rows_and_policies_and_adds_metrics(finished, tmp_path):
 
   def watch(report):
     policies.append(report.policy)
-    return {'rows': len(report.rows), 'mine/half': 0.5, 'unmeasured': np.nan}
+    return {
+      'rows': len(report.rows),
+      'mine/half': np.array([0.5]),
+      'unmeasured': np.nan,
+    }
 
   def later(report):
     seen.append(report.row['callback/rows'])
@@ -80,7 +85,8 @@ def test_it_stays_stopped_until_its_callbacks_or_steps_change(finished, tmp_path
   run = tmp_path / 'run'
   assert acmelike.train(commands.TINY, AT_96, run_dir=run)['steps'] == 96
   before = commands.contents(run)
-  assert 'already finished' in cli('train', f'--run_dir={run}')[2]
+  _, out, err = cli('train', f'--run_dir={run}')
+  assert 'already finished' in err and 'steps reached 96' in out
   assert acmelike.train(commands.TINY, AT_96, run_dir=run)['steps'] == 96
   assert commands.contents(run) == before
   assert (
@@ -91,8 +97,14 @@ def test_it_stays_stopped_until_its_callbacks_or_steps_change(finished, tmp_path
 
   run = tmp_path / 'other'
   acmelike.train(commands.TINY, run_dir=run, callbacks=stop_at(32))
-  assert acmelike.train(run_dir=run)['steps'] == 32
-  assert acmelike.train(commands.TINY, 'STEPS=672', run_dir=run)['steps'] == 672
+  assert acmelike.train(run_dir=run, callbacks=stop_at(32))['steps'] == 32
+  for target in (64, 96):
+    stop = StopAtTarget(target, 'steps')
+    assert acmelike.train(run_dir=run, callbacks=stop)['steps'] == target
+  assert (
+    acmelike.train(commands.TINY, 'STEPS=672', run_dir=run, callbacks=stop)['steps']
+    == 128
+  )
 
 
 def test_a_deadline_does_not_wait_for_the_next_row(tmp_path):
@@ -131,6 +143,16 @@ def test_a_callback_that_fails_loses_nothing(finished, tmp_path):
 def test_a_mistake_is_named(callback, words, tmp_path):
   with pytest.raises(UsageError, match=words):
     acmelike.train(commands.TINY, run_dir=tmp_path, callbacks=[callback])
+
+
+@gin.configurable
+def watch_nothing(report):
+  return None
+
+
+def test_a_function_that_gin_would_call_is_named(tmp_path):
+  with pytest.raises(UsageError, match='Write @watch_nothing, without'):
+    acmelike.train(commands.TINY, 'Experiment.callbacks=[@watch_nothing()]')
 
 
 def test_a_target_is_reached_so_many_times_in_a_row():

@@ -30,6 +30,22 @@ def _sheet(tmp_path, name):
     return list(csv.DictReader(file))
 
 
+@pytest.mark.parametrize(('at', 'values'), [(None, [2, 4, 6]), (500, [2, 4, 4])])
+def test_seeds_that_callbacks_stopped_keep_their_last_values(tmp_path, at, values):
+  for seed, stop in enumerate([250, 500, 750]):
+    path = write_run(tmp_path / str(seed), 8, seed, stop=stop)
+    summary = {
+      'format_version': 2,
+      'steps': stop,
+      'updates': stop // 10,
+      'stopped': '!',
+    }
+    (path / 'summary.json').write_text(json.dumps(summary))
+  result = report([tmp_path], at=at)
+  assert [run['value'] for run in _cell(result)['runs']] == values
+  assert _cell(result)['at'] == (at or 750) and 'callbacks stopped' in str(result)
+
+
 def _without(name):
   return lambda path: (path / name).unlink()
 

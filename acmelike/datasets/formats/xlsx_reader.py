@@ -76,6 +76,8 @@ def _recognised(file: str, shown: list[str], every: list[str], load: Any) -> lis
   raise UsageError(
     f'{file} has {problem}: {limits.some(logs or every)}. Bind Layout.sheet to a name, '
     "or to a list or a pattern such as '*' to read several, as if each were a file."
+    + ' Layout.observation, .action and .reward then name your columns.'
+    * (not logs)
   )
 
 

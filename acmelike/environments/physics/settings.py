@@ -15,7 +15,7 @@ UNSTABLE = 'unstable'
 INSTABILITY = (
   'The physics became unstable: a step gave NaN, a number of 1e10 or more, or a joint '
   'faster than Physics.max_velocity. A shorter time step or weaker actuators may cure '
-  "it. To cut such episodes short and count them, resume with Physics.unstable = "
+  'it. To cut such episodes short and count them, resume with Physics.unstable = '
   "'truncate'."
 )
 

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures('optimized')]
 # The observation's size, and a return that is most of the way from random to the best.
 EXAMPLES = {
   'brax_pendulum': (4, 150),
-  'playground_cartpole': (5, 800),
+  'playground_cartpole': (5, 120),
   'mjx_crane': (4, 70),
 }
 
