@@ -49,7 +49,7 @@ CANDIDATES = {
 # Each task's constructor arguments, and the candidate that --search found best.
 TASKS = {
   'brax:hopper': ({'backend': 'spring'}, 'like ours'),
-  'playground:CartpoleSwingup': ({}, 'like ours'),
+  'playground:CartpoleSwingup': ({}, 'with our horizon'),
 }
 _SEARCH_SEED = 1000
 
