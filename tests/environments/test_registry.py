@@ -95,6 +95,7 @@ def test_host_environments_are_handed_on_unbuilt(name, monkeypatch):
     'timeout_seconds': 4.0,
     'log_info': ('fuel',),
     'python': None,
+    'max_restarts': 2,
   }
   assert make_environment(name, **settings) == (name, settings)
 

@@ -34,7 +34,8 @@ def make_brax_task(name: str, kwargs: Mapping[str, Any]) -> PhysicsTask:
   except UsageError:
     raise
   except (ValueError, TypeError, NotImplementedError) as error:
-    raise UsageError(f'{label} cannot be made with {dict(kwargs)}: {error}') from error
+    given = f'with {dict(kwargs)}' if kwargs else 'on these versions of JAX and MuJoCo'
+    raise UsageError(f"{label}'s own code fails {given}: {error}") from error
 
 
 def _take_model(task: Any) -> Any:

@@ -46,8 +46,13 @@ def make_playground_task(
   repeat = check(f"{label}'s action_repeat", config.get('action_repeat', 1), Count)
   if homes[name] is not playground.dm_control_suite:
     _require_menagerie(label)
-  task = homes[name].load(name, config)
-  return PhysicsTask(label, task, task.mj_model, _read, length, repeat)
+  try:
+    task = homes[name].load(name, config)
+    return PhysicsTask(label, task, task.mj_model, _read, length, repeat)
+  except (TypeError, NotImplementedError) as error:
+    raise UsageError(
+      f"{label}'s own code does not run on these versions of JAX and MJX: {error}"
+    ) from error
 
 
 def _require_menagerie(label: str) -> None:
