@@ -7,12 +7,12 @@ from acmelike.core.specs import Actuation
 
 class EnvironmentTraits(Traits):
   default_time_limit: int | None = None  # Which `make_environment` applies.
-  default_action_repeat: int = 1  # Likewise.
   episode_steps: int | None = None  # If updates must fall evenly within such episodes.
   actuation: Actuation = Actuation()  # How it repeats or converts actions.
   max_decisions: int | None = None  # In an episode, by a time limit that is in force.
   logged_names: tuple[str, ...] = ()  # The keys of its time steps' `logged`.
   probe_steps: int = 0  # That were taken to learn what it returns.
+  default_action_repeat: int = 1  # Which `make_environment` applies.
   nan_reward_means: str | None = None  # The message with which one stops a run.
 
 
