@@ -73,7 +73,12 @@ WRAPPERS = {
   ),
   'ActionRepeat': (
     lambda x: environments.ActionRepeat(x, 2),
-    {'default_time_limit': 6, 'max_decisions': 7, 'actuation': Actuation(6)},
+    {
+      'default_action_repeat': 1,
+      'default_time_limit': 6,
+      'max_decisions': 7,
+      'actuation': Actuation(6),
+    },
   ),
   'WithCost': (lambda x: WithCost(x, lambda *_: 0), {}),
   'WithLogged': (lambda x: WithLogged(x, ('b',)), {'logged_names': ('b',)}),
