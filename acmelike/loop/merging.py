@@ -67,7 +67,7 @@ def merged(programs: Sequence[Program], which: jax.Array, *inputs: Any) -> list[
 
   def read(*atoms: Any) -> Any:
     if isinstance(atoms[0], Literal):
-      return _look_up([x.val for x in atoms], atoms[0].aval.dtype, which)
+      return _look_up([x.val for x in atoms], _type(atoms[0])[1], which)
     return values[atoms[0]]
 
   for equations in zip(*(x.jaxpr.eqns for x in programs), strict=True):
