@@ -29,7 +29,8 @@ def test_the_budget_is_the_whole_runs_and_can_be_raised_to_resume(cli, tmp_path)
     )
 
   status, _, said = train(0)
-  assert status == 1 and 'restart' not in said.replace(str(tmp_path), '').lower()
+  assert status == 1 and 'bind make_environment.max_restarts' in said
+  assert 'Restart 1' not in said and not (tmp_path / 'restarts.jsonl').exists()
   for said_of_new_ones in (30, 0):
     status, _, said = train(30)
     assert status == 1 and 'No restart is left: 30 made' in said and 'is saved' in said
