@@ -145,9 +145,12 @@ def summary_if_finished(
 ) -> dict[str, Any] | None:
   """`callbacks` are those that `train` is given."""
   summary = _summary(run)
-  is_same = end.takes_stop and summary.get('given_callbacks') == names_of(callbacks)
-  is_spent = summary.get('iterations') == end.iterations
-  if is_same if 'stopped' in summary else is_spent:
+  if 'stopped' in summary:
+    is_same = summary.get('given_callbacks') == names_of(callbacks)
+    is_finished = end.takes_stop and is_same
+  else:
+    is_finished = summary.get('iterations') == end.iterations
+  if is_finished:
     return migrations.upgrade_notes(summary, summary['format_version'])
   return None
 

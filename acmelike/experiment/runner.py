@@ -304,9 +304,8 @@ class Runner:
       self._state = self._stage.reporter.report(self._state, self._run_state)
     except DivergenceError:
       raise
-    except (
-      Exception
-    ):  # Such as a callback's. The state is whole, and the row still due.
+    except Exception:
+      # Such as a callback's. The state is whole, and the row still due.
       with contextlib.suppress(AcmelikeError, OSError):
         self._save(run)
       raise

@@ -76,7 +76,7 @@ def finish(
     waiting = [run for run in runs if results[run]['status'] == 'waiting']
     _say(f'{len(runs) - len(waiting):,} of {len(runs):,} runs are finished.')
     traced: batches.Traced = {}
-    # A CPU gains nothing from wider arrays that its cores do not gain as processes.
+    # On a CPU, processes are about as fast, and equal lone runs bit for bit.
     is_faster = len(waiting) > 1 and machine.may_use_accelerator()
     if waiting and (is_faster if vmap is None else vmap):
       traced = _trace_all(waiting, workers[0])
