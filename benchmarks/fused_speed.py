@@ -13,13 +13,16 @@ _PPO = 'gin/ppo.gin'
 _REJAX_CHOICES = {'pinned': launch.PINNED, 'wide_vectors': (False, True)}
 
 # What both peers can do: uniform replay of single steps, with no double Q or duelling.
-_PLAIN_DQN = {
+PLAIN_DQN = {
   'Phase.table': launch.Reference('UniformTable'),
   'UniformTable.batch_size': 64,
   'NStepAdder.n': 1,
   'PolicyNetwork.head': 'plain',
   'DQNLearner.double': False,
 }
+# No side has a warm-up. For each batch rejax draws a number for every slot of its
+# table, so it is at its best with a table that is far smaller than a recipe's.
+SMALL_TABLE = {'UniformTable.min_size': 1, 'UniformTable.max_size': 1000}
 
 
 def ppo(contest: Contest) -> Iterator[Row]:
@@ -28,7 +31,7 @@ def ppo(contest: Contest) -> Iterator[Row]:
 
 
 def _ppo(contest: Contest, num_envs: int) -> Row:
-  bindings = _ppo_bindings(num_envs)
+  bindings = ppo_bindings(num_envs)
   settings = launch.describe(_PPO, bindings)
   rejax = partial(run_peer, peers.REJAX, 'rejax_ppo', settings, cold=False)
   # A multiple of 20, as rejax would round up a tenth of the probe's half.
@@ -49,7 +52,7 @@ def _ppo(contest: Contest, num_envs: int) -> Row:
 
 def first_result(contest: Contest) -> Iterator[Row]:
   """From a cold launch, with no compiled programs, to a trained policy's score."""
-  bindings = _ppo_bindings(4)
+  bindings = ppo_bindings(4)
   settings = launch.describe(_PPO, bindings)
   iterations = contest.size(50_000, 10_000) // settings['batch']
   steps = iterations * settings['batch']
@@ -67,14 +70,14 @@ def first_result(contest: Contest) -> Iterator[Row]:
   yield Row('PPO: seconds to exit', *to_exit, against, runs=runs)
 
 
-def _ppo_bindings(num_envs: int) -> Json:
+def ppo_bindings(num_envs: int) -> Json:
   # Stopping epochs early would be less work. rejax samples when it evaluates.
   same_work = {'PPOLearner.max_kl': None, 'Evaluator.sample_actions': True}
   return {'NUM_ENVS': num_envs, **same_work}
 
 
 def dqn(contest: Contest) -> Iterator[Row]:
-  return _off_policy(contest, 'DQN, CartPole', 'gin/dqn.gin', _PLAIN_DQN, 8000)
+  return _off_policy(contest, 'DQN, CartPole', 'gin/dqn.gin', PLAIN_DQN, 8000)
 
 
 def sac(contest: Contest) -> Iterator[Row]:
@@ -84,9 +87,7 @@ def sac(contest: Contest) -> Iterator[Row]:
 def _off_policy(
   contest: Contest, title: str, recipe: str, bindings: Json, iterations: int
 ) -> Iterator[Row]:
-  # No side has a warm-up. For each batch rejax draws a number for every slot of its
-  # table, so it is at its best with a table that is far smaller than a recipe's.
-  bindings = bindings | {'UniformTable.min_size': 1, 'UniformTable.max_size': 1000}
+  bindings = bindings | SMALL_TABLE
   settings = launch.describe(recipe, bindings)
   iterations = contest.size(iterations, 200)
   rejax = partial(run_peer, peers.REJAX, 'rejax_off_policy', settings)

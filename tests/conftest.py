@@ -20,6 +20,9 @@ if jax.__version__.startswith('0.10.'):
   os.environ['XLA_FLAGS'] = f'{flags} --xla_cpu_use_fusion_emitters=false'
 
 jax.config.update('jax_num_cpu_devices', 4)
+# A GPU's default rounds products to 10 bits, and the expected values are NumPy's.
+if machine.may_use_accelerator():
+  jax.config.update('jax_default_matmul_precision', 'highest')
 machine.put_off_full_collections(seconds=3600)  # Tests trace all the time.
 
 

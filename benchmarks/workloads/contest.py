@@ -62,15 +62,21 @@ def run_peer(
   run = launch.workload(
     workload, peer.install(), settings=settings, iterations=iterations, **choices
   )
+  require_same_work(settings, iterations, run.result)
+  return run
+
+
+def require_same_work(
+  settings: protocol.Json, iterations: int, counted: protocol.Json
+) -> None:
   ours = {
     'steps': iterations * settings['batch'],
     'gradient_steps': iterations * settings['gradient_steps'],
     'parameters': settings['parameters'],
   }
-  theirs = {name: run.result[name] for name in ours}
+  theirs = {name: counted[name] for name in ours}
   if theirs != ours:
     raise launch.Failed(f'The work differs. Ours: {ours}. Theirs: {theirs}.')
-  return run
 
 
 def arithmetic_limit(settings: protocol.Json) -> float:

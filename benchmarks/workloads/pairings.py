@@ -61,7 +61,8 @@ RECIPES: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 
-def _bindings(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> list[str]:
+def small_run(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> list[str]:
+  """Its bindings. A dataset that it needs is written to the folder."""
   kind, small = RECIPES[recipe]
   bindings = [*small, 'Experiment.loggers=[]', 'Experiment.evaluations=1']
   task = overlay_tasks.Errand('real' in kind, 2, 20)
@@ -83,7 +84,7 @@ def _bindings(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> lis
   return bindings + [placing[x] for x in overlays if x in placing]
 
 
-def _stop_once_it_learns(report: Any) -> None:
+def stop_once_it_learns(report: Any) -> None:
   if report.is_last_phase and any(key.startswith('learner/') for key in report.row):
     report.stop('to be resumed')
 
@@ -95,10 +96,10 @@ def attempt(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> str:
   """
   files = [f'gin/{recipe}.gin', *(f'gin/with/{x}.gin' for x in overlays)]
   run_dir = folder / '+'.join([recipe, *overlays])
-  bindings = _bindings(recipe, overlays, folder)
+  bindings = small_run(recipe, overlays, folder)
   try:
     first = acmelike.train(
-      files, bindings, run_dir=run_dir, callbacks=_stop_once_it_learns
+      files, bindings, run_dir=run_dir, callbacks=stop_once_it_learns
     )
   except UsageError as refusal:
     if (run_dir / 'metrics.jsonl').exists():

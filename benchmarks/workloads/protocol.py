@@ -38,6 +38,9 @@ class Stopwatch:
   """Times a run's stretches. The first begins at construction."""
 
   def __init__(self) -> None:
+    self.restart()
+
+  def restart(self) -> None:
     self._marks = [(0, time.perf_counter())]
 
   @property

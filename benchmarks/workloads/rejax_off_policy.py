@@ -1,5 +1,6 @@
 """rejax's DQN on CartPole, or its SAC on Pendulum, with a recipe's settings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,9 +12,10 @@ from workloads import protocol
 _STRETCHES = 10
 
 
-def train(
+def prepare(
   settings: protocol.Json, iterations: int, envs: int, capacity: int | None = None
-) -> protocol.Json:
+) -> Callable[[], protocol.Json]:
+  """Compiles a run that times its stretches."""
   stopwatch = protocol.Stopwatch()
 
   def mark(agent: Any, state: Any, key: jax.Array) -> None:
@@ -43,15 +45,22 @@ def train(
     sizes = settings['policy_sizes']
     agent = rejax.SAC.create(env='Pendulum-v1', hidden_layer_sizes=sizes, **shared)
   agent = agent.replace(eval_callback=mark)
-  state, _ = jax.device_get(jax.jit(agent.train)(jax.random.PRNGKey(0)))
-  trained = [state.q_ts] if is_dqn else [state.critic_ts, state.actor_ts]
-  return {
-    'steps': int(state.global_step),
-    'gradient_steps': int(trained[0].step),
-    'parameters': sum(x.size for x in jax.tree.leaves([x.params for x in trained])),
-    'rate': stopwatch.steady_rate(),
-  }
+  key = jax.random.PRNGKey(0)
+  compiled = jax.jit(agent.train).lower(key).compile()
+
+  def train() -> protocol.Json:
+    stopwatch.restart()
+    state, _ = jax.device_get(compiled(key))
+    trained = [state.q_ts] if is_dqn else [state.critic_ts, state.actor_ts]
+    return {
+      'steps': int(state.global_step),
+      'gradient_steps': int(trained[0].step),
+      'parameters': sum(x.size for x in jax.tree.leaves([x.params for x in trained])),
+      'rate': stopwatch.steady_rate(),
+    }
+
+  return train
 
 
 if __name__ == '__main__':
-  protocol.serve(train)
+  protocol.serve(lambda **arguments: prepare(**arguments)())

@@ -1,5 +1,6 @@
 """rejax's PPO on gymnax's CartPole, with a recipe's settings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,8 +13,10 @@ from workloads import protocol
 _STRETCHES = 10
 
 
-def train(settings: protocol.Json, iterations: int, cold: bool) -> protocol.Json:
-  """If `cold`, trains and then evaluates once; if not, times stretches of training."""
+def prepare(
+  settings: protocol.Json, iterations: int, cold: bool = False
+) -> Callable[[], protocol.Json]:
+  """Compiles a run. If `cold`, it evaluates once; if not, it times its stretches."""
   stretch = iterations if cold else max(1, iterations // _STRETCHES)
   stopwatch = protocol.Stopwatch()
 
@@ -47,15 +50,22 @@ def train(settings: protocol.Json, iterations: int, cold: bool) -> protocol.Json
     normalize_observations=settings['normalize_observations'],
     normalize_rewards=settings['normalize_rewards'],
   ).replace(eval_callback=play if cold else mark)
-  state, returns = jax.device_get(jax.jit(ppo.train)(jax.random.PRNGKey(0)))
-  weights = jax.tree.leaves((state.actor_ts.params, state.critic_ts.params))
-  return {
-    'steps': int(state.global_step),
-    'gradient_steps': int(state.critic_ts.step),
-    'parameters': sum(x.size for x in weights),
-    **({'return': float(returns[-1])} if cold else {'rate': stopwatch.steady_rate()}),
-  }
+  key = jax.random.PRNGKey(0)
+  compiled = jax.jit(ppo.train).lower(key).compile()
+
+  def train() -> protocol.Json:
+    stopwatch.restart()
+    state, returns = jax.device_get(compiled(key))
+    weights = jax.tree.leaves((state.actor_ts.params, state.critic_ts.params))
+    return {
+      'steps': int(state.global_step),
+      'gradient_steps': int(state.critic_ts.step),
+      'parameters': sum(x.size for x in weights),
+      **({'return': float(returns[-1])} if cold else {'rate': stopwatch.steady_rate()}),
+    }
+
+  return train
 
 
 if __name__ == '__main__':
-  protocol.serve(train)
+  protocol.serve(lambda **arguments: prepare(**arguments)())

@@ -59,11 +59,11 @@ def table(rows: Iterable[Row]) -> str:
     lines.append(
       (
         row.measure,
-        _cell(row.ours),
-        _cell(row.other),
+        cell(row.ours),
+        cell(row.other),
         _ratio(row),
-        _cell([100 * x for x in row.shares]) if row.shares else '',
-        *(', '.join(_cell([np.median(x)]) for x in y) for y in (compiling, peaks)),
+        cell([100 * x for x in row.shares]) if row.shares else '',
+        *(', '.join(cell([np.median(x)]) for x in y) for y in (compiling, peaks)),
         row.against,
       )
     )
@@ -109,7 +109,7 @@ def _ratio(row: Row) -> str:
   return f'{median:.2f} (quartiles of {len(ratios)} pairs: {low:.2f}, {high:.2f})'
 
 
-def _cell(values: Sequence[float]) -> str:
+def cell(values: Sequence[float]) -> str:
   median = statistics.median(values)
   form = ',.0f' if median >= 100 else '.1f'
   spread = f' ({min(values):{form}} to {max(values):{form}})' if len(values) > 1 else ''
