@@ -8,6 +8,7 @@ from acmelike.actors.feed_forward import FeedForwardActor
 from acmelike.actors.random import RandomActor
 from acmelike.actors.recurrent import RecurrentActor
 from acmelike.actors.spending import SpendingActor
+from acmelike.actors.with_logits import LogitsActor
 
 __all__ = [
   'BudgetActor',
@@ -15,6 +16,7 @@ __all__ = [
   'DiffusionActor',
   'EpsilonGreedyActor',
   'FeedForwardActor',
+  'LogitsActor',
   'QNetwork',
   'RandomActor',
   'RecurrentActor',

@@ -18,10 +18,12 @@ from acmelike.learners.common.munchausen import Munchausen
 from acmelike.learners.common.retrace import Retrace
 from acmelike.learners.common.twin_critic import TwinCritic
 from acmelike.learners.common.vtrace import VTrace
+from acmelike.learners.meta.disco import DiscoLearner
 from acmelike.learners.meta.evolution import EvolutionLearner
 from acmelike.learners.meta.learned_rule import LearnedRule, LearnedRuleLearner
 from acmelike.learners.meta.lpg import LPGLearner
 from acmelike.learners.meta.rule_agent import RuleAgent
+from acmelike.learners.meta.teaching import TeachingLearner
 from acmelike.learners.off_policy.dqn import DQNLearner
 from acmelike.learners.off_policy.pqn import PQNLearner
 from acmelike.learners.off_policy.sac import SACLearner
@@ -62,6 +64,7 @@ __all__ = [
   'Critic',
   'DQNLearner',
   'DenoisingLearner',
+  'DiscoLearner',
   'EvolutionLearner',
   'GradientMultiplier',
   'HazardModel',
@@ -88,6 +91,7 @@ __all__ = [
   'TD3BCLearner',
   'TD3Learner',
   'TRPOLearner',
+  'TeachingLearner',
   'TrustRegion',
   'TwinCritic',
   'VTrace',
@@ -96,7 +100,7 @@ __all__ = [
 if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, item]`.
   from acmelike.core import Learner, Step, Transition
   from acmelike.core.protocols import Item, Params, State
-  from acmelike.learners.meta import evolution, lpg
+  from acmelike.learners.meta import evolution, lpg, teaching
   from acmelike.learners.offline import fitted_q
 
   def _item(learner: type[Learner[State, Params, Item]]) -> Item: ...
@@ -104,6 +108,7 @@ if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, 
   _on_policy: list[Step] = [_item(A2CLearner), _item(PPOLearner), _item(TRPOLearner)]
   _constrained: list[Step] = [_item(CPOLearner), _item(LagrangianLearner)]
   _others: list[Step] = [_item(LearnedRuleLearner), _item(DenoisingLearner)]
+  _replayed: Step = _item(DiscoLearner)
   _off_policy: list[Transition] = [_item(DQNLearner), _item(SACLearner)]
   _more_off_policy: tuple[Transition, Step] = _item(TD3Learner), _item(PQNLearner)
   _cloning: list[Transition] = [_item(BCLearner), _item(TD3BCLearner)]
@@ -111,4 +116,5 @@ if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, 
   _safe: Transition = _item(SafeIQLLearner)
   _window: lpg.Window = _item(LPGLearner)
   _trial: evolution.PairedTrial = _item(EvolutionLearner)
+  _lesson: teaching.Lesson = _item(TeachingLearner)
   _backup: fitted_q.Backup = _item(fitted_q.FittedQLearner)

@@ -2,6 +2,7 @@
 
 from acmelike.networks.budget_policy import BudgetPolicy
 from acmelike.networks.diffusion_policy import DiffusionPolicy, ResidualNoiseNetwork
+from acmelike.networks.disco_heads import DiscoHeads
 from acmelike.networks.distributions import (
   Categorical,
   Distribution,
@@ -32,6 +33,7 @@ __all__ = [
   'CategoricalValueHead',
   'ConvTorso',
   'DiffusionPolicy',
+  'DiscoHeads',
   'Distribution',
   'EpsilonGreedyParams',
   'Features',
