@@ -1,5 +1,6 @@
 """Trains the runs behind docs/results.md, in the processes of a sweep."""
 
+import importlib.util
 import os
 import pathlib
 import subprocess
@@ -97,7 +98,8 @@ def medium_dataset(robot: str, options: Options) -> str:
       raise SystemExit(f'To collect {output}, give --d4rl.')
     policy = options.d4rl / f'{robot.lower()}_medium-v2.hdf5'
     command = [sys.executable, '-m', 'acmelike', 'collect', str(policy), str(output)]
-    command += ['--steps=1e6', f'--env=envpool:{robot}-v5']
+    simulator = 'envpool' if importlib.util.find_spec('envpool') else 'gymnasium'
+    command += ['--steps=1e6', f'--env={simulator}:{robot}-v5']
     if subprocess.run(command, stdout=sys.stderr).returncode:
       raise SystemExit(f'{output} could not be collected.')
   return f'DATASET={str(output)!r}'
