@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     Pendulum,
   )
   from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
+  from acmelike.environments.mixtures import LevelMixture
   from acmelike.environments.physics.mjx_task import MJXTask
   from acmelike.environments.physics.settings import Physics
+  from acmelike.environments.platforms import Platforms
   from acmelike.environments.point import PointCircle, PointGather
   from acmelike.environments.point_goal import PointGoal
   from acmelike.environments.registry import make_environment
@@ -30,8 +32,10 @@ _NAMES = {
   'chains': ['DelayedChains'],
   'classic': ['Acrobot', 'CartPole', 'CartPoleNoVelocity', 'Pendulum'],
   'grids': ['GridMixture', 'GridWorld', 'RandomGrids'],
+  'mixtures': ['LevelMixture'],
   'physics.mjx_task': ['MJXTask'],
   'physics.settings': ['Physics'],
+  'platforms': ['Platforms'],
   'point': ['PointCircle', 'PointGather'],
   'point_goal': ['PointGoal'],
   'registry': ['make_environment'],

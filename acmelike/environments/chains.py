@@ -11,6 +11,8 @@ from dm_env import specs
 
 from acmelike.components import Count, Index, component
 from acmelike.core import Key, TimeStep, Tree, restart, transition
+from acmelike.core.random_bits import fast_random
+from acmelike.environments import drawing
 from acmelike.environments.levels import Family, check_range
 from acmelike.environments.wrappers import InnerSpecs
 
@@ -70,6 +72,18 @@ class DelayedChains(Family):
   def at_level(self, level: ChainLevel) -> '_Chain':
     return _Chain(self, level)
 
+  def render_level(self, level: ChainLevel) -> np.ndarray:
+    """A row of states for each first action, which are grey if they pay noise."""
+    canvas = drawing.Canvas(self.lengths[1] / 2 + 2)
+    *path, end = np.arange(1, int(level.length) + 1) - self.lengths[1] / 2
+    canvas.disc((-self.lengths[1] / 2, 0), 0.8, drawing.BLUE)
+    for action, y in enumerate((2, -2)):
+      for x in path:
+        canvas.disc((x, y), 0.4, drawing.GREY if self.noisy else drawing.INK)
+      is_good = action == level.good_action
+      canvas.disc((end, y), 0.8, drawing.GREEN if is_good else drawing.RED)
+    return canvas.image()
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Chain(InnerSpecs):
@@ -96,7 +110,9 @@ class _Chain(InnerSpecs):
     return 2 * policy(jnp.zeros(1, jnp.int32))[0, self.level.good_action] - 1
 
   def _bits(self, key: Key) -> jax.Array:
-    return jax.random.bernoulli(key, shape=(1 + self.family.distracting_bits,))
+    return fast_random(
+      jax.random.bernoulli, key, 0.5, (1 + self.family.distracting_bits,)
+    )
 
   def _observe(self, state: ChainState, bits: jax.Array) -> jax.Array:
     if not self.family.distracting_bits:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelike.core import Key, TimeStep, Tree, restart, transition
+from acmelike.core.random_bits import fast_random
 from acmelike.environments.wrappers import InnerSpecs
 
 MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])  # Up, down, left, right.
@@ -85,7 +86,7 @@ class Grid(InnerSpecs):
     object_cells = state.object_cells if self.num_kinds else level.cells
     collected = state.present & (object_cells == cell)
     # One draw serves both probabilities, since an object is either there or not.
-    uniform = jax.random.uniform(key, collected.shape, jnp.float32)
+    uniform = fast_random(jax.random.uniform, key, collected.shape, jnp.float32)
     respawned = level.exists & ~state.present & (uniform < level.respawn_chances)
     present = state.present & ~collected | respawned
     state = state._replace(cell=cell, present=present, time=state.time + 1)

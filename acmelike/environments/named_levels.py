@@ -1,10 +1,12 @@
-"""The families that ENV names as 'grid:...' and 'chain:...'."""
+"""The families that ENV names as 'grid:...', 'chain:...' and so on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from acmelike.environments.chains import DelayedChains
 from acmelike.environments.grids import GridMixture, GridWorld, RandomGrids
+from acmelike.environments.mixtures import LevelMixture
+from acmelike.environments.platforms import Platforms
 
 _FOUR_ROOMS = """
   ......#......
@@ -131,6 +133,12 @@ def _five_designs(seed: int = 0) -> GridMixture:
   return GridMixture([GridWorld(**design) for design in _TABULAR.values()], seed)
 
 
+def _mixture(weights: Sequence[float], seed: int = 0) -> LevelMixture:
+  chains = DelayedChains(**_CHAINS['short']), DelayedChains(**_CHAINS['short_noisy'])
+  grids = RandomGrids(**_RANDOMISED['tiny'])
+  return LevelMixture([grids, *chains, Platforms()], weights, seed)
+
+
 # Each name's constructor, and the arguments that it is called with.
 NAMED_LEVELS: dict[str, tuple[Any, Mapping[str, Any]]] = {
   **{f'grid:{name}': (RandomGrids, each) for name, each in _RANDOMISED.items()},
@@ -141,4 +149,7 @@ NAMED_LEVELS: dict[str, tuple[Any, Mapping[str, Any]]] = {
     for name, each in _MOVING.items()
   },
   **{f'chain:{name}': (DelayedChains, each) for name, each in _CHAINS.items()},
+  'platform:stay': (Platforms, {}),
+  'platform:leave': (Platforms, {'reward': -1.0, 'reaches': (10, 20)}),
+  'mix:small': (_mixture, {'weights': (4, 4, 1, 1)}),
 }

@@ -37,6 +37,10 @@ BUILT_IN: dict[str, type] = {
   )
 }
 
+_FAMILIES = (
+  *('GridWorld', 'RandomGrids', 'GridMixture'),
+  *('DelayedChains', 'Platforms', 'LevelMixture'),
+)
 _HOST_PREFIXES = (
   'gymnasium:',
   'envpool:',
@@ -49,6 +53,8 @@ _HOST_PREFIXES = (
 _PREFIXES = (
   'grid:',
   'chain:',
+  'platform:',
+  'mix:',
   'gymnax:',
   'xland:',
   'brax:',
@@ -202,7 +208,7 @@ def _hint(name: str) -> str:
     return f' There are {", ".join(known)}.'
   if name == 'MJXTask':
     return ' Write ENV = @MJXTask(), without quotes.'
-  if name in ('GridWorld', 'RandomGrids', 'GridMixture', 'DelayedChains'):
+  if name in _FAMILIES:
     return f' For a family of your own, write ENV = @{name}(), without quotes.'
   if colon:
     # 'gym:' is nearer in spelling to 'gymnax:', but means Gymnasium.

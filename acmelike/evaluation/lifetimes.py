@@ -110,10 +110,7 @@ def on_each_level(
   def on_level(weights: Tree, keys: Key) -> dict[str, jax.Array]:
     task = lifetimes.draw_task(keys[0])
     policy = live(weights, task, keys[1])
-    # With no weights a policy is uniform, which also stands in for one that diverged.
-    both = jax.tree.map(lambda x: jnp.stack([x, jnp.zeros_like(x)]), policy)
-    mean_returns = jax.vmap(lifetimes.mean_return, (None, 0, None))
-    final, uniform = mean_returns(task.level, both, keys[2])
+    (final,), uniform = lifetimes.beside_uniform(task.level, [policy], keys[2])
     healthy = all_finite((policy, final))
     found: Tree = {'final': jnp.where(healthy, final, uniform), 'uniform': uniform}
     if family.has_exact_returns:

@@ -46,7 +46,7 @@ class Monitor:
     self.limits: costs.Limits | None = None
     self._criterion: str | None = None
     self._validation = self._prepare_validation(data) if data else None
-    if not phase.trains_model:
+    if not phase.is_preparatory:
       self._criterion = self._validation.criterion() if self._validation else None
       self._prepare_evaluation()
 

@@ -52,7 +52,13 @@ class BuiltPhase(NamedTuple):
   budget_before: int  # Their budgets, whatever their units.
   model: Any  # The one that it trains or generates from, if any.
   trains_model: bool
+  pretrains: bool
   setup_steps: int  # That its environment took while it was built.
+
+  @property
+  def is_preparatory(self) -> bool:
+    """It is not evaluated, and the next phase gets only its parameters."""
+    return self.trains_model or self.pretrains
 
   @property
   def steps_at_end(self) -> int:
@@ -99,6 +105,8 @@ class Phase:
     updates_per_iteration: the most learner steps after each batch of items.
     updates_per_step: sets that from the environment steps in a batch instead.
     overlays: wrap the components.
+    pretrains: for an earlier phase: it is not evaluated, and the next one takes only
+      its parameters, with a fresh optimiser and count of updates.
   """
 
   steps: Count
@@ -116,6 +124,7 @@ class Phase:
   builder: Builder = dataclasses.field(default_factory=PolicyBuilder)
   remote_table: Callable[..., Table] | None = None
   overlays: Overlays = dataclasses.field(default_factory=Overlays)
+  pretrains: bool = False
   # Components are made later, but in the scope in which gin made the phase.
   scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
 
@@ -152,7 +161,7 @@ class Phase:
   ) -> BuiltPhase:
     """`after` is the phase before this one; `model`, a trained one for its source."""
     made = self._assemble_up_to_table(data, model, stored_spec, shards)
-    updates_before = after.num_updates if after and not after.trains_model else 0
+    updates_before = after.num_updates if after and not after.is_preparatory else 0
     source, updates = made['source'], self.updates_per_iteration
     if source and self.updates_per_step:
       updates = max(1, round(self.updates_per_step * source.steps_per_call))
@@ -192,6 +201,7 @@ class Phase:
       spec=made['spec'],
       actor=None if self.builder.no_policy else made['actor'],
       trains_model=self.builder.trains_model,
+      pretrains=self.pretrains,
       model=made.get('model'),
       setup_steps=made['setup_steps'],
       adder=made['adder'],

@@ -233,8 +233,8 @@ class Runner:
   def _prepare(self, built: BuiltPhase) -> _Stage:
     key = streams.key(self.experiment.seed, streams.TRAINING)
     # An agent's keys do not depend on whether its model was trained in the same run.
-    agents = [stage for stage in self._stages if not stage.built.trains_model]
-    if agents or built.trains_model:
+    agents = [stage for stage in self._stages if not stage.built.is_preparatory]
+    if agents or built.is_preparatory:
       key = jax.random.fold_in(key, len(agents))
     shapes = jax.eval_shape(built.loop.init, key)
     change = agents and first_difference(agents[-1].shapes.learner, shapes.learner)
@@ -243,6 +243,12 @@ class Runner:
         "Each phase goes on with the learner's state of the one before, so their "
         f'networks and optimisers must have one structure, but {change}.'
       )
+    if self._stages and (before := self._stages[-1]).built.pretrains:
+      given = jax.eval_shape(before.built.loop.params, before.shapes)
+      if change := first_difference(given, jax.eval_shape(built.loop.params, shapes)):
+        raise UsageError(
+          f'A phase that pretrains must have the networks of the next, but {change}.'
+        )
     return _Stage(built, Reporter(self.experiment, built, self.data), key, shapes)
 
   def _begin_next_phase(self) -> None:
@@ -251,18 +257,23 @@ class Runner:
     self._run_state.phase, self._run_state.reported_at = self._run_state.phase + 1, 0
     if built.trains_model:
       self._start_agent(built.loop.params(before))
+    elif built.pretrains:
+      self._start_from(built.loop.params(before))
     else:
       state = self._loop.init(self._stage.key)
       self._state = state._replace(learner=before.learner, updates=before.updates)
     self._enter_phase(None)
     say(f'Phase {self._run_state.phase + 1} of {len(self._stages)} begins.')
 
-  def _start_agent(self, model_params: Tree) -> None:
+  def _start_from(self, params: Tree) -> None:
     self._state = self._loop.init(self._stage.key)
-    if (params := self.initial_params()) is not None:
+    if params is not None:
       learner = warm_start(self._loop.learner, self._state.learner, params)
       # Copies, since one buffer cannot be donated as both weights and target network.
       self._state = self._state._replace(learner=jax.tree.map(jax.numpy.copy, learner))
+
+  def _start_agent(self, model_params: Tree) -> None:
+    self._start_from(self.initial_params())
     if source := find(UsesModel, self._loop.source):
       given = source.with_model(self._state.source, model_params)
       self._state = self._state._replace(source=given)

@@ -97,6 +97,8 @@ class Experiment:
     builder, (first, *later) = self.phase.builder, self.phases
     if any(phase.builder.trains_model for phase in later):
       raise UsageError('Only the first phase of a run can train a model.')
+    if self.phase.pretrains:
+      raise UsageError('Phase.pretrains is for one of Experiment.earlier_phases.')
     if self.model_from and not (self.dataset and later and first.builder.trains_model):
       raise UsageError('Experiment.model_from needs a first phase that trains a model.')
     if (builder.no_policy and self.video) or (builder.trains_model and self.init_from):

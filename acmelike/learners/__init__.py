@@ -23,6 +23,7 @@ from acmelike.learners.meta.evolution import EvolutionLearner
 from acmelike.learners.meta.learned_rule import LearnedRule, LearnedRuleLearner
 from acmelike.learners.meta.lpg import LPGLearner
 from acmelike.learners.meta.rule_agent import RuleAgent
+from acmelike.learners.meta.teaching import TeachingLearner
 from acmelike.learners.off_policy.dqn import DQNLearner
 from acmelike.learners.off_policy.pqn import PQNLearner
 from acmelike.learners.off_policy.sac import SACLearner
@@ -90,6 +91,7 @@ __all__ = [
   'TD3BCLearner',
   'TD3Learner',
   'TRPOLearner',
+  'TeachingLearner',
   'TrustRegion',
   'TwinCritic',
   'VTrace',
@@ -98,7 +100,7 @@ __all__ = [
 if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, item]`.
   from acmelike.core import Learner, Step, Transition
   from acmelike.core.protocols import Item, Params, State
-  from acmelike.learners.meta import evolution, lpg
+  from acmelike.learners.meta import evolution, lpg, teaching
   from acmelike.learners.offline import fitted_q
 
   def _item(learner: type[Learner[State, Params, Item]]) -> Item: ...
@@ -114,4 +116,5 @@ if TYPE_CHECKING:  # Mypy proves that each is a `Learner[its state, its params, 
   _safe: Transition = _item(SafeIQLLearner)
   _window: lpg.Window = _item(LPGLearner)
   _trial: evolution.PairedTrial = _item(EvolutionLearner)
+  _lesson: teaching.Lesson = _item(TeachingLearner)
   _backup: fitted_q.Backup = _item(fitted_q.FittedQLearner)

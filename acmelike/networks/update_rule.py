@@ -24,6 +24,7 @@ class RuleInputs(NamedTuple):
   next_prediction: Any  # [B, T, m]
   age: Any  # The agent's updates so far, n.
   lifetime: Any  # All that it will have, N.
+  truncated: Any = False  # [B, T]: it ended by a time limit, so a value follows.
 
 
 class RuleTargets(NamedTuple):
@@ -37,6 +38,8 @@ class UpdateRule:
 
       x_t = [r_t, d_t, pi(a_t | s_t), e(y(s_t)), (1 - d_t) e(y(s_t+1))]
       h_t = GRU((1 - d_t) h_t+1, x_t),    pi_hat_t and y_hat_t from relu(h_t)
+
+  A truncation is like the end of a rollout: it starts the GRU anew, and in x_t, d is 0.
 
   Attributes:
     hidden_size: of the GRU.
@@ -61,8 +64,8 @@ class UpdateRule:
   def _forward(self, inputs: RuleInputs) -> RuleTargets:
     embed = hk.nets.MLP([self.embedding_size, 1], name='embedding')
     now, after = embed(jnp.stack([inputs.prediction, inputs.next_prediction]))[..., 0]
-    bootstrap = ~inputs.last * after
-    columns = [inputs.reward, inputs.last, inputs.probability, now, bootstrap]
+    terminal = inputs.last & jnp.logical_not(inputs.truncated)
+    columns = [inputs.reward, terminal, inputs.probability, now, ~terminal * after]
     if self.time_aware:
       columns += [inputs.age / inputs.lifetime, jnp.log(inputs.lifetime)]
     x = jnp.stack([jnp.broadcast_to(c, now.shape).T for c in columns], axis=-1)

@@ -5,6 +5,7 @@ from acmelike.sources.diffusion.guidance import Guidance
 from acmelike.sources.diffusion.guided import GuidedSource, WindowGenerator
 from acmelike.sources.meta.builder import RuleBuilder
 from acmelike.sources.meta.evolution import EvolutionSource
+from acmelike.sources.meta.lessons import LessonSource
 from acmelike.sources.meta.level_samplers import (
   FrozenSampler,
   LevelSampler,
@@ -33,6 +34,7 @@ __all__ = [
   'Guidance',
   'GuidedSource',
   'L1ValueLoss',
+  'LessonSource',
   'LevelSampler',
   'LevelScore',
   'MaxMonteCarlo',

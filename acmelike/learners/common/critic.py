@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acmelike.components import Count, component
+from acmelike.components import Count, NonNegative, component
 from acmelike.core import Key, Metrics, Tree, across
 from acmelike.learners.common import trajectories
 from acmelike.learners.common.advantages import GAE, AdvantageEstimator
@@ -120,11 +120,16 @@ class PlainCriticState(NamedTuple):
 
 @component
 class PlainCritic:
-  """One SGD step on mean (advantage + V_old - V)^2 for each batch, unstandardised."""
+  """One SGD step on mean (advantage + V_old - V)^2 for each batch, unstandardised.
+
+  Attributes:
+    damping: of a table's steps, as in `damped_mean`.
+  """
 
   network: ValueNetwork = dataclasses.field(default_factory=ValueNetwork)
   advantage_estimator: AdvantageEstimator = dataclasses.field(default_factory=GAE)
   optimizer: Optimizer = dataclasses.field(default_factory=lambda: Optimizer(1e-3))
+  damping: NonNegative = 0.0
 
   def init(self, key: Key, features: Features) -> PlainCriticState:
     weights = self.network.init(key, features)
@@ -141,7 +146,8 @@ class PlainCritic:
 
     def loss(weights: Tree) -> jax.Array:
       values = self.network.apply(weights, batch.features)
-      return jnp.mean((estimates.targets - values) ** 2)
+      errors = estimates.targets - values
+      return trajectories.damped_mean(errors**2, batch, self.damping)
 
     gradient = jax.grad(loss)(state.weights)
     return PlainCriticState(*self.optimizer.step(*state, gradient, progress)), estimates

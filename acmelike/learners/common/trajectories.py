@@ -20,6 +20,7 @@ from acmelike.learners.common.advantages import (
   HasOwnTargets,
 )
 from acmelike.maths import RewardScale
+from acmelike.maths.return_scale import ReturnScale
 from acmelike.networks import (
   Distribution,
   Features,
@@ -54,7 +55,7 @@ class TrajectoryBatch(NamedTuple):
       return {}
     return {'log_ratio': jnp.abs(self.log_ratios).mean()}
 
-  def scale_rewards(self, scale: RewardScale) -> 'TrajectoryBatch':
+  def scale_rewards(self, scale: RewardScale | ReturnScale) -> 'TrajectoryBatch':
     sequences = self.sequences._replace(reward=self.sequences.reward / scale.unit)
     flat = self.flat._replace(reward=self.flat.reward / scale.unit)
     return self._replace(sequences=sequences, flat=flat)
@@ -148,6 +149,18 @@ def for_costs(batch: TrajectoryBatch) -> TrajectoryBatch:
   steps = batch.sequences
   discount = (~steps.completes() | (steps.discount > 0)).astype(jnp.float32)
   return batch._replace(sequences=steps._replace(discount=discount))
+
+
+def damped_mean(losses: jax.Array, batch: TrajectoryBatch, damping: float) -> jax.Array:
+  """The mean of losses [N], each over 1 + damping f, if the networks are tables.
+
+  f is the fraction of the batch that is in the same state. A row's gradient grows with
+  f, so without this a rate that suits rare states overshoots in common ones.
+  """
+  if not damping or (table := batch.features.table_rows) is None:
+    return losses.mean()
+  fractions = across.mean(jnp.bincount(table.rows, length=table.count) / len(losses))
+  return jnp.mean(losses / (1 + damping * fractions[table.rows]))
 
 
 def centre(x: jax.Array) -> jax.Array:

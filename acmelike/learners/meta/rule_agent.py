@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import NonNegative, component
-from acmelike.core import Key, Tree
+from acmelike.core import Key, Tree, across
 from acmelike.errors import UsageError
-from acmelike.learners.common.trajectories import TrajectoryBatch
+from acmelike.learners.common.trajectories import TrajectoryBatch, damped_mean
 from acmelike.maths import Optimizer
+from acmelike.maths.return_scale import ReturnScale
 from acmelike.networks import (
   Categorical,
   Features,
@@ -23,6 +24,8 @@ from acmelike.networks import (
 )
 from acmelike.networks.update_rule import RuleInputs, RuleTargets
 
+_LEAST_SPREAD = 0.02  # Of pi_hat. What is smaller is mostly the rule's own error.
+
 
 class RuleAgentState(NamedTuple):
   policy: PolicyParams
@@ -31,6 +34,7 @@ class RuleAgentState(NamedTuple):
   prediction_optimizer: Tree
   age: jax.Array  # Updates so far.
   lifetime: jax.Array  # Updates in all.
+  return_scale: ReturnScale | None = None
 
 
 @component
@@ -46,6 +50,11 @@ class RuleAgent:
     policy_optimizer: its schedule runs over the agent's lifetime.
     prediction_optimizer: likewise.
     prediction_cost: the paper's alpha_y.
+    entropy_cost: in the loss, on the policy's entropy. The paper has none.
+    normalize_targets: standardise pi_hat in each batch, as A2C does its advantages.
+    normalize_returns: give the rule rewards in the unit of a `ReturnScale`, since a
+      prediction has a limited range.
+    damping: of a tabular prediction's steps, as in `damped_mean`.
   """
 
   policy: PolicyNetwork
@@ -56,6 +65,10 @@ class RuleAgent:
   policy_optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
   prediction_optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
   prediction_cost: NonNegative = 0.5
+  entropy_cost: NonNegative = 0.0
+  normalize_targets: bool = False
+  normalize_returns: bool = False
+  damping: NonNegative = 0.0
 
   def __post_init__(self) -> None:
     if not self.policy.is_discrete:
@@ -78,12 +91,16 @@ class RuleAgent:
       prediction_optimizer=self.prediction_optimizer.init(prediction),
       age=jnp.int32(0),
       lifetime=jnp.asarray(lifetime, jnp.int32),
+      return_scale=ReturnScale.empty() if self.normalize_returns else None,
     )
 
   def update(
     self, rule_weights: Tree, state: RuleAgentState, batch: TrajectoryBatch
   ) -> tuple[RuleAgentState, RuleTargets]:
     """One update, which is discarded if the agent's lifetime is over."""
+    if scale := state.return_scale:
+      scale = scale.update(batch.flat.reward, batch.flat.discount)
+      state = state._replace(return_scale=scale)
     # Outside the loss, so the targets are constants for the agent's own gradient,
     # and yet a meta-gradient flows through the rule's inputs.
     targets = self.rule.apply(rule_weights, self.rule_inputs(state, batch))
@@ -100,25 +117,33 @@ class RuleAgent:
 
     log_probs = self.log_probs(state.policy.weights, batch)
     return RuleInputs(
-      reward=steps.reward,
-      last=steps.last,
+      reward=steps.reward / (state.return_scale.unit if state.return_scale else 1),
+      last=steps.last | (steps.discount == 0),  # Such as at a lost life.
       probability=jnp.exp(log_probs).reshape(steps.reward.shape),
       prediction=predict(batch.features),
       next_prediction=predict(batch.next_features),
       age=state.age,
       lifetime=state.lifetime,
+      truncated=steps.last & (steps.discount > 0),
     )
 
   def sgd_step(
     self, state: RuleAgentState, batch: TrajectoryBatch, targets: RuleTargets
   ) -> RuleAgentState:
+    pi_hat = targets.policy.ravel()
+    if self.normalize_targets:
+      spread = jnp.sqrt(across.variance(pi_hat) + _LEAST_SPREAD**2)
+      pi_hat = (pi_hat - across.mean(pi_hat.mean())) / spread
+
     def loss(weights: Tree, prediction: Tree) -> jax.Array:
-      log_probs = self.log_probs(weights, batch)
-      chex.assert_equal_size([log_probs, targets.policy])
+      pi = self.policy.apply(weights, batch.features)
+      log_probs = pi.log_prob(batch.flat.extras['sample'])
+      chex.assert_equal_shape([log_probs, pi_hat])
+      gain = jnp.mean(log_probs * pi_hat + self.entropy_cost * pi.entropy())
       log_y = jax.nn.log_softmax(self.prediction_logits(prediction, batch.features))
       log_y_hat = jax.nn.log_softmax(targets.prediction_logits).reshape(log_y.shape)
       kl = jnp.sum(jnp.exp(log_y) * (log_y - log_y_hat), axis=-1)
-      return jnp.mean(self.prediction_cost * kl - log_probs * targets.policy.ravel())
+      return self.prediction_cost * damped_mean(kl, batch, self.damping) - gain
 
     gradients = jax.grad(loss, argnums=(0, 1))(state.policy.weights, state.prediction)
     progress = state.age / state.lifetime
@@ -128,10 +153,13 @@ class RuleAgent:
     prediction, prediction_optimizer = self.prediction_optimizer.step(
       state.prediction, state.prediction_optimizer, gradients[1], progress
     )
-    policy = self.policy.updated(state.policy, weights, batch.flat.observation)
-    optimizers = policy_optimizer, prediction_optimizer
-    age = state.age + 1
-    return RuleAgentState(policy, prediction, *optimizers, age, state.lifetime)
+    return state._replace(
+      policy=self.policy.updated(state.policy, weights, batch.flat.observation),
+      prediction=prediction,
+      policy_optimizer=policy_optimizer,
+      prediction_optimizer=prediction_optimizer,
+      age=state.age + 1,
+    )
 
   def log_probs(self, weights: Tree, batch: TrajectoryBatch) -> jax.Array:
     """Of the actions taken, [N]."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from acmelike.components import component
 from acmelike.core import Key, Learner
 from acmelike.core.composition import Traits
+from acmelike.environments.levels import LEAST_GAIN
 from acmelike.learners import A2CLearner
 from acmelike.networks import PolicyParams
 from acmelike.sources.meta.lifetimes import Lifetimes, Task
@@ -41,19 +42,27 @@ class AlgorithmicRegret:
   Attributes:
     antagonist: constructs a learner, given `policy` and `num_updates`. It lives as
       long as the agent did, on batches of the same size.
+    normalize: divide by what there is to gain over the uniform policy, so that levels
+      with large rewards are not favoured. That is the optimal return's gain where the
+      family knows it, and otherwise the better of the two agents'.
   """
 
   antagonist: Callable[..., Learner] = A2CLearner
+  normalize: bool = False
 
   def __call__(self, lifetimes: Lifetimes, life: FinishedLife, key: Key) -> jax.Array:
     life_key, key = jax.random.split(key)
     antagonist = lifetimes.make_learner(self.antagonist)
     rival = lifetimes.live_by_learner(antagonist, life.task, life_key)
-    both = jax.tree.map(lambda *x: jnp.stack(x), rival, life.policy)
-    returns = jax.vmap(lifetimes.mean_return, (None, 0, None))(
-      life.task.level, both, key
-    )
-    return returns[0] - returns[1]
+    level = life.task.level
+    (theirs, ours), uniform = lifetimes.beside_uniform(level, [rival, life.policy], key)
+    if not self.normalize:
+      return theirs - ours
+    best = jnp.maximum(theirs, ours)
+    if lifetimes.family.has_exact_returns:
+      best = lifetimes.family.at_level(level).exact_return(None)
+    gain = best - uniform
+    return jnp.where(gain > LEAST_GAIN, (theirs - ours) / gain, 0)
 
 
 @component

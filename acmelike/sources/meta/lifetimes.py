@@ -118,6 +118,14 @@ class Lifetimes:
     in_first_episode = jnp.cumsum(steps.last, axis=0) - steps.last == 0
     return jnp.sum(steps.reward, where=in_first_episode) / self.num_envs
 
+  def beside_uniform(
+    self, level: Tree, policies: Sequence[PolicyParams], key: Key
+  ) -> tuple[jax.Array, jax.Array]:
+    """The policies' mean returns, and that of the uniform one, which has no weights."""
+    stacked = jax.tree.map(lambda *x: jnp.stack([*x, jnp.zeros_like(x[0])]), *policies)
+    returns = jax.vmap(self.mean_return, (None, 0, None))(level, stacked, key)
+    return returns[:-1], returns[-1]
+
   def _live(
     self,
     init: Callable[[Key], Tree],

@@ -154,24 +154,28 @@ class MetaGradientSource(Population):
         playing, agent.policy, jax.random.fold_in(key, number)
       )
       batch = trajectories.make_batch(self.agent.policy, agent.policy, items.data)
-      critic, estimates = self.critic.step(critic, batch, agent.age / agent.lifetime)
+      progress = agent.age / agent.lifetime
       agent = jax.lax.cond(
         number < self.window,
         lambda: self.agent.update(rule_weights, agent, batch)[0],
         lambda: agent,
       )
+      if agent.return_scale:
+        batch = batch.scale_rewards(agent.return_scale)
+      critic, estimates = self.critic.step(critic, batch, progress)
       return (agent, critic, playing), (items.data, estimates)
 
     (agent, critic, playing), (steps, estimates) = jax.lax.scan(
       iterate, (life.agent, life.critic, life.playing), jnp.arange(self.window + 1)
     )
     values, advantages, *_ = take(estimates, -1)
+    unit = agent.return_scale.unit if agent.return_scale else 1
     best = jnp.max(steps.episode.reward, where=steps.last, initial=-jnp.inf)
     best = jnp.maximum(best, life.best_return)
     return (
       life._replace(agent=agent, critic=critic, playing=playing, best_return=best),
       Window(life.agent, steps, advantages, jnp.float32(1)),
-      FinishedLife(life.task, agent.policy, values, advantages, best),
+      FinishedLife(life.task, agent.policy, unit * values, unit * advantages, best),
       Mean(jnp.sum(steps.episode.reward, where=steps.last), steps.last.sum()),
     )
 
