@@ -1,198 +1,171 @@
-"""The tables of results.py on learned rules.
+"""The tables of results.py on learned rules."""
 
-A table with A2C in it judges all of its rules, and A2C, on the same held-out levels.
-A2C's settings are searched on as many others.
-"""
-
-import contextlib
-import dataclasses
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from trainer import Options, Row, train_rows
+from trainer import Options, Row, train, train_rows
+from workloads import predictions
+from workloads.judging import judging, paired, search
 from workloads.report import interval, line
 
-from acmelike import components
-from acmelike.environments import TimeLimit
-from acmelike.evaluation import lifetimes
 from acmelike.experiment import load_rule
-from acmelike.experiment.settings import configured_experiment
-from acmelike.learners import A2CLearner, LearnedRule
-from acmelike.runs.configuration import configured
-from acmelike.runs.run_directory import RunDirectory
+from acmelike.learners import LearnedRule
 
-# The rows that are compared with each other train for about five minutes of a core.
-_LEVELS = ('STEPS=3000', 'LifetimeEvaluator.baseline=None')
-_TIME = ('STEPS=1700', 'LifetimeEvaluator.baseline=None')
-_SAMPLER = 'MetaGradientSource.sampler'
-_RATE = 'policy/Optimizer.learning_rate={}'
-
+_BRIEF = ('LifetimeEvaluator.baseline=None', 'Experiment.evaluations=1')
 ROWS = {
-  'lpg': Row('lpg', 3),
-  'lpg-es': Row('lpg_es', 3),
-  'groove': Row('groove', 3, _LEVELS),
-  'random': Row('groove', 3, (*_LEVELS, f'{_SAMPLER}=@RandomSampler()')),
-  'frozen': Row(
-    'groove', 3, (*_LEVELS, f'{_SAMPLER}=@FrozenSampler()', 'FrozenSampler.size=256')
+  'lpg': Row('lpg', 3, _BRIEF),
+  'lpg-taught': Row('lpg_taught', 3, _BRIEF),
+  'lpg-longer': Row('lpg_taught', 1, (*_BRIEF, 'STEPS=6000')),
+  'groove': Row('groove', 3, _BRIEF),
+  'random': Row('groove', 3, (*_BRIEF, 'MetaGradientSource.sampler=@RandomSampler()')),
+  'lpg-es': Row('lpg_es', 3, _BRIEF),
+  'time-aware': Row('ta_lpg', 3, (*_BRIEF, 'STEPS=1700')),
+  'time-blind': Row(
+    'ta_lpg', 3, (*_BRIEF, 'STEPS=1700', 'UpdateRule.time_aware=False')
   ),
-  'time-aware': Row('ta_lpg', 3, _TIME),
-  'time-blind': Row('ta_lpg', 3, (*_TIME, 'UpdateRule.time_aware=False')),
-  # An attempt on A2C: longer training, larger steps for the agents, a shorter lifetime.
-  'lpg-es-brief': Row('lpg_es', 1, ('STEPS=8000', _RATE.format(80), 'LIFETIME=5')),
 }
-# Factors on the recipe's learning rate, and entropy costs.
-_A2C_SEARCH = list(itertools.product((0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.01, 0.05)))
 
 
-@components.component
-class CartPoles(TimeLimit):
-  """A family of one level."""
-
-  has_exact_returns = False
-  max_episode_steps = property(lambda self: self.max_steps)
-
-  def draw_level(self, key: Any) -> Any:
-    return ()
-
-  def at_level(self, level: Any) -> Any:
-    return self
+def _task(name: str, lifetime: int, *more: str) -> list[str]:
+  return [f'ENV={name!r}', f'LIFETIME={lifetime}', *more]
 
 
-class Judge:
-  """Trains fresh agents as the present gin configuration's source would."""
-
-  def __init__(self, levels: int):
-    lifetimes = configured_experiment().phase.build().loop.source.lifetimes
-    # A range, so that one program serves every lifetime.
-    self._lifetimes = dataclasses.replace(lifetimes, lifetime=(1, 2))
-    self._test, self._search = jax.random.split(jax.random.key(1000), (2, levels, 3))
-    self._by_network: dict[str, Any] = {}
-
-  def rule(self, rule: LearnedRule, lifetime: int) -> float:
-    if (name := repr(rule.network)) not in self._by_network:
-      agent = dataclasses.replace(self._lifetimes.agent, rule=rule.network)
-      lifetimes = dataclasses.replace(self._lifetimes, agent=agent)
-      self._by_network[name] = self._compile(lifetimes.live_by_rule)
-    return self._by_network[name](rule.weights, lifetime, self._test)
-
-  def a2c(self, lifetime: int) -> str:
-    best = max(_A2C_SEARCH, key=lambda x: self._a2c(x, lifetime, self._search))
-    rate = best[0] * self._lifetimes.agent.policy_optimizer.learning_rate
-    return f'{self._a2c(best, lifetime, self._test):.3g} ({rate:g}, {best[1]:g})'
-
-  @functools.cached_property
-  def _a2c(self) -> Any:
-    def live(settings: Any, task: Any, key: Any) -> Any:
-      learner = self._lifetimes.make_learner(A2CLearner)
-      # Past the fields' checks, since the settings are traced.
-      object.__setattr__(learner.optimizer, 'schedule', lambda _: settings[0])
-      object.__setattr__(learner, 'entropy_cost', settings[1])
-      return self._lifetimes.live_by_learner(learner, task, key)
-
-    return self._compile(live)
-
-  def _compile(self, live: Any) -> Any:
-    compiled = lifetimes.on_each_level(
-      self._lifetimes,
-      lambda given, task, key: live(given[0], task._replace(lifetime=given[1]), key),
-      chunk_size=32,
-    )
-
-    def figure(settings: Any, lifetime: int, keys: Any) -> float:
-      values = lifetimes.summarize(compiled((settings, lifetime), keys))
-      return float(values.get('score', values['return']))
-
-    return figure
+def _chains(shortest: int, longest: int, *more: str) -> list[str]:
+  lengths = f"make_environment.kwargs={{'lengths': {shortest, longest}}}"
+  return _task('chain:short', 100, lengths, *more)
 
 
-@contextlib.contextmanager
-def judging(files: Sequence[str], *bindings: str, levels: int = 128) -> Iterator[Judge]:
-  with configured(files, bindings):
-    yield Judge(levels)
+_DISCOVERY = {
+  'chains of 11 to 30': _chains(11, 30),
+  'the same, y frozen': _chains(11, 30, 'RuleAgent.prediction_cost=0'),
+  'chains of 31 to 50': _chains(31, 50),
+  'chain:long_noisy': _task('chain:long_noisy', 200),
+  'platform:stay': _task('platform:stay', 50),
+  'grid:tiny': _task('grid:tiny', 50),
+}
+_AS_TABLES = (
+  ('grid:tiny', 50),
+  ('grid:medium', 200),
+  ('chain:short', 100),
+  ('chain:long_noisy', 200),
+  ('platform:stay', 50),
+)
+_NETWORK_CHOICES = {'policy': (1e-3, 3e-4, 3e-3), 'critic': (1e-2, 1e-3, 3e-3, 3e-2)}
 
 
-Runs = dict[str, list[RunDirectory]]
+def _run_dirs(name: str, options: Options) -> list[str]:
+  runs = train_rows({name: ROWS[name]}, options)[name]
+  return [str(options.run_dir(name, seed)) for seed in range(len(runs))]
 
 
-def _scores(judge: Judge, runs: Sequence[RunDirectory], lifetime: int) -> str:
-  return interval([judge.rule(load_rule(run.path), lifetime) for run in runs])
+def _rules(name: str, options: Options) -> list[LearnedRule]:
+  return [load_rule(run_dir) for run_dir in _run_dirs(name, options)]
 
 
-def learning(runs: Runs) -> None:
-  line('row', 'own score, first', 'last', 'score', 'tuned A2C', is_header=True)
-  for name, seeds in runs.items():
-    own = [[r['eval/score'] for r in run.rows() if 'eval/score' in r] for run in seeds]
-    ends = [', '.join(f'{scores[end]:.2f}' for scores in own) for end in (0, -1)]
-    with judging([ROWS[name].recipe], *ROWS[name].bindings) as judge:
-      lifetime = configured_experiment().phase.build().loop.source.lifetime
-      line(name, *ends, _scores(judge, seeds, lifetime), judge.a2c(lifetime))
+def _means(scores: Iterable[Any], form: str = '.3f') -> str:
+  return ', '.join(f'{np.mean(x):{form}}' for x in scores)
 
 
-def transfer(runs: Runs) -> None:
-  line('task', 'updates', 'rule', 'untrained', 'tuned A2C', is_header=True)
-  network = load_rule(runs['lpg'][0].path).network
-  untrained = [LearnedRule(network, network.init(jax.random.key(n))) for n in range(3)]
-  for name, lifetime, levels in (
-    ('grid:medium', 200, 32),
-    ('grid:mazes', 200, 32),
-    ('chain:long_noisy', 200, 32),
-    ('chain:short', 200, 32),
-    ('CartPole', 1000, 4),
-  ):
-    files, binding = ['gin/lpg.gin'], f'ENV={name!r}'
-    if name == 'CartPole':
-      files.append('gin/with/mlp.gin')
-      binding = (
-        'ENV=@CartPoles()\nCartPoles.environment=@CartPole()\nCartPoles.max_steps=500'
-      )
-    with judging(files, binding, levels=levels) as judge:
-      blank = interval([judge.rule(rule, lifetime) for rule in untrained])
-      line(
-        name,
-        lifetime,
-        _scores(judge, runs['lpg'], lifetime),
-        blank,
-        judge.a2c(lifetime),
-      )
+def _words(settings: Any) -> str:
+  return ', '.join(f'{name} {x:g}' for name, x in settings.items())
 
 
-def rivals(runs: Runs) -> None:
-  """Seeds differ in their held-out levels, but rows with the same seed do not."""
-  line('row', 'own score', 'regret when replayed', 'when fresh', is_header=True)
-  for name, seeds in runs.items():
-    rows = [list(run.rows()) for run in seeds]
-    keys = [f'train/{kind}_level_score' for kind in ('replayed', 'fresh')]
-    regrets = [
-      ', '.join(
-        f'{np.mean([row[key] for row in each[-50:] if key in row]):.2f}'
-        for each in rows
-      )
-      if name == 'groove'
-      else ''
-      for key in keys
+def discovery(options: Options) -> None:
+  rules = _rules('lpg', options)
+  line('levels', 'by seed', is_header=True)
+  for name, bindings in _DISCOVERY.items():
+    with judging('gin/lpg.gin', bindings, levels=128) as judge:
+      line(name, _means(judge.scores(rule) for rule in rules))
+  figure = options.folder / 'predictions.png'
+  print(f'\nR squared of the values that y gives: {predictions.draw(rules, figure)}')
+  print(f'The figure is {figure}.')
+
+
+def _beside_a2c(row: str, tasks: Sequence[tuple[str, int]], options: Options) -> None:
+  rules = _rules(row, options)
+  header = 'levels', 'updates', 'untuned, by seed', 'A2C', 'tuned A2C', 'less tuned A2C'
+  line(*header, 'tuned too', "the rule's factors", "A2C's", is_header=True)
+  for name, lifetime in tasks:
+    with judging(f'gin/{ROWS[row].recipe}.gin', _task(name, lifetime), 128) as judge:
+      ours, theirs = judge.best_factors(rules[0]), judge.best_factors(None)
+      untuned, a2c = np.stack([judge.scores(x) for x in rules]), judge.scores(None)
+      tuned = np.stack([judge.scores(x, ours) for x in rules])
+      best = judge.scores(None, theirs)
+    cells = _means(untuned), _means([a2c]), _means([best]), paired(untuned, best)
+    line(name, lifetime, *cells, paired(tuned, best), _words(ours), _words(theirs))
+
+
+def _returns(
+  name: str, bindings: Sequence[str], rules: Sequence[str | None], options: Options
+) -> list[float]:
+  """Of ordinary runs, on seeds 0, 1, ... by each of the rules; None is A2C."""
+  bindings = (*bindings, 'Experiment.evaluations=1')
+  rows = {
+    (name, seed): Row('learned_rule', 1, (*bindings, f'RULE={rule!r}'))
+    if rule
+    else Row('a2c', 1, bindings)
+    for seed, rule in enumerate(rules)
+  }
+  return [run['eval/return'] for run in train(rows, options)[name]]
+
+
+def control(options: Options) -> None:
+  rules = _run_dirs('lpg-taught', options)
+  line('task', 'learner', 'settings', 'return', 'by seed', is_header=True)
+  for task in ('CartPole', 'Acrobot'):
+    for name, each in {'rule': 3 * rules, 'a2c': 3 * len(rules) * [None]}.items():
+      found = _returns(f'{name}-{task}', [f'ENV={task!r}'], each, options)
+      line(task, name, 'untuned', interval(found), _means(found, '.0f'))
+
+  def tuned(count: int, **rates: float) -> list[float]:
+    bindings = [f'{role}/Optimizer.learning_rate={x}' for role, x in rates.items()]
+    name = '-'.join(['a2c-CartPole', *map(str, rates.values())])
+    return _returns(name, bindings, count * [None], options)
+
+  best = search(lambda **x: np.mean(tuned(3, **x)), _NETWORK_CHOICES)
+  found = tuned(3 + 3 * len(rules), **best)[3:]  # Other seeds than chose it.
+  line('CartPole', 'a2c', _words(best), interval(found), _means(found, '.0f'))
+
+
+def minatar(options: Options) -> None:
+  rules = _run_dirs('lpg-taught', options)
+  line('game', 'the rule, by seed', 'A2C', is_header=True)
+  for game in ('Breakout', 'SpaceInvaders'):
+    bindings = f"ENV='gymnax:{game}-MinAtar'", 'STEPS=2.5e5'
+    found = [
+      _returns(f'{name}-{game}', bindings, each, options)
+      for name, each in {'rule': rules, 'a2c': len(rules) * [None]}.items()
     ]
-    line(name, interval([each[-1]['eval/score'] for each in rows]), *regrets)
+    line(game, *(_means(x, '.1f') for x in found))
+
+
+def _worst_fifth(scores: np.ndarray) -> float:
+  return np.sort(scores)[: len(scores) // 5].mean()
+
+
+def _rivals(names: Sequence[str], options: Options) -> None:
+  scores = []
+  for name, rules in {name: _rules(name, options) for name in names}.items():
+    with judging(f'gin/{ROWS[name].recipe}.gin', ROWS[name].bindings, 1024) as judge:
+      scores.append(np.stack([judge.scores(rule) for rule in rules]))
+  line('levels', *names, 'difference', is_header=True)
+  for title, statistic in (('all', np.mean), ('the worst fifth', _worst_fifth)):
+    cells = (_means(map(statistic, each)) for each in scores)
+    line(title, *cells, paired(*scores, statistic))
 
 
 TABLES = {
-  'learning': (learning, ('lpg', 'lpg-es')),
-  'longer': (learning, ('lpg-es-brief',)),
-  'transfer': (transfer, ('lpg',)),
-  'sampling': (rivals, ('groove', 'random', 'frozen')),
-  'time': (rivals, ('time-aware', 'time-blind')),
+  'discovery': discovery,
+  'taught': lambda options: _beside_a2c('lpg-taught', _AS_TABLES, options),
+  'longer': lambda options: _beside_a2c('lpg-longer', _AS_TABLES, options),
+  'control': control,
+  'minatar': minatar,
+  'sampling': lambda options: _rivals(('groove', 'random'), options),
+  'evolution': lambda options: _beside_a2c('lpg-es', [('grid:tiny', 20)], options),
+  'time': lambda options: _rivals(('time-aware', 'time-blind'), options),
 }
 
 
 def show(part: str, options: Options) -> None:
-  print_table, names = TABLES[part]
-  rows = {name: ROWS[name] for name in names}
-  print_table(
-    {
-      name: [RunDirectory(options.run_dir(name, seed)) for seed in range(len(found))]
-      for name, found in train_rows(rows, options).items()
-    }
-  )
+  TABLES[part](options)

@@ -214,12 +214,17 @@ class Table(NamedTuple):
 
 
 TABLES = {
-  'meta-learning': Table('meta', 'learning', 'lpg and lpg-es beside tuned A2C'),
-  'meta-longer': Table('meta', 'longer', 'lpg-es-brief beside tuned A2C'),
-  'meta-transfer': Table(
-    'meta', 'transfer', "lpg's rules on tasks that they never saw"
+  'meta-discovery': Table(
+    'meta', 'discovery', "lpg's rules, and what y has come to mean"
   ),
-  'meta-sampling': Table('meta', 'sampling', 'groove, random and frozen'),
+  'meta-taught': Table('meta', 'taught', "lpg_taught's rules beside A2C, as tables"),
+  'meta-longer': Table(
+    'meta', 'longer', 'the same after twenty times the meta-updates'
+  ),
+  'meta-control': Table('meta', 'control', 'the same rules with networks, beside A2C'),
+  'meta-minatar': Table('meta', 'minatar', 'the same on two games'),
+  'meta-sampling': Table('meta', 'sampling', 'groove beside random levels, in pairs'),
+  'meta-evolution': Table('meta', 'evolution', 'lpg-es beside A2C'),
   'meta-time': Table('meta', 'time', 'time-aware and time-blind'),
   'diffusion-point': Table(
     'diffusion', 'point', 'synthetic data, and checks of guidance'

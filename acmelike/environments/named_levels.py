@@ -152,4 +152,5 @@ NAMED_LEVELS: dict[str, tuple[Any, Mapping[str, Any]]] = {
   'platform:stay': (Platforms, {}),
   'platform:leave': (Platforms, {'reward': -1.0, 'reaches': (10, 20)}),
   'mix:small': (_mixture, {'weights': (4, 4, 1, 1)}),
+  'mix:mostly_grids': (_mixture, {'weights': (16, 2, 1, 1)}),
 }

@@ -123,15 +123,21 @@ def on_each_level(
   return jax.jit(on_all, compiler_options=compiler_options())
 
 
+def level_scores(found: dict[str, Any]) -> np.ndarray:
+  """From 0 for the uniform policy to 1 for the best, of levels where the two differ."""
+  found = jax.device_get(found)
+  gain = found.get('optimal', found['uniform']) - found['uniform']
+  counts = gain > LEAST_GAIN
+  return (found['final'] - found['uniform'])[counts] / gain[counts]
+
+
 def summarize(found: dict[str, Any]) -> dict[str, Any]:
   found = jax.device_get(found)
   values = {
     'return': found['final'].mean(),
     'diverged_agents': np.sum(~found['healthy']),
   }
-  gain = found.get('optimal', found['uniform']) - found['uniform']
-  if (counts := gain > LEAST_GAIN).any():
-    scores = (found['final'] - found['uniform'])[counts] / gain[counts]
+  if len(scores := level_scores(found)):
     values['score'] = scores.mean()
     if bounds := bootstrap.interval_of_mean(scores):
       values['score_low'], values['score_high'] = bounds

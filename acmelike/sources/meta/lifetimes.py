@@ -13,6 +13,7 @@ from acmelike.core.traits import AdderTraits
 from acmelike.errors import UsageError
 from acmelike.learners import RuleAgent
 from acmelike.learners.common import trajectories
+from acmelike.learners.meta.rule_agent import RuleAgentState
 from acmelike.maths.draws import log_uniform_integer
 from acmelike.networks import PolicyParams
 from acmelike.sources.rollout.environment import EnvironmentSource
@@ -76,6 +77,10 @@ class Lifetimes:
 
   def live_by_rule(self, rule_weights: Tree, task: Task, key: Key) -> PolicyParams:
     """The policy that a fresh agent ends with."""
+    return self.last_state(rule_weights, task, key).policy
+
+  def last_state(self, rule_weights: Tree, task: Task, key: Key) -> RuleAgentState:
+    """That agent's whole state, with its prediction."""
 
     def update(state: Tree, steps: Step, key: Key) -> Tree:
       batch = trajectories.make_batch(self.agent.policy, state.policy, steps)
@@ -98,7 +103,7 @@ class Lifetimes:
       sample = Sample(steps, jnp.arange(self.num_envs), jnp.ones(self.num_envs))
       return learner.step(state, sample, key)[0]
 
-    return self._live(learner.init, learner.params, update, task, key)
+    return learner.params(self._live(learner.init, learner.params, update, task, key))
 
   def mean_return(self, level: Tree, params: PolicyParams, key: Key) -> jax.Array:
     """Exact if the family allows, and otherwise of one episode in each environment."""
@@ -133,7 +138,7 @@ class Lifetimes:
     update: Callable[[Tree, Step, Key], Tree],
     task: Task,
     key: Key,
-  ) -> PolicyParams:
+  ) -> Tree:
     source = self.source_on(task.level)
     agent_key, source_key, key = jax.random.split(key, 3)
 
@@ -147,4 +152,4 @@ class Lifetimes:
     states = agent, source.init(source_key, params_of(agent))
     shortest, longest = self.span
     updates = longest if shortest == longest else task.lifetime
-    return params_of(jax.lax.fori_loop(0, updates, iterate, states)[0])
+    return jax.lax.fori_loop(0, updates, iterate, states)[0]
