@@ -29,7 +29,7 @@ from acmelike.experiment.settings import configured_experiment
 from acmelike.runs.configuration import configured
 
 _SEEDS, _UPDATES = 3, 20_000
-_CANDIDATES = 1, 16, 64, 256
+_CANDIDATES = 1, 16, 64
 _USUAL_DISCOUNT = 0.99
 _BEHAVIOUR_DRAWS = 64
 
@@ -38,51 +38,30 @@ Figures = dict[str, dict[str, list[float]]]
 
 
 class Task(NamedTuple):
-  environment: str
+  robot: str  # Whose medium dataset it has.
   episodes: int  # Of each seed.
-  robot: str | None = None  # Whose medium dataset it has.
+  agents: tuple[str, ...]
+
+  @property
+  def environment(self) -> str:
+    return f'{self.robot}-v5'
 
 
-TASKS = {
-  'hopper': Task('Hopper-v5', 32, 'Hopper'),
-  'halfcheetah': Task('HalfCheetah-v5', 8, 'HalfCheetah'),
-  'walker2d': Task('Walker2d-v5', 24, 'Walker2d'),
-  'pendulum': Task('Pendulum-v1', 64),
+def _critics(discount: float, n: int, target_rate: float) -> tuple[str, ...]:
+  adder = f'NStepAdder.discount={discount}', f'NStepAdder.n={n}'
+  return *adder, f'TwinCritic.target_rate={target_rate}'
+
+
+_AGENTS = {
+  'IDQL': ('idql', ()),
+  'IQL': ('iql', ()),
+  "IDQL with IQL's critics": ('idql', _critics(0.99, 1, 0.005)),
+  "IQL with IDQL's critics": ('iql', _critics(0.997, 5, 0.02)),
 }
-
-
-def _critics(recipe: str) -> tuple[str, ...]:
-  """The bindings that train critics as that recipe does."""
-  with configured([f'gin/{recipe}.gin']):
-    phase = configured_experiment().phase
-    adder = phase.assemble().make('adder')
-    optimizer = gin.get_configurable('Optimizer')()
-    return (
-      f'NStepAdder.n={adder.n}',
-      f'NStepAdder.discount={adder.discount}',
-      f'TwinCritic.target_rate={gin.query_parameter("TwinCritic.target_rate")}',
-      f'Optimizer.learning_rate={optimizer.learning_rate}',
-      f'Optimizer.schedule=@{optimizer.schedule.__name__}',
-    )
-
-
-def agents() -> dict[str, tuple[str, tuple[str, ...]]]:
-  """The recipe and bindings of each."""
-  same_policy = 'policy/Optimizer.learning_rate=3e-4'
-  return {
-    'IDQL': ('idql', ()),
-    'IQL': ('iql', ()),
-    "IDQL with IQL's critics": ('idql', _critics('iql')),
-    "IQL with IDQL's critics": ('iql', (*_critics('idql'), same_policy)),
-  }
-
-
-def _dataset(task: Task, options: Options) -> str:
-  if task.robot:
-    return medium_dataset(task.robot, options)
-  if options.pendulum is None:
-    raise SystemExit('For idql-pendulum, give --pendulum.')
-  return f'DATASET={str(options.pendulum)!r}'
+TASKS = {
+  'hopper': Task('Hopper', 32, tuple(_AGENTS)),
+  'halfcheetah': Task('HalfCheetah', 8, ('IDQL', 'IQL')),
+}
 
 
 def _train(phase: BuiltPhase, seeds: range) -> core.Tree:
@@ -102,7 +81,7 @@ def _train(phase: BuiltPhase, seeds: range) -> core.Tree:
 
 def _distance(task: Task, spec: Any, options: Options) -> Callable[..., jax.Array]:
   """Of an action from the behaviour policy's mean, in its standard deviations."""
-  if not (task.robot and options.d4rl):
+  if not options.d4rl:
     return lambda *_: jnp.float32(jnp.nan)
   stored = read_d4rl_policy(options.d4rl / f'{task.robot.lower()}_medium-v2.hdf5')
   actor = D4RLActor(spec, stored.nonlinearity, stored.distribution)
@@ -151,11 +130,9 @@ def _play(
         running.pop(i).close()
     time += 1
   returns, discounted, length, summed = np.moveaxis(totals.mean(2), -1, 0)
-  reference = reference_returns(f'gymnasium:{task.environment}')
+  reference: Any = reference_returns(f'gymnasium:{task.environment}')
   return {
-    'score' if reference else 'return': (reference.score if reference else np.array)(
-      returns
-    ),
+    'score': reference.score(returns),
     f'return discounted by {_USUAL_DISCOUNT}': discounted,
     'length': length,
     'distance': summed / length,
@@ -164,10 +141,11 @@ def _play(
 
 def measure(name: str, agent: str, options: Options) -> Figures:
   """Trains and evaluates an agent, unless the folder has its figures."""
-  task, (recipe, bindings) = TASKS[name], agents()[agent]
+  task, (recipe, bindings) = TASKS[name], _AGENTS[agent]
   seeds = options.seeds_up_to(_SEEDS)
   shared = f"ENV='gymnasium:{task.environment}'", f'STEPS={_UPDATES}'
-  with configured([f'gin/{recipe}.gin'], [*shared, _dataset(task, options), *bindings]):
+  dataset = medium_dataset(task.robot, options)
+  with configured([f'gin/{recipe}.gin'], [*shared, dataset, *bindings]):
     digest = hashlib.sha256(f'{gin.config_str()}{task}{seeds}'.encode()).hexdigest()
     path = options.folder / f'idql-{name}-{digest[:8]}.json'
     if path.exists():
@@ -195,7 +173,7 @@ def measure(name: str, agent: str, options: Options) -> Figures:
 
 
 def show(name: str, options: Options) -> None:
-  for agent in agents():
+  for agent in TASKS[name].agents:
     for actor, figures in measure(name, agent, options).items():
       (score, scores), *others = figures.items()
       if actor == f'IDQL, N = {_CANDIDATES[0]}':

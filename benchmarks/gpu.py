@@ -125,7 +125,7 @@ def main() -> int:
   if jax.default_backend() != 'gpu':
     parser.error('JAX finds no GPU. See "Accelerators" in BUILD.md.')
   print(f'{jax.devices()[0].device_kind}; {report.machine()}; {report.versions()}')
-  return int(any([parts[name]() for name in chosen]))
+  return max(int(parts[name]()) for name in chosen)
 
 
 if __name__ == '__main__':

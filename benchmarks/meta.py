@@ -17,8 +17,8 @@ ROWS = {
   'lpg': Row('lpg', 3, _BRIEF),
   'lpg-taught': Row('lpg_taught', 3, _BRIEF),
   'lpg-longer': Row('lpg_taught', 1, (*_BRIEF, 'STEPS=6000')),
-  'groove': Row('groove', 3, _BRIEF),
-  'random': Row('groove', 3, (*_BRIEF, 'MetaGradientSource.sampler=@RandomSampler()')),
+  'groove': Row('groove', 5, _BRIEF),
+  'random': Row('groove', 5, (*_BRIEF, 'MetaGradientSource.sampler=@RandomSampler()')),
   'lpg-es': Row('lpg_es', 3, _BRIEF),
   'time-aware': Row('ta_lpg', 3, (*_BRIEF, 'STEPS=1700')),
   'time-blind': Row(

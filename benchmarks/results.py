@@ -41,16 +41,6 @@ def _medium(recipe: str, seeds: int, robot: str, updates: str = '1e5') -> Row:
   return Row(recipe, seeds, bindings, robot)
 
 
-def _idql(robot: str, updates: str) -> Row:
-  row = _medium('idql', 1, robot)
-  more = (
-    f'STEPS={updates}',
-    'Evaluator.every=1e6',
-    "Dataset.reward_treatment='return_range'",
-  )
-  return row._replace(bindings=(*row.bindings, *more))
-
-
 # Little data, small networks and few updates.
 _WEAK = (
   'Dataset.random_steps=1e4',
@@ -120,8 +110,6 @@ ROWS = {
   'iql-walker2d': _medium('iql_locomotion', 1, 'Walker2d'),
   'td3-bc-hopper': _medium('td3_bc', 3, 'Hopper'),
   'td3-bc-halfcheetah': _medium('td3_bc', 1, 'HalfCheetah'),
-  'idql-hopper': _idql('Hopper', '6e4'),
-  'idql-halfcheetah': _idql('HalfCheetah', '3e4'),
   'bc-hopper': _medium('bc', 1, 'Hopper'),
   'bc-halfcheetah': _medium('bc', 1, 'HalfCheetah'),
 }
@@ -162,7 +150,6 @@ _ON_GOAL = f'{_OMNISAFE} on SafetyPointGoal1-v0: another simulator, not comparab
 _OFF_POLICY = "OmniSafe's benchmarks/off-policy, at 1M steps on the v4 robot"
 _CLEANRL = "CleanRL's training episodes"
 _CORL = "CORL's README, on D4RL's medium-v2 data at 1M updates"
-_IDQL = "tuned IDQL on D4RL's medium-v2, in the Generative Trajectory Policies paper"
 
 # The figure, which is a return unless it says otherwise, and its source.
 PUBLISHED = {
@@ -196,8 +183,6 @@ PUBLISHED = {
   'td3-bc-halfcheetah': ('score 48.1 ± 0.2', _CORL),
   'bc-hopper': ('score 53.5', _CORL),
   'bc-halfcheetah': ('score 42.4', _CORL),
-  'idql-hopper': ('score 65.4', _IDQL),
-  'idql-halfcheetah': ('score 51.0', _IDQL),
   **dict.fromkeys(
     ('cpo-circle', 'cpo-gather'), ('none', "CPO's paper has only curves")
   ),
@@ -226,6 +211,8 @@ TABLES = {
   'meta-sampling': Table('meta', 'sampling', 'groove beside random levels, in pairs'),
   'meta-evolution': Table('meta', 'evolution', 'lpg-es beside A2C'),
   'meta-time': Table('meta', 'time', 'time-aware and time-blind'),
+  'idql-hopper': Table('candidates', 'hopper', 'by its candidates, beside IQL'),
+  'idql-halfcheetah': Table('candidates', 'halfcheetah', 'the same; both need --d4rl'),
   'diffusion-point': Table(
     'diffusion', 'point', 'synthetic data, and checks of guidance'
   ),

@@ -127,6 +127,7 @@ _CHAINS: dict[str, dict[str, Any]] = {
   'long_noisy': {'lengths': (5, 50), 'noisy': True},
   'distracting': {'lengths': (5, 30), 'distracting_bits': 20},
 }
+_LEAVING: dict[str, Any] = {'reward': -1.0, 'reaches': (10, 25)}
 
 
 def _five_designs(seed: int = 0) -> GridMixture:
@@ -137,6 +138,12 @@ def _mixture(weights: Sequence[float], seed: int = 0) -> LevelMixture:
   chains = DelayedChains(**_CHAINS['short']), DelayedChains(**_CHAINS['short_noisy'])
   grids = RandomGrids(**_RANDOMISED['tiny'])
   return LevelMixture([grids, *chains, Platforms()], weights, seed)
+
+
+def _broad_mixture(seed: int = 0) -> LevelMixture:
+  chains = DelayedChains(**_CHAINS['long']), DelayedChains(**_CHAINS['long_noisy'])
+  grids, platforms = RandomGrids(**_RANDOMISED['small']), Platforms(**_LEAVING)
+  return LevelMixture([grids, *chains, Platforms(), platforms], (4, 1, 1, 1, 1), seed)
 
 
 # Each name's constructor, and the arguments that it is called with.
@@ -150,7 +157,8 @@ NAMED_LEVELS: dict[str, tuple[Any, Mapping[str, Any]]] = {
   },
   **{f'chain:{name}': (DelayedChains, each) for name, each in _CHAINS.items()},
   'platform:stay': (Platforms, {}),
-  'platform:leave': (Platforms, {'reward': -1.0, 'reaches': (10, 20)}),
+  'platform:leave': (Platforms, _LEAVING),
   'mix:small': (_mixture, {'weights': (4, 4, 1, 1)}),
   'mix:mostly_grids': (_mixture, {'weights': (16, 2, 1, 1)}),
+  'mix:broad': (_broad_mixture, {}),
 }

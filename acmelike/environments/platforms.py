@@ -65,7 +65,7 @@ class Platforms(Family):
     check_range('Platforms.horizons', self.horizons)
     if self.reaches[1] > _MAX_REACH:
       raise UsageError(
-        f'Platforms.reaches goes up to {self.reaches[1]}, and the limit is {_MAX_REACH}.'
+        f'Platforms.reaches ends at {self.reaches[1]}, and the limit is {_MAX_REACH}.'
       )
 
   @property

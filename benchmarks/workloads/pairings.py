@@ -8,7 +8,7 @@ from typing import Any
 import acmelike
 from acmelike.errors import UsageError
 
-from . import overlay_tasks
+from . import overlay_tasks, random_disco
 
 OVERLAYS = (
   'memory',
@@ -48,6 +48,7 @@ RECIPES: dict[str, tuple[str, tuple[str, ...]]] = {
   **dict.fromkeys(('sac', 'td3', 'crossq'), ('real', _UNIFORM)),
   'd4pg': ('real', _RANKED),
   'sac_lagrangian': ('real', (*_UNIFORM, 'COST_LIMIT=1')),
+  'disco': ('discrete', (*_UNIFORM, 'UniformTable.batch_size=4')),
   'bc': ('discrete logs', _LOGS),
   **dict.fromkeys(('iql', 'td3_bc', 'cql'), ('real logs', _LOGS)),
   'idql': ('real logs', (*_LOGS, *_DENOISER)),
@@ -56,6 +57,7 @@ RECIPES: dict[str, tuple[str, tuple[str, ...]]] = {
   'pgd': ('real logs', _MODEL),
   'rl2_bandit': ('', ('STEPS=160', 'NUM_ENVS=4', 'TaskEvaluator.episodes=2')),
   'lpg': ('', (*_RULE, 'MetaGradientSource.num_agents=2')),
+  'lpg_taught': ('', (*_RULE, 'MetaGradientSource.num_agents=2', 'TEACHING_STEPS=2')),
   'groove': ('', (*_RULE, 'MetaGradientSource.num_agents=2', 'ReplaySampler.size=6')),
   'lpg_es': ('', (*_RULE, 'EvolutionSource.num_pairs=4', 'LIFETIME=2')),
 }
@@ -76,6 +78,8 @@ def small_run(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> lis
     with acmelike.open_loop(f'gin/{recipe}.gin', small) as loop:
       own = vars(loop.source)['environment']
       bindings.append(overlay_tasks.dataset(own, folder / f'logs-{recipe}', 2))
+  if recipe == 'disco':
+    bindings.append(random_disco.binding(folder))
   if 'cost_limit' in overlays:
     bindings.append('COST_LIMIT=1')
   if 'COST_LIMIT=1' in bindings:

@@ -17,6 +17,7 @@ from acmelike.sources.rollout.rollouts import PureRollout
 _DISCOUNT = 0.99
 _LEVELS, _EPISODES = 32, 64
 _LENGTH = 25
+_VISITS = {'chains': 1, 'grids': 16}  # That tell a state's value. A chain has no noise.
 
 
 def _predictions_and_values(
@@ -59,9 +60,9 @@ def _inputs(y: np.ndarray) -> np.ndarray:
   return np.concatenate([np.log(y), np.ones_like(y[..., :1])], axis=-1)
 
 
-def _read_out(y: np.ndarray, values: np.ndarray, visits: np.ndarray) -> Any:
+def _read_out(y: np.ndarray, values: np.ndarray, is_common: np.ndarray) -> Any:
   """A linear map of log y, fitted on half of the levels: its values on the others."""
-  is_common, is_fitted = visits >= 16, np.arange(len(y))[:, None] < len(y) // 2
+  is_fitted = np.arange(len(y))[:, None] < len(y) // 2
   fitted, shown = is_common & is_fitted, is_common & ~is_fitted
   weights = np.linalg.lstsq(_inputs(y[fitted]), values[fitted], rcond=1e-3)[0]
   return values[shown], _inputs(y[shown]) @ weights
@@ -90,7 +91,7 @@ def draw(rules: Sequence[LearnedRule], path: pathlib.Path) -> dict[str, list[flo
   along.legend(frameon=False)
   explained = {}
   for axes, (name, each) in zip(scatters, found.items(), strict=True):
-    pairs = [_read_out(*x) for x in each]
+    pairs = [_read_out(y, v, visits >= _VISITS[name]) for y, v, visits in each]
     explained[name] = [
       round(float(1 - np.mean((true - read) ** 2) / true.var()), 2)
       for true, read in pairs

@@ -104,7 +104,7 @@ def test_debug_nans_stops_inside_the_part_that_made_one(cli, tmp_path):
 
 
 # In tests/experiment/ and tests/environments/physics/.
-ELSEWHERE = 'lpg|groove|rule|rl2|recurrent|idql|pgd|diffusion|physics'
+ELSEWHERE = 'lpg|groove|rule|rl2|recurrent|idql|pgd|diffusion|physics|disco'
 RECIPES = [
   name
   for name in recipe_files.shipped()

@@ -16,6 +16,7 @@ from acmelike.experiment.runner import Runner
 from acmelike.experiment.settings import configured_experiment
 from acmelike.runs.configuration import configured
 from benchmarks.resume import outcome
+from benchmarks.workloads.judging import judging
 from tests import commands
 
 # The papers' recipes at a small batch. Their rule stays as it is.
@@ -98,6 +99,44 @@ def test_a_rules_run_resumes_exactly_and_keeps_its_last_rule(
     assert 2 < rows[-1]['steps'] / (8 * 6 * 2 * 20) < 5
 
 
+@pytest.mark.slow
+def test_a_taught_rule_goes_on_to_meta_train_and_resumes_in_either_phase(tmp_path):
+  small = ["ENV='chain:short'", 'STEPS=4', 'TEACHING_STEPS=3000', 'NUM_ENVS=8']
+  small += ['MetaGradientSource.num_agents=2', 'LifetimeEvaluator.baseline=None']
+  whole, parts = tmp_path / 'whole', tmp_path / 'parts'
+  summary = acmelike.train('gin/lpg_taught.gin', small, run_dir=whole)
+  assert summary['updates'] == 4 and summary['eval/score'] > 0.8
+
+  def stop(report):
+    if ('learner/advantage_error' in report.row) == (len(stops) == 0):
+      stops.append(report.stop('to be resumed'))
+
+  stops = []
+  acmelike.train('gin/lpg_taught.gin', small, run_dir=parts, callbacks=stop)
+  acmelike.train(run_dir=parts, callbacks=stop)
+  acmelike.train(run_dir=parts)
+  assert len(stops) == 2 and outcome(parts) == outcome(whole)
+
+
+@pytest.mark.slow
+def test_from_random_weights_a_rule_discovers_bootstrapping(tmp_path, optimized):
+  acmelike.train('gin/lpg.gin', 'Experiment.evaluations=1', run_dir=tmp_path)
+  chains = "ENV='chain:short'", "make_environment.kwargs={'lengths': (11, 30)}"
+
+  def score(*more):
+    with judging('gin/lpg.gin', [*chains, 'LIFETIME=100', *more], 128) as judge:
+      return judge.scores(load_rule(tmp_path)).mean()
+
+  assert score() > 0.8 and score('RuleAgent.prediction_cost=0') < 0.35
+
+
+def test_the_shipped_rule_learns_cartpole_in_an_odd_unit_of_reward(tmp_path, optimized):
+  task = ['import benchmarks.workloads.rescaled', 'ENV=@RescaledCartPole']
+  task += ['RescaledCartPole.scale=1e-4', 'Experiment.evaluations=1']
+  summary = acmelike.train('gin/learned_rule.gin', task, run_dir=tmp_path)
+  assert summary['eval/length'] > 400
+
+
 def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
   (tmp_path / 'rule').mkdir()
   shipped = commands.ROOT / 'acmelike' / 'runs' / 'shipped_rule.npz'
@@ -118,7 +157,7 @@ def test_a_rule_trains_a_gymnasium_policy_that_outlives_its_run(tmp_path, cli):
 
 
 def test_the_shipped_rule_and_a2c_learn_unseen_levels_and_an_untrained_rule_does_not():
-  with configured(['gin/lpg.gin'], ["ENV='grid:small'"]):
+  with configured(['gin/lpg_taught.gin'], ["ENV='grid:tiny'"]):
     experiment, rule = configured_experiment(), load_rule()
     evaluation = LifetimeEvaluation(
       experiment.evaluator, experiment.phase.build().loop.source.lifetimes, 0
@@ -171,10 +210,12 @@ def test_the_other_recipes_run_at_a_small_batch(tmp_path, recipe):
     ('lpg', 'LIFETIME=4', 'shorter than the 5'),
     ('lpg_es', 'LIFETIME=(9, 3)', '(shortest, longest)'),
     (
-      'lpg',
+      'lpg_es',
       "make_environment.kwargs={'sizes': (1, 5)}",
       'more objects than free cells',
     ),
+    ('lpg', 'Phase.pretrains=True', 'one of Experiment.earlier_phases'),
+    ('lpg_taught', 'teach/UpdateRule.hidden_size=5', 'the networks of the next'),
     ('lpg', "ENV='CartPole'", 'family of levels'),
     ('lpg', "ENV='grid:rand_small'", 'gin/with/mlp.gin'),
     ('lpg', 'Experiment.video=@VideoRecorder()', 'takes no video'),

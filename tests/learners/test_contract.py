@@ -15,6 +15,8 @@ from acmelike.errors import UsageError
 from acmelike.learners.meta.evolution import PairedTrial
 from acmelike.learners.meta.lpg import Window
 from acmelike.learners.offline.fitted_q import Backup, FittedQLearner
+from acmelike.networks import disco_rule
+from acmelike.sources import LessonSource
 from tests import fakes, rules
 from tests.networks.test_policy import SPECS
 
@@ -110,6 +112,14 @@ def learned_rule(cls, spec):
   return on_policy(cls, spec, rule=rule)
 
 
+def disco(cls, spec):
+  def rule():
+    return {x: {'w': zeros(*s), 'b': zeros(s[1])} for x, s in disco_rule.LAYERS.items()}
+
+  learner, steps = on_policy(cls, spec, rule=rule)
+  return learner, steps._replace(extras=steps.extras | {'logits': zeros(B, 8, 3)})
+
+
 def lpg(cls, spec):
   agent = rules.table_agent(spec)
   state = jax.eval_shape(lambda: agent.init(KEY, 5))
@@ -121,6 +131,10 @@ def lpg(cls, spec):
 def evolution(cls, spec):
   keys = jax.random.key_data(jax.random.split(KEY, B))
   return cls(rules.RULE, 5), PairedTrial(keys, zeros(B), zeros(B, 2))
+
+
+def teaching(cls, spec):
+  return cls(rules.RULE, 5), LessonSource(B, 4).output_spec(None)[0].data
 
 
 constrained = functools.partial(on_policy, cost_limit=1.0)
@@ -148,7 +162,9 @@ LEARNERS = {
   learners.DenoisingLearner: (denoising, ['box'], None),
   FittedQLearner: (fitted_q, ['box'], None),
   learners.LearnedRuleLearner: (learned_rule, ['discrete'], SEQUENCES),
+  learners.DiscoLearner: (disco, ['nested_with_image'], 'needs sequences'),
   learners.LPGLearner: (lpg, ['discrete'], 'items of a MetaGradientSource'),
+  learners.TeachingLearner: (teaching, ['discrete'], 'items of a LessonSource'),
   learners.EvolutionLearner: (evolution, ['discrete'], 'items of an EvolutionSource'),
 }
 

@@ -11,6 +11,7 @@ from acmelike.runs.configuration import configured
 from acmelike.tuning import inspection
 from acmelike.tuning.spaces import gather
 from acmelike.tuning.study import texts_of
+from benchmarks.workloads import random_disco
 
 RECIPES = [name for name in recipe_files.shipped() if name.count('/') == 1]
 RATE = 'Optimizer.learning_rate'
@@ -89,10 +90,11 @@ def test_every_recipe_has_ranges_whose_ends_its_components_take(recipe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize('recipe', [x for x in RECIPES if not x.endswith('_paper.gin')])
-def test_every_default_range_has_an_effect(recipe):
+def test_every_default_range_has_an_effect(recipe, tmp_path):
+  needed = [random_disco.binding(tmp_path)] if 'disco' in recipe else []
   probes = {name: x.probes()[-1:] for name, x in gather([recipe]).space.items()}
   try:
-    assert inspection.vet([recipe], [], probes, [], fit=False)['yardsticks']
+    assert inspection.vet([recipe], needed, probes, [], fit=False)['yardsticks']
   except UsageError as error:
     if 'Install the' not in str(error):
       raise

@@ -106,7 +106,9 @@ class ReplaySampler:
 
   Attributes:
     size: the levels kept: at least 3 B, for B agents.
-    score: replaces a level's old one at the end of each lifetime on it.
+    score: is computed at the end of each lifetime.
+    score_rate: how far a replay moves the level's score to the new one. At 1, an agent
+      that is lucky once takes a hard level out of the replays for good.
     replay_probability: for each finished agent.
     distribution: 'top_k' is uniform over the B best; 'softmax' is proportional to
       exp(score / temperature); and 'rank', to rank ** (-1 / temperature).
@@ -120,6 +122,7 @@ class ReplaySampler:
   distribution: Literal['top_k', 'softmax', 'rank'] = 'top_k'
   temperature: Positive = 1.0
   staleness: Fraction = 0.0
+  score_rate: Fraction = 1.0
 
   def init(self, key: Key, draw: DrawTask, num_agents: int) -> tuple[LevelBuffer, Task]:
     if self.size < 3 * num_agents:
@@ -158,6 +161,8 @@ class ReplaySampler:
         ('fresh', has_score & ~was_replay),
       )
     }
+    kept = (1 - self.score_rate) * was_replay
+    scores = kept * state.scores[state.slots] + (1 - kept) * scores
     state = state._replace(
       scores=self._put(state.scores, state.slots, has_score, scores),
       scored=self._put(state.scored, state.slots, has_score, True),

@@ -100,6 +100,18 @@ def test_replays_follow_their_distribution(distribution, staleness, weights):
   assert_allclose(counts / 8000, [0, 0, *expected, 0], atol=0.02)
 
 
+def test_a_first_score_counts_whole_and_a_later_one_by_the_rate():
+  sampler = ReplaySampler(6, replay_probability=1, score_rate=0.25)
+  state = sampler.init(KEY, draw, 2)[0]._replace(
+    scores=jnp.full(6, 8.0), scored=jnp.arange(6) != 1
+  )
+  after, _, metrics = sampler.renew(
+    state, draw, jnp.ones(2, bool), jnp.full(2, 4.0), KEY
+  )
+  assert after.scores.tolist() == [7, 4, 8, 8, 8, 8]
+  assert metrics['replayed_level_score'].total == 4
+
+
 def test_frozen_levels_repeat_and_random_ones_do_not():
   frozen, fresh = (
     [level for deal in deals(sampler, 40) for level in deal[4][deal[2]]]

@@ -23,6 +23,7 @@ from acmelike.sources import (
   ReplaySampler,
 )
 from acmelike.sources.meta.level_scores import FinishedLife
+from acmelike.sources.meta.lifetimes import Task
 from tests.rules import KEY, RULE, random_like, sgd, table_agent, table_of
 
 CHAINS = DelayedChains((2, 2))
@@ -161,6 +162,24 @@ def test_regret_is_the_antagonists_return_less_the_agents():
   assert_allclose(
     jax.jit(jax.vmap(regret))(np.array([-20.0, 0, 20])), [2, 1, 0], atol=0.05
   )
+
+
+def test_normalised_regret_is_a_share_of_what_there_is_to_gain():
+  class Known:
+    family = CHAINS  # The optimal return is 1.
+
+    def make_learner(self, _): ...
+
+    def live_by_learner(self, *_): ...
+
+    def beside_uniform(self, level, policies, key):
+      return (0.8, 0.6), policies[1]
+
+  def regret(uniform):
+    life = FinishedLife(Task(CHAINS.level, 1), policy=uniform)
+    return AlgorithmicRegret(normalize=True)(Known(), life, KEY)
+
+  assert_allclose([*map(regret, (-1.0, 0.5, 1.0))], [0.1, 0.4, 0], atol=1e-6)
 
 
 def test_returns_that_cannot_be_exact_count_each_copys_first_episode():
