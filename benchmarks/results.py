@@ -211,6 +211,9 @@ TABLES = {
   'meta-sampling': Table('meta', 'sampling', 'groove beside random levels, in pairs'),
   'meta-evolution': Table('meta', 'evolution', 'lpg-es beside A2C'),
   'meta-time': Table('meta', 'time', 'time-aware and time-blind'),
+  'disco-breakout': Table('disco', 'breakout', 'Disco103 beside PPO; needs --disco'),
+  'disco-control': Table('disco', 'control', 'on CartPole and Acrobot; needs --disco'),
+  'ppo-breakout-search': Table('disco', 'search', "for that PPO's settings"),
   'idql-hopper': Table('candidates', 'hopper', 'by its candidates, beside IQL'),
   'idql-halfcheetah': Table('candidates', 'halfcheetah', 'the same; both need --d4rl'),
   'diffusion-point': Table(
@@ -315,6 +318,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
   add('--folder', type=pathlib.Path, default='runs/results', help='holds ROW-SEED')
   add('--d4rl', type=pathlib.Path, help="the folder of D4RL's *_medium-v2.hdf5")
   add('--pendulum', type=pathlib.Path, help="d3rlpy's pendulum_v1.1.0.h5")
+  add('--disco', type=pathlib.Path, help="DeepMind's disco_103.npz")
   add('--run', type=pathlib.Path, help='whose policy fitted-q-pendulum estimates')
   flags = vars(parser.parse_args(arguments))
   names = flags.pop('names') or list(ROWS)

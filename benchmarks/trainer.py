@@ -32,6 +32,7 @@ class Options(NamedTuple):
   d4rl: pathlib.Path | None = None
   pendulum: pathlib.Path | None = None
   run: pathlib.Path | None = None
+  disco: pathlib.Path | None = None
 
   def seeds_up_to(self, count: int) -> range:
     return range(count)[: self.seeds]

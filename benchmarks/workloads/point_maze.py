@@ -89,8 +89,7 @@ def aimless_play() -> dict[str, np.ndarray]:
     has_arrived = jnp.linalg.norm(jnp.asarray(_CELLS)[target] - state[:2]) < 0.3
     another = jax.random.randint(target_key, (), 0, len(_CELLS))
     target = jnp.where(has_arrived | (target < 0), another, target)
-    noise = 0.5 * jax.random.normal(noise_key, (2,))
-    action = (_steer(state, target) + noise).clip(-1, 1)
+    action = jnp.tanh(jax.random.normal(noise_key, (2,)))
     after, timestep = maze.step(state, action, key)
     return (after, target), (state, action, timestep.reward, after)
 

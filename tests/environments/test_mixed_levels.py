@@ -77,9 +77,8 @@ def test_a_mixed_level_plays_as_its_own_family_does():
       return jnp.full((len(jax.tree.leaves(seen)[0]), count), 1 / count)
 
     best, mean = exact(level)
-    assert (best, mean) == pytest.approx(
-      [*map(own.exact_return, (None, uniform))], 1e-4
-    )
+    alone = [*map(own.exact_return, (None, uniform))]
+    np.testing.assert_allclose([best, mean], alone, atol=1e-4)
     if index:
       _, after, counts = roll_out(mixture.at_level(level), allowed, 200, 500)
       assert (after.observation[ACTION_MASK].sum(axis=-1) == count).all()

@@ -82,7 +82,8 @@ def updater():
   rng = np.random.default_rng(0)
   agent = dataclasses.replace(table_agent(), normalize_returns=True)
   weights, state = random_like(rng, RULE.init), agent.init(KEY, 9)
-  state = state._replace(prediction=random_like(rng, lambda _: state.prediction))
+  prediction = jax.device_put(random_like(rng, lambda _: state.prediction))
+  state = state._replace(prediction=prediction)
   update = jax.jit(lambda x: agent.update(weights, state, batch_of(agent, state, x)))
   return update, random_steps(rng, B, T)
 

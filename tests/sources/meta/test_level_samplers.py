@@ -105,7 +105,7 @@ def test_a_first_score_counts_whole_and_a_later_one_by_the_rate():
   state = sampler.init(KEY, draw, 2)[0]._replace(
     scores=jnp.full(6, 8.0), scored=jnp.arange(6) != 1
   )
-  after, _, metrics = sampler.renew(
+  after, _, metrics = jax.jit(sampler.renew, static_argnums=1)(
     state, draw, jnp.ones(2, bool), jnp.full(2, 4.0), KEY
   )
   assert after.scores.tolist() == [7, 4, 8, 8, 8, 8]
