@@ -47,16 +47,15 @@ class Task(NamedTuple):
     return f'{self.robot}-v5'
 
 
-def _critics(discount: float, n: int, target_rate: float) -> tuple[str, ...]:
-  adder = f'NStepAdder.discount={discount}', f'NStepAdder.n={n}'
-  return *adder, f'TwinCritic.target_rate={target_rate}'
+def _critics(discount: float, target_rate: float) -> tuple[str, ...]:
+  return f'NStepAdder.discount={discount}', f'TwinCritic.target_rate={target_rate}'
 
 
 _AGENTS = {
   'IDQL': ('idql', ()),
   'IQL': ('iql', ()),
-  "IDQL with IQL's critics": ('idql', _critics(0.99, 1, 0.005)),
-  "IQL with IDQL's critics": ('iql', _critics(0.997, 5, 0.02)),
+  "IDQL with IQL's critics": ('idql', _critics(0.99, 0.005)),
+  "IQL with IDQL's critics": ('iql', _critics(0.997, 0.05)),
 }
 TASKS = {
   'hopper': Task('Hopper', 32, tuple(_AGENTS)),
