@@ -8,6 +8,8 @@ _BRIEF = ('Experiment.evaluations=2', 'Evaluator.episodes=100')
 _PPO_SETTINGS = {
   'usual': ('Optimizer.learning_rate=1.5e-3', 'PPOLearner.entropy_cost=0.01'),
   'faster': ('Optimizer.learning_rate=4e-3', 'PPOLearner.entropy_cost=0.01'),
+  'fastest': ('Optimizer.learning_rate=1e-2', 'PPOLearner.entropy_cost=0.01'),
+  'less-entropy': ('Optimizer.learning_rate=4e-3', 'PPOLearner.entropy_cost=0.003'),
   'more-entropy': ('Optimizer.learning_rate=1.5e-3', 'PPOLearner.entropy_cost=0.04'),
 }
 
@@ -36,8 +38,8 @@ def show(part: str, options: Options) -> None:
     rows = {f'disco-{x}': _disco('disco', options, f'ENV={x!r}') for x in tasks}
   runs = {(name, seed): row for name, row in rows.items() for seed in seeds}
   summaries = train(runs, options)
-  line('row', 'steps', 'return', 'by seed', 'in training, at the end', is_header=True)
+  line('row', 'steps', 'return', 'by seed', is_header=True)
   for name, found in summaries.items():
-    greedy, training = ([x[f'{y}/return'] for x in found] for y in ('eval', 'train'))
+    greedy = [x['eval/return'] for x in found]
     each = ', '.join(f'{x:.4g}' for x in greedy)
-    line(name, f'{found[0]["steps"]:,}', interval(greedy), each, interval(training))
+    line(name, f'{found[0]["steps"]:,}', interval(greedy), each)

@@ -1,4 +1,4 @@
-"""A small task with known dynamics, on which to see what guidance does."""
+"""Two small tasks with known dynamics, on which to see what guidance does."""
 
 import os
 from typing import Any, NamedTuple
@@ -20,10 +20,6 @@ def _move(state: Any, action: Any) -> Any:
   return 0.9 * state + 0.3 * action
 
 
-def _reward(state: Any) -> Any:
-  return -((state - 0.5) ** 2).sum(axis=-1)
-
-
 @component
 class LeakyPoint:
   """A point in the plane that sinks toward 0, and is paid for being near (0.5, 0.5)."""
@@ -42,6 +38,9 @@ class LeakyPoint:
   def state_at(self, observation: jax.Array) -> jax.Array:
     return observation
 
+  def reward(self, state: Any) -> Any:
+    return -((state - 0.5) ** 2).sum(axis=-1)
+
   def reset(self, key: core.Key) -> tuple[jax.Array, core.TimeStep]:
     state = 0.4 * jax.random.normal(key, (2,))
     return state, core.restart(state)
@@ -50,10 +49,18 @@ class LeakyPoint:
     self, state: jax.Array, action: jax.Array, key: core.Key
   ) -> tuple[jax.Array, core.TimeStep]:
     after = _move(state, action)
-    return after, core.transition(_reward(state), after)
+    return after, core.transition(self.reward(state), after)
 
 
-def aimless_play() -> dict[str, np.ndarray]:
+@component
+class Beacon(LeakyPoint):
+  """The same point, paid exp(-distance) as in D4RL's dense Maze2d."""
+
+  def reward(self, state: Any) -> Any:
+    return jnp.exp(-jnp.linalg.norm(state - 0.5, axis=-1))
+
+
+def aimless_play(task: type[LeakyPoint] = LeakyPoint) -> dict[str, np.ndarray]:
   """Arrays under D4RL's names."""
   rng = np.random.default_rng(0)
   actions = np.tanh(0.8 * rng.normal(size=(_EPISODES, _LENGTH, 2)))
@@ -65,7 +72,7 @@ def aimless_play() -> dict[str, np.ndarray]:
     'observations': seen[:, :-1].reshape(-1, 2),
     'next_observations': seen[:, 1:].reshape(-1, 2),
     'actions': actions.reshape(-1, 2),
-    'rewards': _reward(seen[:, :-1]).ravel(),
+    'rewards': np.ravel(task().reward(seen[:, :-1])),
     'timeouts': np.arange(1, _EPISODES * _LENGTH + 1) % _LENGTH == 0,
   }
 
