@@ -19,6 +19,8 @@ class Task(NamedTuple):
   agent: tuple[str, ...]
   synthetic: tuple[str, ...] = ()  # Of the agents on synthetic data.
   num_models: int = _SEEDS
+  seeds: int = _SEEDS
+  played: type[leaky_point.LeakyPoint] | None = None  # Aimlessly, to make its data.
 
 
 TASKS = {
@@ -35,6 +37,20 @@ TASKS = {
       'GuidedSource.every=2500',
       'GenerationTable.generations=1',
     ),
+    played=leaky_point.LeakyPoint,
+  ),
+  'beacon': Task(
+    ('import workloads.leaky_point', 'ENV=@Beacon'),
+    ('STEPS=6000', 'UNet.width=32'),
+    (
+      'MLPTorso.hidden_sizes=(64, 64)',
+      'Optimizer.schedule=@cosine_decay',
+      'Evaluator.episodes=500',
+    ),
+    ('GuidedSource.num_windows=1024', 'GenerationTable.generations=2'),
+    num_models=5,
+    seeds=5,
+    played=leaky_point.Beacon,
   ),
   'pendulum': Task(("ENV='Pendulum'",), (), ()),
   'halfcheetah': Task(
@@ -51,10 +67,11 @@ def dataset_binding(task: str, options: Options) -> str:
     return medium_dataset('HalfCheetah', options)
   if task == 'pendulum' and options.pendulum is None:
     raise SystemExit('For diffusion-pendulum, give --pendulum.')
-  path = options.pendulum if task == 'pendulum' else options.folder / 'point.npz'
-  if task == 'point' and not path.exists():
+  if not (played := TASKS[task].played):
+    return f'DATASET={str(options.pendulum)!r}'
+  if not (path := options.folder / f'{task}.npz').exists():
     path.parent.mkdir(parents=True, exist_ok=True)
-    arrays: dict[str, Any] = leaky_point.aimless_play()
+    arrays: dict[str, Any] = leaky_point.aimless_play(played)
     np.savez(path, **arrays)
   return f'DATASET={str(path)!r}'
 
@@ -67,7 +84,7 @@ def compare(name: str, options: Options) -> dict[str, list[float]]:
   model = Row('trajectory_diffusion', task.num_models, (*shared, *task.model))
   train_rows({f'{name}-model': model}, options)
   rows = {}
-  for seed in options.seeds_up_to(_SEEDS):
+  for seed in options.seeds_up_to(task.seeds):
     agent = (*shared, *_AGENT, *task.agent)
     given = options.run_dir(f'{name}-model', seed % task.num_models)
     guided = (*agent, *task.synthetic, f'MODEL={str(given)!r}')
@@ -86,6 +103,9 @@ def compare(name: str, options: Options) -> dict[str, list[float]]:
       for key in ('eval/score', 'eval/dynamics_error')
     ]
     line(kind, interval(returns[kind]), _each(returns[kind]), *more)
+  for kind in ('real', 'unguided'):  # A seed's runs share weights and evaluations.
+    gains = np.subtract(returns['guided'], returns[kind]).tolist()
+    line(f'guided less {kind}', interval(gains), _each(gains), '', '')
   return returns
 
 

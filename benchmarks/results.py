@@ -219,6 +219,7 @@ TABLES = {
   'diffusion-point': Table(
     'diffusion', 'point', 'synthetic data, and checks of guidance'
   ),
+  'diffusion-beacon': Table('diffusion', 'beacon', 'where guidance gains, in pairs'),
   'diffusion-pendulum': Table(
     'diffusion', 'pendulum', 'synthetic data; needs --pendulum'
   ),

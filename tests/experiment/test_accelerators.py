@@ -3,6 +3,7 @@
 import re
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -21,23 +22,37 @@ FAMILIES = (
 )
 
 
+def primitives(jaxpr):
+  yield from (x.primitive.name for x in jaxpr.eqns)
+  for inner in jax.extend.core.subjaxprs(jaxpr):
+    yield from primitives(inner)
+
+
 def transfers_on_cuda(function, *arguments):
   traced = jax.jit(function).trace(*arguments)
-  text = str(traced.jaxpr)
+  text = ' '.join(primitives(traced.jaxpr.jaxpr))
   if '_callback' not in text:  # Only a machine with a GPU can lower one for it.
     text = traced.lower(lowering_platforms=('cuda',)).as_text()
   return set(re.findall(r'\w+_callback|stablehlo\.(?:send|recv|infeed|outfeed)', text))
 
 
 def test_a_call_to_the_host_would_be_found():
-  assert transfers_on_cuda(lambda x: jax.pure_callback(np.sin, x, x), jnp.ones(1))
+  def step(_, x):
+    return jax.pure_callback(np.sin, x, x)
+
+  assert transfers_on_cuda(lambda x: jax.lax.fori_loop(0, 2, step, x), jnp.ones(1))
+
+
+@pytest.fixture(scope='module')
+def datasets(tmp_path_factory):
+  return tmp_path_factory.mktemp('datasets')
 
 
 @pytest.mark.parametrize('recipe', pairings.RECIPES)
-def test_the_loop_lowers_for_cuda_with_no_host_transfer(recipe, tmp_path, monkeypatch):
+def test_the_loop_lowers_for_cuda_with_no_host_transfer(recipe, datasets, monkeypatch):
   monkeypatch.setattr(jax, 'default_backend', lambda: 'gpu')  # Leave the CPU's paths.
   with (
-    configured([f'gin/{recipe}.gin'], pairings.small_run(recipe, (), tmp_path)),
+    configured([f'gin/{recipe}.gin'], pairings.small_run(recipe, (), datasets)),
     training.built(configured_experiment(), None, None) as runner,
   ):
     for stage in runner._stages:

@@ -163,9 +163,11 @@ def test_the_shipped_rule_and_a2c_learn_unseen_levels_and_an_untrained_rule_does
       experiment.evaluator, experiment.phase.build().loop.source.lifetimes, 0
     )
     trained = evaluation.run(rule.weights).values
-    untrained = evaluation.run(jax.jit(rule.network.init)(jax.random.key(0))).values
+    # One random rule's standardised targets may rise with the reward by chance.
+    drawn = map(jax.jit(rule.network.init), jax.random.split(jax.random.key(0), 8))
+    untrained = [evaluation.run(x).values['eval/score'] for x in drawn]
   assert min(trained['eval/score'], trained['eval/baseline_score']) > 0.6
-  assert untrained['eval/score'] < 0.2
+  assert np.mean(untrained) < 0.2
 
 
 def test_an_ordinary_run_on_one_level_is_scored_from_uniform_to_best(tmp_path):
