@@ -33,7 +33,7 @@ def transfers_on_cuda(function, *arguments):
   text = ' '.join(primitives(traced.jaxpr.jaxpr))
   if '_callback' not in text:  # Only a machine with a GPU can lower one for it.
     text = traced.lower(lowering_platforms=('cuda',)).as_text()
-  return set(re.findall(r'\w+_callback|stablehlo\.(?:send|recv|infeed|outfeed)', text))
+  return set(re.findall(r'_callback|stablehlo\.(?:send|recv|infeed|outfeed)', text))
 
 
 def test_a_call_to_the_host_would_be_found():
