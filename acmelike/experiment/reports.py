@@ -62,7 +62,8 @@ class Reporter:
     samples = self._experiment.evaluator.sample_actions
     self._callbacks = Callbacks(callbacks, phase, own, samples)
     self.monitor.restarts.keep_in(run.restarts)
-    first_step = phase.position(run_state.reported_at) + 1 if run_state.rows else 0
+    reported = phase.position(max(run_state.reported_at, 0))
+    first_step = reported + 1 if run_state.rows else 0
     with contextlib.ExitStack() as stack:
       for logger in self._experiment.loggers:
         writer = GuardedWriter(logger, run.path, first_step)

@@ -259,6 +259,7 @@ class Runner:
       self._start_agent(built.loop.params(before))
     elif built.pretrains:
       self._start_from(built.loop.params(before))
+      self._run_state.reported_at = -1  # So that what it taught is evaluated.
     else:
       state = self._loop.init(self._stage.key)
       self._state = state._replace(learner=before.learner, updates=before.updates)

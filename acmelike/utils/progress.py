@@ -59,7 +59,8 @@ class Progress:
       rate = (steps - self._start) / (now - self._began)
       left = tqdm.format_interval((self._total - steps) / rate)
       done = f'{steps:,}/{self._total:,} {self._unit}'
-      say(', '.join([done, *figures, f'{rate:,.0f} {self._unit}/s', f'{left} left']))
+      speed = f'{rate:,.0f}' if rate >= 10 else f'{rate:.2g}'
+      say(', '.join([done, *figures, f'{speed} {self._unit}/s', f'{left} left']))
 
   def close(self) -> None:
     self._bar.close()

@@ -106,16 +106,24 @@ def test_a_taught_rule_goes_on_to_meta_train_and_resumes_in_either_phase(tmp_pat
   whole, parts = tmp_path / 'whole', tmp_path / 'parts'
   summary = acmelike.train('gin/lpg_taught.gin', small, run_dir=whole)
   assert summary['updates'] == 4 and summary['eval/score'] > 0.8
+  taught = next(row for row in commands.rows(whole) if 'eval/score' in row)
+  assert taught['updates'] == 0 and taught['eval/score'] > 0.8
 
-  def stop(report):
-    if ('learner/advantage_error' in report.row) == (len(stops) == 0):
-      stops.append(report.stop('to be resumed'))
+  def in_teaching(report):
+    if 'learner/advantage_error' in report.row:
+      report.stop('to be resumed')
 
-  stops = []
-  acmelike.train('gin/lpg_taught.gin', small, run_dir=parts, callbacks=stop)
-  acmelike.train(run_dir=parts, callbacks=stop)
+  def after_teaching(report):
+    if 'eval/score' in report.row:
+      report.stop('to be resumed')
+
+  first = acmelike.train(
+    'gin/lpg_taught.gin', small, run_dir=parts, callbacks=in_teaching
+  )
+  second = acmelike.train(run_dir=parts, callbacks=after_teaching)
+  assert (first['updates'], second['updates']) == (30, 0)
   acmelike.train(run_dir=parts)
-  assert len(stops) == 2 and outcome(parts) == outcome(whole)
+  assert outcome(parts) == outcome(whole)
 
 
 @pytest.mark.slow

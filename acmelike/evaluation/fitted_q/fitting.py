@@ -1,5 +1,6 @@
 """Fits an ensemble of Q-networks to backups whose signals have any units."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from acmelike.learners.offline.fitted_q import Backup, FittedQLearner
 from acmelike.loop import Loop
 from acmelike.replay import DatasetTable
 from acmelike.utils import interrupts
+from acmelike.utils.progress import Progress
 
 _BATCH_SIZE = 256
 _CHUNK_UPDATES = 250
@@ -63,8 +65,10 @@ def fit(
 def _train(learner: FittedQLearner, items: Backup, key: Key) -> Values:
   loop = Loop(None, DatasetTable(dataset=items, batch_size=_BATCH_SIZE), learner)
   state, updates = loop.init(key), learner.num_updates
-  for done in range(0, updates, _CHUNK_UPDATES):
-    interrupts.raise_if_stop_requested()
-    state = loop.run(state, min(_CHUNK_UPDATES, updates - done))
+  with contextlib.closing(Progress(0, updates, 'updates')) as progress:
+    for done in range(0, updates, _CHUNK_UPDATES):
+      interrupts.raise_if_stop_requested()
+      state = loop.run(state, count := min(_CHUNK_UPDATES, updates - done))
+      progress.show(done + count)
   values = jax.jit(learner.values, compiler_options=compiler_options())
   return functools.partial(values, loop.params(state))
