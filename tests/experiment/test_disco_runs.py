@@ -67,5 +67,5 @@ def test_mistakes_are_refused_before_training(tmp_path, binding, words):
 @pytest.mark.slow
 def test_the_published_rule_learns_cartpole(tmp_path, real_data, optimized):
   weights = f'WEIGHTS={str(real_data / "disco" / "disco_103.npz")!r}'
-  summary = acmelike.train('gin/disco.gin', [weights], run_dir=tmp_path)
+  summary = acmelike.train('gin/disco.gin', [weights, 'STEPS=1e5'], run_dir=tmp_path)
   assert summary['eval/return'] > 400
