@@ -75,7 +75,8 @@ def small_run(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> lis
   if kind and ('logs' in kind or 'demonstrations' in overlays):
     bindings.append(overlay_tasks.dataset(task, folder / f'logs-{task.real}', 60))
   elif 'demonstrations' in overlays:
-    with acmelike.open_loop(f'gin/{recipe}.gin', small) as loop:
+    last = [*(x for x in small if 'TEACHING' not in x), 'Experiment.earlier_phases=[]']
+    with acmelike.open_loop(f'gin/{recipe}.gin', last) as loop:
       own = vars(loop.source)['environment']
       bindings.append(overlay_tasks.dataset(own, folder / f'logs-{recipe}', 2))
   if recipe == 'disco':

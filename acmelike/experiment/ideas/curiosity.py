@@ -21,16 +21,16 @@ class Curiosity:
 
   def build(self, assembly: Assembly, inner: Callable[[], None]) -> None:
     source = assembly.phase['source']
+    if source and assembly.phase['builder'].no_policy:
+      raise UsageError(
+        "gin/with/curiosity.gin adds to the rewards of a policy's learner, but this "
+        'recipe trains no policy of its own. Leave it out.'
+      )
     if not source or 'environment' not in parameter_names(source):
       raise UsageError(
         'gin/with/curiosity.gin rewards an agent for finding new observations, but '
         'this recipe learns from a dataset, at least at first. There the bonus would '
         'favour what the data says least about. Leave it out.'
-      )
-    if assembly.phase['builder'].no_policy:
-      raise UsageError(
-        "gin/with/curiosity.gin adds to the rewards of a policy's learner, but this "
-        'recipe trains no policy of its own. Leave it out.'
       )
     inner()
     assembly.wrap('learner', self.wrapper)
