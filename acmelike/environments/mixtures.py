@@ -91,7 +91,7 @@ class LevelMixture(Family):
 
   def draw_level(self, key: Key) -> MixedLevel:
     choice_key, key = jax.random.split(key)
-    weights = np.float32(self.weights or np.ones(len(self.families)))
+    weights = np.array(self.weights or [1] * len(self.families), np.float32)
     family = jax.random.categorical(choice_key, np.log(weights)).astype(jnp.int32)
     return MixedLevel(family, tuple(each.draw_level(key) for each in self.families))
 
