@@ -9,7 +9,7 @@ from typing import Any
 # A built-in task or a registered id, but never `module:Id`, which Gymnasium imports.
 _PLAIN = re.compile(
   r'[A-Za-z]+|(gymnasium|gymnax|(velocity:)?envpool|dm_control|velocity|d4rl|grid|chain'
-  r'|xland|safety|brax|playground|bsuite):[\w-]+(/[\w-]+)?',
+  r'|xland|safety|brax|playground|bsuite|platform|mix):[\w-]+(/[\w-]+)?',
   flags=re.ASCII,
 )
 _D4RL_TASKS = {
