@@ -65,9 +65,9 @@ TASKS = {
 def dataset_binding(task: str, options: Options) -> str:
   if task == 'halfcheetah':
     return medium_dataset('HalfCheetah', options)
-  if task == 'pendulum' and options.pendulum is None:
-    raise SystemExit('For diffusion-pendulum, give --pendulum.')
   if not (played := TASKS[task].played):
+    if options.pendulum is None:
+      raise SystemExit('For diffusion-pendulum, give --pendulum.')
     return f'DATASET={str(options.pendulum)!r}'
   if not (path := options.folder / f'{task}.npz').exists():
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 import acmelike
 from acmelike.errors import UsageError
+from acmelike.experiment.settings import configured_experiment
+from acmelike.runs.configuration import configured
 
 from . import overlay_tasks, random_disco
 
@@ -75,9 +77,8 @@ def small_run(recipe: str, overlays: Sequence[str], folder: pathlib.Path) -> lis
   if kind and ('logs' in kind or 'demonstrations' in overlays):
     bindings.append(overlay_tasks.dataset(task, folder / f'logs-{task.real}', 60))
   elif 'demonstrations' in overlays:
-    last = [*(x for x in small if 'TEACHING' not in x), 'Experiment.earlier_phases=[]']
-    with acmelike.open_loop(f'gin/{recipe}.gin', last) as loop:
-      own = vars(loop.source)['environment']
+    with configured([f'gin/{recipe}.gin'], small):
+      own: Any = configured_experiment().phase.build().environment
       bindings.append(overlay_tasks.dataset(own, folder / f'logs-{recipe}', 2))
   if recipe == 'disco':
     bindings.append(random_disco.binding(folder))
