@@ -1,18 +1,30 @@
 """The comparisons of speed.py in which a pure environment compiles into the loop."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import peers
 from workloads import launch
-from workloads.contest import Contest, arithmetic_limit, run_peer, show
+from workloads.contest import (
+  XLA_CHOICES,
+  Contest,
+  arithmetic_limit,
+  require_same_work,
+  run_peer,
+  show,
+)
 from workloads.protocol import Json
 from workloads.report import Row, beside_peer, shares_of
 
 _PPO = 'gin/ppo.gin'
-_REJAX_CHOICES = {'pinned': launch.PINNED, 'wide_vectors': (False, True)}
+_OFF_POLICY = {
+  'rejax': (peers.REJAX, 'rejax_off_policy'),
+  'SBX': (peers.SBX, 'sbx_off_policy'),
+}
 
-# What both peers can do: uniform replay of single steps, with no double Q or duelling.
+# What every peer can do: uniform replay of single steps, with no double Q or duelling.
 PLAIN_DQN = {
   'Phase.table': launch.Reference('UniformTable'),
   'UniformTable.batch_size': 64,
@@ -37,7 +49,7 @@ def _ppo(contest: Contest, num_envs: int) -> Row:
   # A multiple of 20, as rejax would round up a tenth of the probe's half.
   iterations = 20 * contest.size(500_000 // (20 * settings['batch']), 1)
   best = contest.search(
-    lambda **x: rejax(iterations // 2, **x).result['rate'], **_REJAX_CHOICES
+    lambda **x: rejax(iterations // 2, **x).result['rate'], **XLA_CHOICES
   )
   limits, ours, theirs = contest.take_turns(
     lambda: arithmetic_limit(settings),
@@ -76,44 +88,93 @@ def ppo_bindings(num_envs: int) -> Json:
   return {'NUM_ENVS': num_envs, **same_work}
 
 
+def ppo_brax(contest: Contest) -> Iterator[Row]:
+  recipe, bindings = 'gin/ppo_pendulum.gin', {'PPOLearner.max_kl': None}
+  settings = launch.describe(recipe, bindings)
+  iterations = contest.size(120, 10)
+
+  # One setting, since several devices on one core would hide the gain of either.
+  layouts: dict[str, Json] = {'shared': {}}
+  if any(launch.PINNED):
+    layouts['one'] = {'pinned': True}
+  if (devices := math.gcd(launch.CORES, settings['num_envs'])) > 1:
+    layouts['a device each'] = {'devices': devices}
+
+  def brax(iterations: int, cores: str, **choices: Any) -> launch.Run:
+    choices |= layouts[cores]
+    # It runs in our environment, so that it can step our Pendulum.
+    run = launch.workload(
+      'brax_ppo', settings=settings, iterations=iterations, **choices
+    )
+    require_same_work(settings, iterations, run.result)
+    return run
+
+  best = contest.search(
+    lambda **x: brax(iterations // 2, **x).result['rate'],
+    unroll=(16, settings['batch'] // settings['num_envs']),
+    cores=list(layouts),
+    wide_vectors=XLA_CHOICES['wide_vectors'],
+  )
+  limits, ours, theirs = contest.take_turns(
+    lambda: arithmetic_limit(settings),
+    lambda: launch.train_for_rate(recipe, bindings, iterations * settings['batch']),
+    lambda: brax(iterations, **best),
+  )
+  against = f'Brax {theirs[0].result["version"]}: {show(best)}'
+  shares = shares_of(limits, ours)
+  yield beside_peer('PPO, Pendulum: steps/s', ours, theirs, against, shares)
+
+
 def dqn(contest: Contest) -> Iterator[Row]:
-  return _off_policy(contest, 'DQN, CartPole', 'gin/dqn.gin', PLAIN_DQN, 8000)
+  bindings, iterations = PLAIN_DQN | SMALL_TABLE, contest.size(8000, 200)
+  return _off_policy(
+    contest, 'DQN, CartPole', 'gin/dqn.gin', bindings, iterations, ['rejax']
+  )
 
 
 def sac(contest: Contest) -> Iterator[Row]:
-  return _off_policy(contest, 'SAC, Pendulum', 'gin/sac.gin', {}, 200)
+  return _on_pendulum(contest, 'SAC', ['rejax', 'SBX'])
+
+
+def td3(contest: Contest) -> Iterator[Row]:
+  return _on_pendulum(contest, 'TD3', ['rejax', 'SBX'])
+
+
+def crossq(contest: Contest) -> Iterator[Row]:
+  return _on_pendulum(contest, 'CrossQ', ['SBX'])
+
+
+def _on_pendulum(contest: Contest, agent: str, names: Sequence[str]) -> Iterator[Row]:
+  # Each tenth of its half holds whole cycles of two or three delayed updates.
+  recipe, iterations = f'gin/{agent.lower()}.gin', contest.size(240, 60)
+  return _off_policy(
+    contest, f'{agent}, Pendulum', recipe, SMALL_TABLE, iterations, names
+  )
 
 
 def _off_policy(
-  contest: Contest, title: str, recipe: str, bindings: Json, iterations: int
+  contest: Contest,
+  title: str,
+  recipe: str,
+  bindings: Json,
+  iterations: int,
+  names: Sequence[str],
 ) -> Iterator[Row]:
-  bindings = bindings | SMALL_TABLE
   settings = launch.describe(recipe, bindings)
-  iterations = contest.size(iterations, 200)
-  rejax = partial(run_peer, peers.REJAX, 'rejax_off_policy', settings)
-  sb3 = partial(run_peer, peers.STABLE_BASELINES3, 'sb3_off_policy', settings)
-  # Our environments, or all the steps of our iteration at once.
-  envs = settings['batch'], settings['num_envs']
-  rejax_best = contest.search(
-    lambda **x: rejax(iterations // 2, **x).result['rate'], envs=envs, **_REJAX_CHOICES
-  )
-  sb3_best = contest.search(
-    lambda **x: sb3(iterations // 20, **x).result['rate'],
-    envs=envs,
-    threads=launch.THREADS,
-    pinned=launch.PINNED,
-  )
+
+  def at_its_best(name: str) -> tuple[str, Callable[[], launch.Run]]:
+    # All the steps of our iteration at once, which leaves it the least to do.
+    run = partial(run_peer, *_OFF_POLICY[name], settings, envs=settings['batch'])
+    best = contest.search(
+      lambda **x: run(iterations // 2, **x).result['rate'], **XLA_CHOICES
+    )
+    return f'{name}: {show(best)}', partial(run, iterations, **best)
+
+  sides = dict(map(at_its_best, names))
   limits, ours, *theirs = contest.take_turns(
     lambda: arithmetic_limit(settings),
     lambda: launch.train_for_rate(recipe, bindings, iterations * settings['batch']),
-    lambda: rejax(iterations, **rejax_best),
-    lambda: rejax(iterations // 4, **rejax_best, capacity=10_000),
-    lambda: sb3(iterations // 10, **sb3_best),
+    *sides.values(),
   )
-  names = (
-    f'rejax, with a table of 1,000 like ours: {show(rejax_best)}',
-    'rejax, with a table of 10,000',
-    f'Stable-Baselines3: {show(sb3_best)}',
-  )
-  for name, runs in zip(names, theirs, strict=True):
+  for name, runs in zip(sides, theirs, strict=True):
     yield beside_peer(f'{title}: steps/s', ours, runs, name, shares_of(limits, ours))

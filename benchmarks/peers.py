@@ -117,6 +117,29 @@ STABLE_BASELINES3 = Peer(
     'torch==2.13.0',
     'gymnasium[mujoco]==1.3.0',
     'mujoco==4.2.0',
+    'envpool==1.2.5',
   ),
 )
 D3RLPY = Peer('d3rlpy', ('d3rlpy==2.8.1', 'torch==2.13.0'))
+SBX = Peer(
+  'sbx',
+  (
+    'sbx-rl==0.28.0',
+    'stable-baselines3==2.9.2',
+    'torch==2.13.0',
+    'gymnasium==1.3.0',
+    'jax==0.10.2',
+    'flax==0.12.8',
+    'optax==0.2.9',
+  ),
+)
+DOPAMINE = Peer(
+  'dopamine',
+  (
+    'dopamine-rl==4.1.2',
+    'jax==0.10.2',
+    'flax==0.12.8',
+    'optax==0.2.9',
+    'envpool==1.2.5',
+  ),
+)

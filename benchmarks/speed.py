@@ -12,6 +12,7 @@ import launch_speed
 import meta_speed
 import offline_speed
 import peers
+import pixel_speed
 import scaling_speed
 import simulator_speed
 from workloads import launch, report
@@ -21,8 +22,12 @@ from workloads.report import Row
 # Each with the peers that it needs.
 _COMPARISONS = {
   'ppo-cartpole': (fused_speed.ppo, peers.REJAX),
-  'dqn': (fused_speed.dqn, peers.REJAX, peers.STABLE_BASELINES3),
-  'sac': (fused_speed.sac, peers.REJAX, peers.STABLE_BASELINES3),
+  'ppo-brax': (fused_speed.ppo_brax,),
+  'dqn': (fused_speed.dqn, peers.REJAX),
+  'sac': (fused_speed.sac, peers.REJAX, peers.SBX),
+  'td3': (fused_speed.td3, peers.REJAX, peers.SBX),
+  'crossq': (fused_speed.crossq, peers.SBX),
+  'pong': (pixel_speed.pong, peers.STABLE_BASELINES3, peers.DOPAMINE),
   'cpo-hopper': (simulator_speed.cpo, peers.OMNISAFE),
   'ppo-hopper': (simulator_speed.ppo, peers.STABLE_BASELINES3),
   'iql': (offline_speed.iql, peers.D3RLPY),

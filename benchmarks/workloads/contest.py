@@ -1,6 +1,7 @@
 """The rules of a comparison: the same work, the peer's best settings, taking turns."""
 
 import dataclasses
+import pathlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,18 @@ import peers
 from workloads import launch, protocol
 
 T = TypeVar('T')
+
+
+def _may_have_wide_vectors() -> bool:
+  path = pathlib.Path('/proc/cpuinfo')
+  return not path.exists() or 'avx512f' in path.read_text()
+
+
+# What a peer on JAX is tried with.
+XLA_CHOICES = {
+  'pinned': launch.PINNED,
+  'wide_vectors': (False, True) if _may_have_wide_vectors() else (False,),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +51,8 @@ class Contest:
       return rates[name]
 
     for name, values in choices.items():
-      best = max((best | {name: value} for value in values), key=rate_once)
+      if len(values) > 1:
+        best = max((best | {name: value} for value in values), key=rate_once)
     return best
 
   def take_turns(self, *sides: Callable[[], T]) -> list[list[T]]:

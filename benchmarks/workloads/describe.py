@@ -4,7 +4,7 @@
 step, or offline for each update: the networks' products, counting a pass forward as
 one, a pass back to the inputs as one more, and the weights' gradient as a third.
 The first layer's pass back counts too, though it is seldom needed. `product` is the
-shape of the largest.
+shape of the largest. Neither counts convolutions.
 """
 
 from collections.abc import Sequence
@@ -35,6 +35,7 @@ def describe(recipe: str, bindings: list[str]) -> protocol.Json:
       'activation': torsos['policy']['activation'].__name__,
       'initial_log_std': policy.initial_log_std,
       'normalize_observations': policy.normalize_observations,
+      'simulator': gin.get_bindings('make_environment').get('kwargs'),
     }
     state = jax.eval_shape(loop.learner.init, jax.random.key(0))
     if isinstance(loop.learner, learners.PPOLearner):
@@ -104,6 +105,8 @@ def _from_replay(loop: Any, state: Any) -> protocol.Json:
     'learning_rate': optimizer.learning_rate,
     'max_gradient_norm': optimizer.max_gradient_norm,
     'target_every': getattr(learner, 'target_every', None),
+    'policy_every': getattr(learner, 'policy_every', 1),
+    'batch_norm': getattr(getattr(learner, 'critic', None), 'batch_norm', False),
   }
 
 
@@ -113,11 +116,14 @@ def _passes(learner: Any, state: Any) -> list[tuple[Any, float]]:
     case learners.DQNLearner():
       return [(state.target, 4 + learner.double)]
     case learners.SACLearner():
-      return [(state.policy.weights, 4), (state.critic.weights, 6)]
+      # With batch norm, the next inputs take the passes back too.
+      share, fitting = 1 / learner.policy_every, 6 if learner.critic.batch_norm else 4
+      policy = state.policy.weights, 1 + 3 * share
+      return [policy, (state.critic.weights, fitting + 2 * share)]
     case learners.IQLLearner():
       value, q = state.critics.value, state.critics.q.weights
       return [(state.policy.weights, 3), (value, 5), (q, 4)]
-    case learners.TD3BCLearner():
+    case learners.TD3Learner() | learners.TD3BCLearner():
       share, (first, second) = 1 / learner.policy_every, state.critic.weights
       policy = state.policy.weights, 1 + 3 * share
       return [policy, (first, 4 + 2 * share), (second, 4)]
