@@ -76,10 +76,10 @@ def first_result(contest: Contest) -> Iterator[Row]:
     side()
   runs = contest.take_turns(*sides)
   against = 'rejax: on all cores, since compiling takes most of the time'
-  to_result = [[run.seconds_to_result for run in side] for side in runs]
-  to_exit = [[run.seconds_to_exit for run in side] for side in runs]
-  yield Row(f'PPO: seconds to a result of {steps:,} steps', *to_result, against)
-  yield Row('PPO: seconds to exit', *to_exit, against, runs=runs)
+  ours, theirs = ([run.seconds_to_result for run in side] for side in runs)
+  yield Row(f'PPO: seconds to a result of {steps:,} steps', ours, theirs, against)
+  ours, theirs = ([run.seconds_to_exit for run in side] for side in runs)
+  yield Row('PPO: seconds to exit', ours, theirs, against, runs=runs)
 
 
 def ppo_bindings(num_envs: int) -> Json:

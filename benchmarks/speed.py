@@ -6,6 +6,7 @@ Run it on a quiet machine. Peers are installed at first use, under benchmarks/.p
 import argparse
 import sys
 import time
+from typing import Any
 
 import fused_speed
 import launch_speed
@@ -20,7 +21,7 @@ from workloads.contest import Contest
 from workloads.report import Row
 
 # Each with the peers that it needs.
-_COMPARISONS = {
+_COMPARISONS: dict[str, tuple[Any, ...]] = {
   'ppo-cartpole': (fused_speed.ppo, peers.REJAX),
   'ppo-brax': (fused_speed.ppo_brax,),
   'dqn': (fused_speed.dqn, peers.REJAX),

@@ -55,9 +55,9 @@ class Contest:
         best = max((best | {name: value} for value in values), key=rate_once)
     return best
 
-  def take_turns(self, *sides: Callable[[], T]) -> list[list[T]]:
+  def take_turns(self, *sides: Callable[[], Any]) -> list[list[Any]]:
     """Each side's results. Turns spread the machine's slow spells over all sides."""
-    results: list[list[T]] = [[] for _ in sides]
+    results: list[list[Any]] = [[] for _ in sides]
     for number in range(1, self.rounds + 1):
       print(f'  round {number} of {self.rounds}', file=sys.stderr)
       for side, own in zip(sides, results, strict=True):
