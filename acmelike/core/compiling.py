@@ -9,28 +9,39 @@ import jax
 
 _WITHOUT_YNN = 'xla_cpu_experimental_ynn_fusion_type', ''
 _FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
+_IN_TURN = 'xla_cpu_scheduler_type', 'CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED'
+_UNVECTORIZED = 'xla_cpu_use_fusion_emitters', False
 _DETERMINISTIC = 'xla_gpu_deterministic_ops', True
 
 
 def compiler_options(
-  runs_once: bool = False, only_batches: bool = False, batch_size: object = None
+  runs_once: bool = False,
+  runs_briefly: bool = False,
+  only_batches: bool = False,
+  batch_size: object = None,
 ) -> dict[str, Any]:
   """For an outermost `jax.jit`.
 
   On a CPU, LLVM's level 1 compiles these programs in two thirds of the default's
-  time, and they run as fast. What runs once is not worth optimising at all.
+  time, and they run as fast. What runs once is not worth optimising at all, nor what
+  runs briefly worth vectorising, which doubles the time to compile.
 
   XLA has two libraries of matrix products. Its default, YNNPACK, starts sooner, which
   acting needs; the other is the faster in a program with `only_batches` to learn from.
 
-  A closer look at which copies are needed also lets more kernels run side by side. That
-  pays from a replay `batch_size` of 256; smaller kernels take less than a hand-over.
+  From a replay `batch_size` of 256, a closer look at which copies are needed pays. Beside
+  acting, such an update is then fastest in turn, with no hand-overs between threads.
   """
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
     return repeatable_options()
   is_large = isinstance(batch_size, int) and batch_size >= 256
-  wanted = {_WITHOUT_YNN: only_batches, _FEWER_COPIES: is_large}
+  wanted = {
+    _WITHOUT_YNN: only_batches,
+    _FEWER_COPIES: is_large,
+    _IN_TURN: is_large and not only_batches,
+    _UNVECTORIZED: runs_once or runs_briefly,
+  }
   return {
     'xla_backend_optimization_level': 0 if runs_once else 1,
     'xla_cpu_prefer_vector_width': 512,  # Ignored where there are no such vectors.

@@ -10,6 +10,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.extend import random
 
 from acmelike.core.types import Key, Tree
@@ -32,6 +34,14 @@ def fast_random(draw: Callable[..., Tree], key: Key, *arguments: Any) -> Tree:
   return jax.tree.map(lambda x: _converted(x, _UNROLLED, _USUAL), drawn)
 
 
+def split(key: Key, count: int | tuple[int, ...] = 2) -> Key:
+  return fast_random(jax.random.split, key, count)
+
+
+def fold_in(key: Key, number: Any) -> Key:
+  return fast_random(jax.random.fold_in, key, number)
+
+
 def _converted(x: Any, kind: Any, new_kind: Any) -> Any:
   if not isinstance(x, jax.Array) or x.dtype != jax.random.key_dtype(kind):
     return x
@@ -40,13 +50,17 @@ def _converted(x: Any, kind: Any, new_kind: Any) -> Any:
 
 def _threefry(key: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
   """Threefry-2x32-20 (Salmon et al. 2011) of the pairs (0, count). `key`: [2]."""
-  words = key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(_PARITY)
-  x, y = words[0], words[1] + counts
+  # Not operators, which take five times as long to trace.
+  add, xor, word = lax.add, lax.bitwise_xor, np.uint32
+  first, second = (lax.index_in_dim(key, i, keepdims=False) for i in range(2))
+  words = first, second, xor(xor(first, second), word(_PARITY))
+  x, y = first, add(second, counts)
   for i in range(1, 6):
     for bits in _ROTATIONS[(i - 1) % 2]:
-      x += y
-      y = x ^ (y << bits | y >> 32 - bits)
-    x, y = x + words[i % 3], y + words[(i + 1) % 3] + i
+      x = add(x, y)
+      left = lax.shift_left(y, word(bits))
+      y = xor(x, lax.bitwise_or(left, lax.shift_right_logical(y, word(32 - bits))))
+    x, y = add(x, words[i % 3]), add(y, add(words[(i + 1) % 3], word(i)))
   return x, y
 
 
@@ -58,7 +72,10 @@ def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
   x, y = _threefry(key, _counts(shape))
   if width == 64:
     return x.astype(jnp.uint64) << 32 | y
-  return (x ^ y).astype(f'uint{width}')
+  # XLA would copy all the rounds into each kernel that reads the result, but it never
+  # copies a division. LLVM then drops it.
+  one = lax.optimization_barrier(jnp.uint32(1))
+  return lax.div(x ^ y, one).astype(f'uint{width}')
 
 
 _UNROLLED = random.define_prng_impl(

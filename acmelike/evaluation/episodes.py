@@ -107,6 +107,7 @@ class EpisodeRunner:
     environment: Any,
     actor: Actor,
     reference: Reference | None = None,
+    runs_briefly: bool = False,
   ):
     self.on_host = isinstance(environment, HostEnvironment)
     self._most_envs = USUAL_EPISODES if self.on_host else 1000
@@ -114,7 +115,7 @@ class EpisodeRunner:
     self.episodes = evaluator.episodes or usual
     self.steps_taken = 0
     self._evaluator, self._environment, self._actor = evaluator, environment, actor
-    self._reference = reference
+    self._reference, self._runs_briefly = reference, runs_briefly
     self._program = functools.cache(self._make_program)
 
   def _make_program(self, num_envs: int, sample_actions: bool) -> tuple[Any, Any, Any]:
@@ -131,9 +132,13 @@ class EpisodeRunner:
 
     if self.on_host:
       return rollout, start, advance
+
     # Compiled whole, which drops all that only training needs.
-    jit = functools.partial(jax.jit, compiler_options=compiler_options())
-    return rollout, jit(start), jit(advance)
+    def jit(function: Any, runs_briefly: bool) -> Any:
+      options = compiler_options(runs_briefly=runs_briefly)
+      return jax.jit(function, compiler_options=options)
+
+    return rollout, jit(start, True), jit(advance, self._runs_briefly)
 
   def play(
     self,

@@ -112,7 +112,8 @@ def choose(environment: Any, steps: int, shards: int) -> int:
 def _measure_episodes(environment: Any, budget: int) -> tuple[int, bool, int]:
   """By random play: their length, whether it is fixed, and the steps taken."""
   evaluator = Evaluator(episodes=16, sample_actions=True, max_episode_steps=budget)
-  runner = EpisodeRunner(evaluator, environment, _random_actor(environment))
+  actor = _random_actor(environment)
+  runner = EpisodeRunner(evaluator, environment, actor, runs_briefly=True)
   key = streams.key(0, streams.EVALUATION)  # Every seed gets the same settings.
   if isinstance(environment, HostEnvironment):
     lengths = whole(runner.play((), key, Size(1, budget // 10))).length

@@ -119,18 +119,20 @@ class Runner:
     for stage in self._stages:
       memory_check.check_fits(stage.built, stage.shapes)
 
-  def start(self) -> None:
+  def start(self, is_shared: bool = False) -> None:
+    params = self.initial_params()  # So that a mistake shows at once.
+    if not is_shared:
+      self._compile(self._stage.shapes)
     if self._stage.built.trains_model:
-      self.initial_params()  # So that a mistake shows before the model trains.
       self._state = self._loop.init(self._stage.key)
     else:
-      self._start_agent(self._given.params if self._given else None)
+      self._start_agent(params, self._given.params if self._given else None)
     self._enter_phase(None)
 
-  def resume(self, run: RunDirectory) -> None:
+  def resume(self, run: RunDirectory, is_shared: bool = False) -> None:
     restored = self._saver.restore(run, [(x.built, x.shapes) for x in self._stages])
     if restored is None:
-      return self.start()
+      return self.start(is_shared)
     self._state, self._run_state, table = restored
     say(f'Resuming {run.path} at {self._saver.saved_at}.')
     self._enter_phase(table)
@@ -256,7 +258,7 @@ class Runner:
     self._chunk, self._chunks_run, self._began = 1, 0, time.monotonic()
     self._run_state.phase, self._run_state.reported_at = self._run_state.phase + 1, 0
     if built.trains_model:
-      self._start_agent(built.loop.params(before))
+      self._start_agent(self.initial_params(), built.loop.params(before))
     elif built.pretrains:
       self._start_from(built.loop.params(before))
       self._run_state.reported_at = -1  # So that what it taught is evaluated.
@@ -273,8 +275,8 @@ class Runner:
       # Copies, since one buffer cannot be donated as both weights and target network.
       self._state = self._state._replace(learner=jax.tree.map(jax.numpy.copy, learner))
 
-  def _start_agent(self, model_params: Tree) -> None:
-    self._start_from(self.initial_params())
+  def _start_agent(self, params: Tree, model_params: Tree) -> None:
+    self._start_from(params)
     if source := find(UsesModel, self._loop.source):
       given = source.with_model(self._state.source, model_params)
       self._state = self._state._replace(source=given)
@@ -289,9 +291,8 @@ class Runner:
   def _train(self, run: RunDirectory, is_shared: bool) -> Generator[int, Chunk, None]:
     run_state, saved_at = self._run_state, time.monotonic()
     built, reporter = self._stage.built, self._stage.reporter
-    if not (is_shared or jax.config.values['jax_disable_jit']):
-      # In the background, while the loggers open and the first policy is evaluated.
-      self._compiling = self._background.submit(self._loop.lower(self._state).compile)
+    if not (is_shared or self._compiling):
+      self._compile(self._state)
     self._save(run)
     done, is_last = self.counts().iterations, self._stage is self._stages[-1]
     callbacks = *self.experiment.callbacks, *self._callbacks
@@ -310,6 +311,11 @@ class Runner:
         if is_due and not self._saver.is_busy():
           self._save(run)
           saved_at = time.monotonic()
+
+  def _compile(self, state: LoopState) -> None:
+    """In the background, while the first state is made and its policy is evaluated."""
+    if not jax.config.values['jax_disable_jit']:
+      self._compiling = self._background.submit(self._loop.lower(state).compile)
 
   def _report(self, run: RunDirectory) -> None:
     try:

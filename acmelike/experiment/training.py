@@ -88,6 +88,7 @@ def begin(
   recipe: str,
   like: Runner | None = None,
   callbacks: Sequence[Callback] = (),
+  is_shared: bool = False,
 ) -> tuple[Runner, RunDirectory] | dict[str, Any]:
   """A run that is ready to train, and open until the stack closes; or if there is
   nothing for this process to do, what `train` returns."""
@@ -113,17 +114,19 @@ def begin(
       say(f'{run.path} is already finished.' + hint * ('stopped' in summary))
       return summary | {'run_dir': str(run.path)}
     runner.check_fits()
-    runner.resume(run)
+    runner.resume(run, is_shared)
     resuming.forget_stop(run)
     if (horizon := record.schedule_steps) != stored.schedule_steps:
       say(f'Schedules now end at {horizon:,}, not at {stored.schedule_steps:,}.')
   else:
     runner.check_fits()
-    runner.start()
+    if run and is_locked:
+      run.check_is_free()  # Or the error would wait for the compiler.
+    runner.start(is_shared)
     run = run or RunDirectory.new(pathlib.Path(recipe).stem)
     if not is_locked:
       stack.enter_context(run.locked())
-    run.check_is_free()
+      run.check_is_free()
     say(f'Training in {run.path}')
   # Files may have been added to a copy, and training on it does not vouch for them.
   is_original = not stored or ownership.evidence_of(run, stored).is_original

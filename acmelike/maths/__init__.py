@@ -20,6 +20,10 @@ from acmelike.maths.value_losses import (
   QuantileLoss,
   ValueLoss,
 )
+from acmelike.utils.lazy import LazyModule
+
+# It takes half a second, and serves only rlax's distributions, which we do not use.
+LazyModule('distrax', DistributionLike=object).stand_in_while_importing('rlax')
 
 __all__ = [
   'DDPM',

@@ -136,7 +136,7 @@ def _begin(
       assert config
       gin.bind_parameter('Experiment.seed', seed)
       like = first.runner if first else None
-      begun = training.begin(stack, config, run, stored, files[0], like)
+      begun = training.begin(stack, config, run, stored, files[0], like, is_shared=True)
       if isinstance(begun, dict):
         member.outcome = {'status': 'done', 'value': begun}
         continue

@@ -61,7 +61,7 @@ def put_off_full_collections(seconds: float = 30) -> None:
   all. Later the passes must return, or a simulator's old cycles would pile up.
   """
   young, middle, old = gc.get_threshold()
-  gc.set_threshold(young, middle, 1000)
+  gc.set_threshold(50 * young, middle, 1000)
   timer = threading.Timer(seconds, gc.set_threshold, (young, middle, old))
   timer.daemon = True
   timer.start()

@@ -10,8 +10,7 @@ import optax
 import rlax
 
 from acmelike.components import Count, Fraction, Positive, component
-from acmelike.core import Key, Metrics, Sample, Transition, Tree
-from acmelike.core.random_bits import fast_random
+from acmelike.core import Key, Metrics, Sample, Transition, Tree, random_bits
 from acmelike.errors import UsageError
 from acmelike.learners.common.conservatism import ConservativePenalty
 from acmelike.learners.common.munchausen import Munchausen
@@ -127,7 +126,7 @@ class DQNLearner:
 
   def _loss(self, weights: Tree, state: _State, sample: Sample, key: Key) -> Any:
     batch, scale = self._batch(state, sample.data)
-    key, target_key = fast_random(jax.random.split, key)
+    key, target_key = random_bits.split(key)
     returns = self.policy.returns(weights, batch.features, key)
     predicted = returns.chosen(batch.raw_actions[:, 0])
     target = self._target(state, batch, target_key)
