@@ -1,6 +1,7 @@
 """The comparisons of speed.py on Hopper, which runs outside JAX."""
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -130,6 +131,21 @@ def collecting(contest: Contest) -> Iterator[Row]:
   for n, rates in zip(counts[1:], more, strict=True):
     title = f'Collecting, {milliseconds} ms of sleep a step, {n} workers: steps/s'
     yield Row(title, rates, one, 'ours with 1 worker', paired=True)
+
+
+def overlap(contest: Contest) -> Iterator[Row]:
+  for recipe in ('gin/sac.gin', 'gin/sac_mujoco.gin'):
+    for verb, computes in (('waits', False), ('computes', True)):
+      turns = contest.size(3, 1) * contest.rounds
+      found = launch.workload('overlap', recipe=recipe, computes=computes, turns=turns)
+      ms = {name: [1e3 * x for x in each] for name, each in found.result.items()}
+      yield Row(
+        f'{recipe}, with a simulator that {verb}: ms an iteration',
+        ms['overlapped'],
+        ms['sum'],
+        f'in turn, when the source takes {statistics.median(ms["source"]):.1f}',
+        paired=True,
+      )
 
 
 def _cases(

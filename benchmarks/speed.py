@@ -39,6 +39,7 @@ _COMPARISONS: dict[str, tuple[Any, ...]] = {
   'growth': (launch_speed.growth,),
   'loading': (offline_speed.loading,),
   'collecting': (simulator_speed.collecting,),
+  'overlap': (simulator_speed.overlap,),
   'sweep': (launch_speed.sweep,),
   'lpg': (meta_speed.lpg,),
   'rl2': (meta_speed.rl2,),

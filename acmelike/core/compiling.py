@@ -29,8 +29,8 @@ def compiler_options(
   XLA has two libraries of matrix products. Its default, YNNPACK, starts sooner, which
   acting needs; the other is the faster in a program with `only_batches` to learn from.
 
-  From a replay `batch_size` of 256, a closer look at which copies are needed pays. Beside
-  acting, such an update is then fastest in turn, with no hand-overs between threads.
+  From a replay `batch_size` of 256, a closer look at which copies are needed pays.
+  Beside acting, such an update is fastest in turn, with no hand-overs between threads.
   """
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':

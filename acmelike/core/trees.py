@@ -59,7 +59,8 @@ def all_finite(tree: Tree) -> jax.Array:
 
 
 def is_key(leaf: Any) -> bool:
-  return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+  is_plain = isinstance(leaf.dtype, np.dtype)  # Far quicker to ask.
+  return not is_plain and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def strongly_typed(tree: Tree) -> Tree:

@@ -350,15 +350,19 @@ class Runner:
           jax.profiler.trace(self._trace_to, create_perfetto_trace=True)
         )
       began = time.monotonic()
-      self._state = self._loop.run(self._state, iterations)
+      self._state = self._loop.run(self._state, iterations, self._keep)
       elapsed = time.monotonic() - began
     refuse_strays(self._stage.built.spec.observations, self._state.source)
     self._run_state.train_seconds += elapsed
     self._run_state.act_seconds += self._loop.driver.source_seconds - acted
     # On the host each iteration is a chunk, so that a failure loses only that one.
-    # But workers that run ahead must come to rest after each chunk.
-    if not self._loop.on_host or self._loop.lag:
+    # But workers that run ahead must come to rest after each chunk, and a loop that
+    # overlaps has each state kept.
+    if not self._loop.on_host or self._loop.lag or self._loop.overlaps:
       self._chunk = next_chunk(self._chunk, iterations, elapsed)
+
+  def _keep(self, state: LoopState) -> None:
+    self._state = state
 
   def _save(self, run: RunDirectory) -> None:
     with self._run_state.timing('save_seconds'):

@@ -1,4 +1,4 @@
-"""Two ways to repeat an iteration: in one XLA program, or from Python."""
+"""Ways to repeat an iteration: in one XLA program, or from Python."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ from acmelike.core import HostTable, Tree, find
 from acmelike.core.abilities import Flushable, ReadsAhead
 from acmelike.core.compiling import compiler_options
 from acmelike.core.traits import SourceTraits, TableTraits
-from acmelike.errors import Interrupted
+from acmelike.errors import Interrupted, SimulatorError
+from acmelike.loop import divergence
 from acmelike.loop.accumulators import with_prefix
 from acmelike.loop.iteration import (
   Iteration,
@@ -51,7 +52,9 @@ class FusedDriver:
     self._run = compiled(functools.partial(run_fused, iteration), iteration)
     self._reader = _read_ahead(iteration)
 
-  def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+  def run(
+    self, state: LoopState, dataset: Tree, times: int, check: Stage, keep: Stage
+  ) -> LoopState:
     if self._reader:
       return check(self._reader.run(self._run, state, times))
     return check(self._run(state, dataset, times))
@@ -81,13 +84,16 @@ class HostedDriver:
         iteration.learn, count=count, step=self._stage, repeat=_repeat_in_python
       )
 
-  def run(self, state: LoopState, dataset: Tree, times: int, check: Stage) -> LoopState:
+  def run(
+    self, state: LoopState, dataset: Tree, times: int, check: Stage, keep: Stage
+  ) -> LoopState:
+    run = functools.partial(self._run, check=check, keep=keep)
     if self._reader:
-      return self._reader.run(functools.partial(self._run, check=check), state, times)
-    return self._run(state, dataset, times, check)
+      return self._reader.run(run, state, times)
+    return run(state, dataset, times)
 
   def _run(
-    self, state: LoopState, dataset: Tree, times: int, check: Stage
+    self, state: LoopState, dataset: Tree, times: int, check: Stage, keep: Stage
   ) -> LoopState:
     stages = self._produce, self._learn, _repeat_in_python
     with contextlib.suppress(Interrupted):
@@ -114,6 +120,49 @@ class HostedDriver:
     produced = self._iteration.source.produce(*arguments)
     self.source_seconds += time.monotonic() - began
     return produced
+
+
+class OverlappingDriver(HostedDriver):
+  """The learner updates from the table as it stands, while a host source produces.
+
+  The two meet at the end of each iteration, so a run repeats exactly. Items reach the
+  learner one iteration later than otherwise, which is a lag of 1.
+  """
+
+  def __init__(self, iteration: Iteration):
+    super().__init__(iteration)
+    self._for_source = compiled(iteration.for_source, iteration, donate=False)
+    self._update = compiled(iteration.update, iteration)
+    self._store = compiled(iteration.store, iteration)
+
+  def _run(
+    self, state: LoopState, dataset: Tree, times: int, check: Stage, keep: Stage
+  ) -> LoopState:
+    try:
+      for _ in range(times):
+        source = state.source
+        key, params, source_key = self._for_source(state.key, state.learner)
+        # So that no simulator gets NaN. The whole state takes long to look through.
+        if not divergence.is_finite((params, state.metrics)):
+          check(state)
+        # XLA returns at once, and updates in its own threads.
+        rest = self._update(state._replace(key=key, source=()), dataset)
+        keep(state := rest._replace(source=source))
+        source, items, metrics = self._produce(source, params, source_key)
+        # Without the learner, whose many arrays take long to pass.
+        stored = self._store(rest._replace(learner=()), dataset, items, metrics)
+        state = stored._replace(source=source, learner=rest.learner)
+        keep(state := self._iteration.observed(state, metrics))
+    except Interrupted:
+      pass
+    except SimulatorError:
+      check(state)  # It will be saved.
+      raise
+    return check(state)
+
+  def lower(self, state: LoopState, dataset: Tree, produced: Any) -> jax.stages.Lowered:
+    dataset = self._reader.dataset_spec() if self._reader else dataset
+    return self._update.lower(state._replace(source=()), dataset)
 
 
 def _repeat_in_python(body: Stage, state: LoopState, times: Any, while_: Stage) -> Any:

@@ -101,10 +101,34 @@ class Iteration:
     step: Stage | None = None,
     repeat: Stage = repeat_in_xla,
   ) -> LoopState:
-    """Inserts the items, and updates while the table has a batch."""
+    state = self.store(state, dataset, items, metrics, count)
+    return self.update(self.observed(state, metrics), dataset, step, repeat)
+
+  def store(
+    self,
+    state: LoopState,
+    dataset: Tree,
+    items: Items | None,
+    metrics: Metrics,
+    count: Stage = count_iteration,
+  ) -> LoopState:
+    """Inserts the items, and counts the iteration."""
+    table = self.table_with(dataset)
+    stored = state.table if items is None else table.insert(state.table, items)
+    iterations, sums = count((state.iterations, state.metrics), metrics)
+    return state._replace(table=stored, iterations=iterations, metrics=sums)
+
+  def update(
+    self,
+    state: LoopState,
+    dataset: Tree,
+    step: Stage | None = None,
+    repeat: Stage = repeat_in_xla,
+  ) -> LoopState:
+    """An iteration's updates, while the table has a batch."""
     table = self.table_with(dataset)
 
-    def update(state: LoopState) -> LoopState:
+    def once(state: LoopState) -> LoopState:
       key, sample_key, learner_key = _split(state.key, 3)
       stored, sample = table.sample(state.table, sample_key)
       state = state._replace(key=key, table=())
@@ -113,11 +137,12 @@ class Iteration:
         stored = table.update_priorities(stored, sample.keys, priorities)
       return state._replace(table=stored)
 
-    stored = state.table if items is None else table.insert(state.table, items)
-    iterations, sums = count((state.iterations, state.metrics), metrics)
-    state = state._replace(table=stored, iterations=iterations, metrics=sums)
-    state = self.observed(state, metrics)
-    return repeat(update, state, self.updates, lambda x: table.can_sample(x.table))
+    return repeat(once, state, self.updates, lambda x: table.can_sample(x.table))
+
+  def for_source(self, key: Key, learner: Tree) -> tuple[Key, Tree, Key]:
+    """The loop's next key, and the parameters and the key that the source gets."""
+    key, source_key = _split(key, 2)
+    return key, self.learner.params(learner), source_key
 
   def step(self, state: LoopState, sample: Sample, key: Key) -> tuple[LoopState, Any]:
     learner, metrics, priorities = self.learner_step(state.learner, sample, key)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,11 +23,11 @@ from acmelike.core import (
 )
 from acmelike.core.abilities import Closeable, CountsSteps, HoldsDataset, RateLimited
 from acmelike.core.compiling import compiler_options
-from acmelike.core.traits import SourceTraits
+from acmelike.core.traits import LearnerTraits, SourceTraits
 from acmelike.core.trees import first_difference, strongly_typed
 from acmelike.errors import UsageError
 from acmelike.loop import accumulators, divergence
-from acmelike.loop.drivers import FusedDriver, HostedDriver
+from acmelike.loop.drivers import FusedDriver, HostedDriver, OverlappingDriver
 from acmelike.loop.iteration import Iteration, LoopState, learner_metrics
 
 
@@ -40,7 +41,8 @@ class Loop:
   """Runs a source, a table and a learner together.
 
   When all three are pure, any number of iterations is one compiled program. When the
-  source or the table is on the host, Python calls it, and the rest is compiled.
+  source or the table is on the host, Python calls it, and the rest is compiled. A
+  learner that tolerates a lag updates while such a source produces.
 
       loop = Loop(source, table, learner)
       state = loop.run(loop.init(jax.random.key(0)), iterations=100)
@@ -72,7 +74,14 @@ class Loop:
     self.lag, self._source_every = traits.lag, traits.every
     self.steps_per_call: int = source.steps_per_call if source else 0
     self.iteration = Iteration(source, table, learner, self.updates_per_iteration)
-    self.driver = (HostedDriver if self.on_host else FusedDriver)(self.iteration)
+    self.overlaps = (
+      traits.on_host
+      and traits.every == 1
+      and self.host_table is None
+      and LearnerTraits.of(learner).max_lag >= 1
+    )
+    hosted = OverlappingDriver if self.overlaps else HostedDriver
+    self.driver = (hosted if self.on_host else FusedDriver)(self.iteration)
     holder = find(HoldsDataset, table)
     self._dataset = jax.device_put(holder.dataset if holder else None)
     # Jitted, so that finding their shapes and compiling them share one trace.
@@ -91,15 +100,21 @@ class Loop:
       raise UsageError('A loop with a host source or table is not pure. Call run.')
     return self.iteration(state, self._dataset)
 
-  def run(self, state: LoopState, iterations: int) -> LoopState:
+  def run(
+    self,
+    state: LoopState,
+    iterations: int,
+    keep: Callable[[LoopState], None] = lambda state: None,
+  ) -> LoopState:
     """Runs that many iterations. `state` is used up: keep only the result.
 
-    A host source may cut this short, between iterations, when asked to stop.
+    A host source may cut this short, between iterations, when asked to stop. If
+    the learner overlaps with it, `keep` gets the state to save should the source fail.
 
     Raises:
       DivergenceError: a metric or the parameters are no longer finite.
     """
-    return self.driver.run(state, self._dataset, iterations, self.checked)
+    return self.driver.run(state, self._dataset, iterations, self.checked, keep)
 
   def report(self, state: LoopState) -> tuple[LoopState, dict[str, float]]:
     """Returns the state to go on from, and the metrics since the last report."""
@@ -126,6 +141,7 @@ class Loop:
 
   def most_updates(self, iterations: int) -> int:
     """The learner steps that so many iterations allow."""
+    iterations -= self.overlaps and iterations == 1  # Its items would come too late.
     updates = iterations * self.updates_per_iteration
     if limit := find(RateLimited, self.table):
       inserts = self.source_calls(iterations)

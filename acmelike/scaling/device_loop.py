@@ -42,7 +42,7 @@ class DeviceLoop(Loop):
   def iterate(self, state: LoopState) -> LoopState:
     raise UsageError('A loop on several devices has no single iteration. Call run.')
 
-  def run(self, state: LoopState, iterations: int) -> LoopState:
+  def run(self, state: LoopState, iterations: int, keep: Any = None) -> LoopState:
     state, differs = self._run_on_all(state, iterations)
     state = self.checked(state)
     if differs.any():

@@ -1,4 +1,4 @@
-"""A slow simulator that needs no CPU, so it can scale past the number of cores."""
+"""A slow simulator. One that sleeps can scale past the number of cores."""
 
 import time
 from typing import Any
@@ -8,8 +8,10 @@ import numpy as np
 
 
 class Sleeper(gymnasium.Env):
-  def __init__(self, seconds: float):
-    self._seconds = seconds
+  more_seconds = 0.0  # For each step of all those in this process.
+
+  def __init__(self, seconds: float, computes: bool = False):
+    self._seconds, self._computes = seconds, computes
     self.observation_space = gymnasium.spaces.Box(-1, 1, (4,))
     self.action_space = gymnasium.spaces.Box(-1, 1, (2,))
 
@@ -17,7 +19,13 @@ class Sleeper(gymnasium.Env):
     return np.zeros(4, np.float32), {}
 
   def step(self, action: np.ndarray) -> tuple[Any, ...]:
-    time.sleep(self._seconds)
+    seconds = self._seconds + self.more_seconds
+    if self._computes:
+      end = time.thread_time() + seconds
+      while time.thread_time() < end:
+        pass
+    else:
+      time.sleep(seconds)
     return np.zeros(4, np.float32), 0.0, False, False, {}
 
 

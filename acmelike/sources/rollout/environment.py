@@ -24,6 +24,7 @@ from acmelike.core import (
   cost_tally,
   costs,
   failure,
+  inline,
   zeros_like_spec,
 )
 from acmelike.core.protocols import add
@@ -85,6 +86,13 @@ class EnvironmentSource:
     return _State(self._rollout.init(key), self._new_adders(params))
 
   def produce(
+    self, state: _State, params: Tree, key: Key
+  ) -> tuple[_State, Items, Metrics]:
+    if self.on_host:
+      return inline.call(self._produce, state, params, key)
+    return self._produce(state, params, key)
+
+  def _produce(
     self, state: _State, params: Tree, key: Key
   ) -> tuple[_State, Items, Metrics]:
     rollout, steps = self._rollout.collect(

@@ -5,7 +5,6 @@ from the same key, so one task written both ways gives the same steps.
 """
 
 import abc
-import functools
 from typing import Any, NamedTuple
 
 import dm_env
@@ -24,6 +23,7 @@ from acmelike.core import (
   Tree,
   costs,
   find,
+  inline,
   random_bits,
   restart,
   strays,
@@ -37,8 +37,8 @@ from acmelike.core.trees import batch_where, take
 from acmelike.errors import UsageError
 from acmelike.utils import interrupts
 
-# In shorter unrolls, moving parameters to `_inline_device` costs more than it saves.
-_MIN_INLINE_LENGTH = 16
+# In shorter unrolls, placing the parameters on a device costs more than it saves.
+_MIN_PLACED_LENGTH = 16
 _LAST = int(dm_env.StepType.LAST)
 
 
@@ -302,7 +302,7 @@ class HostRollout(Rollout):
       self._totals = None
     noise, timestep = jax.device_get((noise, state.envs.timestep))
     memory = state.envs.memory
-    if length >= _MIN_INLINE_LENGTH and (device := _inline_device()):
+    if length >= _MIN_PLACED_LENGTH and (device := inline.device()):
       params, memory = jax.device_put(jax.device_get((params, memory)), device)
     # Sliced ahead: between steps, with cold caches, Python is several times slower.
     noises = [take(noise, t) for t in range(length)]
@@ -420,22 +420,3 @@ def _as_steps(taken: _Interaction, totals: EpisodeTotals, dropped: Any) -> Step:
     episode=totals._replace(dropped=dropped),
     extras=taken.extras,
   )
-
-
-@functools.cache
-def _inline_device() -> Any:
-  """A CPU that runs programs in the calling thread, or None if there can be none.
-
-  JAX's own hands each call to another thread, which makes a small actor's half as
-  slow again. The switch for that is global, and only read as JAX starts, so this is
-  a second client. Arrays pass between the two as NumPy's.
-  """
-  if jax.default_backend() != 'cpu':
-    return None
-  try:
-    from jaxlib.xla_client import make_cpu_client
-
-    client: Any = make_cpu_client(asynchronous=False)
-    return client.devices()[0]
-  except (ImportError, TypeError):  # jaxlib does not promise to keep it.
-    return None
