@@ -8,6 +8,10 @@ from typing import Any
 import jax
 
 _WITHOUT_YNN = 'xla_cpu_experimental_ynn_fusion_type', ''
+_NO_YNN_CONVOLUTIONS = (
+  _WITHOUT_YNN[0],
+  'LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE',
+)
 _FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
 _IN_TURN = 'xla_cpu_scheduler_type', 'CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED'
 _UNVECTORIZED = 'xla_cpu_use_fusion_emitters', False
@@ -27,7 +31,8 @@ def compiler_options(
   runs briefly worth vectorising, which doubles the time to compile.
 
   XLA has two libraries of matrix products. Its default, YNNPACK, starts sooner, which
-  acting needs; the other is the faster in a program with `only_batches` to learn from.
+  acting needs; the other is the faster in a program with `only_batches` to learn from,
+  and two to three times as fast at convolutions.
 
   From a replay `batch_size` of 256, a closer look at which copies are needed pays.
   Beside acting, such an update is fastest in turn, with no hand-overs between threads.
@@ -38,6 +43,7 @@ def compiler_options(
   is_large = isinstance(batch_size, int) and batch_size >= 256
   wanted = {
     _WITHOUT_YNN: only_batches,
+    _NO_YNN_CONVOLUTIONS: not only_batches,
     _FEWER_COPIES: is_large,
     _IN_TURN: is_large and not only_batches,
     _UNVECTORIZED: runs_once or runs_briefly,

@@ -30,7 +30,7 @@ from acmelike.core import (
   zeros_like_spec,
 )
 from acmelike.core.abilities import Renderable
-from acmelike.core.compiling import repeatable_options
+from acmelike.core.compiling import compiler_options
 from acmelike.core.restarts import Restarted, restarts_of
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.core.trees import batch_where, take
@@ -267,7 +267,7 @@ class HostRollout(Rollout):
     self._compiled_start = jax.jit(self._start)
     self._compiled_draw = jax.jit(self._draw, static_argnames='length')
     self._compiled_act = jax.jit(
-      self._restart_and_act, compiler_options=repeatable_options()
+      self._restart_and_act, compiler_options=compiler_options()
     )
 
   def _start(self, observations: Tree) -> RolloutState:
