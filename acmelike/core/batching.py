@@ -10,6 +10,7 @@ from acmelike.core.types import Tree
 
 # A smaller batch is as fast whole. Past that, chunks that fit a CPU's cache are faster.
 _MOST_WHOLE, _CHUNK_SIZE = 2**16, 2**13
+_STEPS_AT_ONCE = 640
 
 
 def map_in_chunks(
@@ -17,6 +18,12 @@ def map_in_chunks(
 ) -> Tree:
   """The results for every item of the arguments, whose leaves are [N, ...]."""
   return _in_chunks(lambda batch: jax.vmap(function)(*batch), arguments, chunk_size)
+
+
+def agents_at_once(steps_each: int) -> int:
+  """A chunk size, given the steps in an agent's update. On a CPU, a chunk's arrays then
+  stay in one core's cache, and are too small for XLA to hand to another thread."""
+  return max(1, _STEPS_AT_ONCE // steps_each) if jax.default_backend() == 'cpu' else 32
 
 
 def apply_in_chunks(network: Callable[[Tree], Tree], batch: Tree) -> Tree:

@@ -13,6 +13,7 @@ _NO_YNN_CONVOLUTIONS = (
   'LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE',
 )
 _FEWER_COPIES = 'xla_cpu_copy_insertion_use_region_analysis', True
+_WHOLE_KERNELS = 'xla_disable_hlo_passes', 'cpu-parallel-task-assigner'
 _IN_TURN = 'xla_cpu_scheduler_type', 'CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED'
 _UNVECTORIZED = 'xla_cpu_use_fusion_emitters', False
 _DETERMINISTIC = 'xla_gpu_deterministic_ops', True
@@ -22,30 +23,34 @@ def compiler_options(
   runs_once: bool = False,
   runs_briefly: bool = False,
   only_batches: bool = False,
+  is_small: bool = False,
   batch_size: object = None,
 ) -> dict[str, Any]:
   """For an outermost `jax.jit`.
 
   On a CPU, LLVM's level 1 compiles these programs in two thirds of the default's
-  time, and they run as fast. What runs once is not worth optimising at all, nor what
-  runs briefly worth vectorising, which doubles the time to compile.
+  time, and they run as fast.
 
-  XLA has two libraries of matrix products. Its default, YNNPACK, starts sooner, which
-  acting needs; the other is the faster in a program with `only_batches` to learn from,
-  and two to three times as fast at convolutions.
-
-  From a replay `batch_size` of 256, a closer look at which copies are needed pays.
-  Beside acting, such an update is fastest in turn, with no hand-overs between threads.
+  Args:
+    runs_once: it is not worth optimising at all.
+    runs_briefly: it is not worth vectorising, which doubles the time to compile.
+    only_batches: it has no small matrix products. Those need XLA's default library,
+      YNNPACK, which starts sooner. The other is faster at large ones, and two to three
+      times as fast at convolutions.
+    is_small: its kernels take less time than handing part of one to another thread.
+    batch_size: of a replay table. From 256, a closer look at which copies are needed
+      pays. A small update from one is fastest with its kernels in turn.
   """
   is_off = jax.config.values['jax_disable_most_optimizations']
   if is_off or jax.default_backend() != 'cpu':
     return repeatable_options()
-  is_large = isinstance(batch_size, int) and batch_size >= 256
+  replayed = batch_size if isinstance(batch_size, int) else 0
   wanted = {
     _WITHOUT_YNN: only_batches,
     _NO_YNN_CONVOLUTIONS: not only_batches,
-    _FEWER_COPIES: is_large,
-    _IN_TURN: is_large and not only_batches,
+    _FEWER_COPIES: replayed >= 256,
+    _WHOLE_KERNELS: is_small,
+    _IN_TURN: is_small and replayed and not only_batches,
     _UNVECTORIZED: runs_once or runs_briefly,
   }
   return {

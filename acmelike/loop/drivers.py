@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from acmelike.core import HostTable, Tree, find
 from acmelike.core.abilities import Flushable, ReadsAhead
 from acmelike.core.compiling import compiler_options
+from acmelike.core.composition import look_up
 from acmelike.core.traits import SourceTraits, TableTraits
 from acmelike.errors import Interrupted, SimulatorError
 from acmelike.loop import divergence
@@ -24,6 +25,9 @@ from acmelike.loop.iteration import (
 )
 from acmelike.loop.read_ahead import ReadAhead
 
+_MANY_ENVS = 256  # From here, acting has products as large as learning has.
+_FEW_WEIGHTS, _FEW_PRODUCTS = 2**15, 2**23
+
 
 def run_fused(iteration: Iteration, state: LoopState, dataset: Tree, times: Any) -> Any:
   # The count is an argument, so chunks of any length share one program. Watching the
@@ -32,12 +36,25 @@ def run_fused(iteration: Iteration, state: LoopState, dataset: Tree, times: Any)
   return repeat_in_xla(body, state, times, lambda x: jnp.isfinite(x.metrics.sums).all())
 
 
+def options_for(iteration: Iteration) -> dict[str, Any]:
+  """The compiler's, by the sizes of the batches and of the policy."""
+  source, batch_size = iteration.source, TableTraits.of(iteration.table).batch_size
+  field = SourceTraits.of(source).row_count_field
+  only_batches = not source or bool(field and look_up(source, field) >= _MANY_ENVS)
+  steps = source.steps_per_call if source else 0
+  steps = batch_size if isinstance(batch_size, int) else steps
+  weights = sum(x.size for x in jax.tree.leaves(iteration.params_spec))
+  return compiler_options(
+    only_batches=only_batches,
+    is_small=weights <= _FEW_WEIGHTS and steps * weights <= _FEW_PRODUCTS,
+    batch_size=batch_size,
+  )
+
+
 def compiled(stage: Stage, iteration: Iteration, donate: bool = True) -> Any:
-  batch_size = TableTraits.of(iteration.table).batch_size
-  options = compiler_options(only_batches=not iteration.source, batch_size=batch_size)
   # To find a NaN's origin, JAX runs a program again, and needs its inputs intact.
   donated = 0 if donate and not jax.debug_nans.value else ()
-  return jax.jit(stage, donate_argnums=donated, compiler_options=options)
+  return jax.jit(stage, donate_argnums=donated, compiler_options=options_for(iteration))
 
 
 def _read_ahead(iteration: Iteration) -> ReadAhead | None:

@@ -23,6 +23,7 @@ from acmelike.core import (
 from acmelike.core.abilities import HoldsDataset, ObservesSource
 from acmelike.core.composition import find
 from acmelike.core.traits import SourceTraits
+from acmelike.core.trees import strongly_typed
 from acmelike.loop.accumulators import MetricAccumulators, with_prefix
 
 Stage = Callable[..., Any]
@@ -63,10 +64,16 @@ class Iteration:
   ):
     self.source, self.table, self.learner = source, table, learner
     self.updates, self._every = updates, SourceTraits.of(source).every
-    # Jitted, so that finding its shapes and compiling it share one trace.
+    # Jitted, so that finding their shapes and compiling them share one trace.
+    self.init_learner = jax.jit(lambda key: strongly_typed(learner.init(key)))
     self.learner_step = jax.jit(learner.step)
     observer = find(ObservesSource, learner)
     self._observe = observer and jax.jit(observer.observe)
+
+  @functools.cached_property
+  def params_spec(self) -> Tree:
+    learner = jax.eval_shape(lambda: self.init_learner(jax.random.key(0)))
+    return jax.eval_shape(self.learner.params, learner)
 
   def __call__(
     self,

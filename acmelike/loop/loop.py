@@ -80,13 +80,15 @@ class Loop:
       and self.host_table is None
       and LearnerTraits.of(learner).max_lag >= 1
     )
-    hosted = OverlappingDriver if self.overlaps else HostedDriver
-    self.driver = (hosted if self.on_host else FusedDriver)(self.iteration)
     holder = find(HoldsDataset, table)
     self._dataset = jax.device_put(holder.dataset if holder else None)
-    # Jitted, so that finding their shapes and compiling them share one trace.
-    self._init_learner = jax.jit(lambda key: strongly_typed(learner.init(key)))
+    # Jitted, so that finding its shapes and compiling it share one trace.
     self._init = jax.jit(self._first_state)
+
+  @functools.cached_property
+  def driver(self) -> FusedDriver | HostedDriver:
+    hosted = OverlappingDriver if self.overlaps else HostedDriver
+    return (hosted if self.on_host else FusedDriver)(self.iteration)
 
   def init(self, key: Key) -> LoopState:
     """The state before the first iteration."""
@@ -186,15 +188,14 @@ class Loop:
   @functools.cached_property
   def _produced(self) -> tuple[Any, Metrics]:
     """The shapes of the source's items and metrics."""
-    learner = jax.eval_shape(self._init_learner, jax.random.key(0))
-    params = jax.eval_shape(self.learner.params, learner)
+    params = self.iteration.params_spec
     return self.source.output_spec(params) if self.source else (None, {})
 
   def _first_state(self, key: Key) -> LoopState:
     key, source_key, learner_key = jax.random.split(key, 3)
     item_spec, source_metrics = self._produced
     table = strongly_typed(self.table.init(item_spec))
-    learner = self._init_learner(learner_key)
+    learner = self.iteration.init_learner(learner_key)
     if self.host_table:
       batches = self.updates_per_iteration * self._source_every
       self.host_table.check_pace(item_spec, batches, self.lag)

@@ -113,6 +113,12 @@ def _jvp(stride: int, padding: str, primals: tuple, tangents: tuple) -> tuple:
 _convolve.defjvp(_jvp, symbolic_zeros=True)
 
 
+def convolve(x: jax.Array, w: jax.Array, stride: int, padding: str) -> jax.Array:
+  """Of images [B, H, W, inputs] with a kernel [height, width, inputs, outputs]."""
+  function = _convolve if jax.default_backend() == 'cpu' else _plain
+  return function(stride, padding, x, w)
+
+
 def _over_patches(padding: str, x: jax.Array, w: jax.Array) -> jax.Array:
   """With a stride of 1."""
   size = len(w)
@@ -140,9 +146,7 @@ class Convolution(hk.Module):
     shape = kernel, kernel, x.shape[-1], channels
     w = hk.get_parameter('w', shape, x.dtype, self._w_init)
     b = hk.get_parameter('b', (channels,), x.dtype, jnp.zeros)
-    if jax.default_backend() != 'cpu':
-      return _plain(stride, self._padding, x, w) + b
     is_small = w.size <= _MOST_IN_A_PATCH * channels and kernel <= min(3, *x.shape[1:3])
-    if stride == 1 and is_small:
+    if stride == 1 and is_small and jax.default_backend() == 'cpu':
       return _over_patches(self._padding, x, w) + b
-    return _convolve(stride, self._padding, x, w) + b
+    return convolve(x, w, stride, self._padding) + b

@@ -9,7 +9,6 @@ import numpy as np
 from dm_env import specs
 
 from acmelike.core import ACTION_MASK, Key, Tree
-from acmelike.core.random_bits import fast_random
 from acmelike.core.specs import bounds
 from acmelike.errors import UsageError
 from acmelike.networks.distributions import (
@@ -76,7 +75,7 @@ class CategoricalHead:
     return Categorical(jnp.where(allowed, logits, IMPOSSIBLE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
-    return fast_random(jax.random.gumbel, key, (*batch_shape, *self._exists.shape))
+    return jax.random.gumbel(key, (*batch_shape, *self._exists.shape))
 
   def to_action(self, raw_action: jax.Array) -> jax.Array:
     action = (raw_action + self._low).astype(jnp.int32)
@@ -122,7 +121,7 @@ class GaussianHead:
     return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
   def draw_noise(self, key: Key, batch_shape: tuple[int, ...]) -> jax.Array:
-    return fast_random(jax.random.normal, key, (*batch_shape, len(self._low)))
+    return jax.random.normal(key, (*batch_shape, len(self._low)))
 
   def to_action(self, raw_action: jax.Array) -> jax.Array:
     action = jnp.clip(self._centre + self._radius * raw_action, self._low, self._high)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, check
 from acmelike.errors import UsageError
-from acmelike.networks.convolution import Convolution
+from acmelike.networks.convolution import Convolution, convolve
 from acmelike.networks.dense import Dense
 from acmelike.networks.observations import Features, TableRows
 from acmelike.networks.precision import Precision, computing_in
@@ -135,18 +135,40 @@ class GridTorso(hk.Module):
         f'GridTorso.channels has {len(self._channels)} layers, which leave nothing of '
         f'a grid of {grids.shape[1]} x {grids.shape[2]}.'
       )
-    init = hk.initializers.RandomNormal(self._size**-0.5)
-    layers = [
-      hk.Linear(self._size, with_bias=False, w_init=init, name='embedding')(layer)
-      for layer in jnp.unstack(grids, axis=3)
-    ]
-    x = jnp.concatenate(layers, axis=-1)
-    for channels in self._channels:
-      # A product over patches: on a CPU, small convolutions are several times slower.
+    x = self._embed_and_convolve(grids) if self._channels else self._embed(grids)
+    for channels in self._channels[1:]:
+      # A product over patches, whose gradient is faster on a CPU.
       corners = x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]
-      layer = hk.Linear(channels, w_init=_HIDDEN_INIT)
-      x = jax.nn.relu(layer(jnp.concatenate(corners, axis=-1)))
+      patches = jnp.concatenate(corners, axis=3)
+      x = Dense(channels, _HIDDEN_INIT)(patches.reshape(-1, patches.shape[-1]))
+      x = jax.nn.relu(x).reshape(*patches.shape[:3], channels)
     return x.reshape(len(x), -1)
+
+  @hk.transparent
+  def _embeddings(self, grids: jax.Array) -> jax.Array:
+    """[layers, symbols, size]."""
+    layers, symbols = grids.shape[3:]
+    init, tables = hk.initializers.RandomNormal(self._size**-0.5), []
+    for _ in range(layers):
+      with hk.name_scope('embedding'):
+        tables.append(hk.get_parameter('w', (symbols, self._size), grids.dtype, init))
+    return jnp.stack(tables)
+
+  @hk.transparent
+  def _embed(self, grids: jax.Array) -> jax.Array:
+    return jnp.einsum('bhwls,lse->bhwle', grids, self._embeddings(grids))
+
+  @hk.transparent
+  def _embed_and_convolve(self, grids: jax.Array) -> jax.Array:
+    """Both are linear, so they are one convolution, with no gradient to pass back."""
+    tables, channels = self._embeddings(grids), self._channels[0]
+    with hk.name_scope('linear'):
+      shape = 4 * len(tables) * self._size, channels
+      w = hk.get_parameter('w', shape, grids.dtype, _HIDDEN_INIT)
+      b = hk.get_parameter('b', (channels,), grids.dtype, jnp.zeros)
+    w = jnp.einsum('lse,pleo->plso', tables, w.reshape(4, -1, self._size, channels))
+    images = grids.reshape(*grids.shape[:3], -1)
+    return jax.nn.relu(convolve(images, w.reshape(2, 2, -1, channels), 1, 'VALID') + b)
 
 
 def hidden_features(

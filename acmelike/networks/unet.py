@@ -7,6 +7,7 @@ import numpy as np
 
 from acmelike.components import Count, component
 from acmelike.errors import UsageError
+from acmelike.networks.convolution import convolve
 from acmelike.networks.precision import Precision, computing_in
 
 _GROUPS = 8
@@ -58,29 +59,54 @@ class UNet:
 def _unit(
   x: jax.Array, width: int, kernel: int, embedding: jax.Array | None = None
 ) -> jax.Array:
-  # A product over patches: on a CPU, small convolutions are several times slower.
-  padded = jnp.pad(x, ((0, 0), ((kernel - 1) // 2, kernel // 2), (0, 0)))
-  patches = [padded[:, shift : shift + x.shape[1]] for shift in range(kernel)]
-  x = hk.Linear(width)(jnp.concatenate(patches, axis=2))
+  inputs = kernel * x.shape[2]
+  with hk.name_scope('linear'):  # A dense layer over each patch of time steps.
+    init = hk.initializers.TruncatedNormal(inputs**-0.5)
+    w = hk.get_parameter('w', (inputs, width), x.dtype, init)
+    b = hk.get_parameter('b', (width,), x.dtype, jnp.zeros)
+  x = convolve(x[:, None], w.reshape(1, kernel, -1, width), 1, 'SAME')[:, 0] + b
   if embedding is not None:
     x += hk.Linear(width)(embedding)[:, None]
   return jax.nn.relu(_GroupNorm()(x))
 
 
 class _GroupNorm(hk.Module):
-  """As haiku's, but it sums over time first, which makes the U-Net a third faster."""
+  """As haiku's, but it sums over time first, and has its gradient in closed form."""
 
   def __call__(self, x: jax.Array) -> jax.Array:
-    batch_size, _, width = x.shape
+    scale = hk.get_parameter('scale', x.shape[2:], x.dtype, jnp.ones)
+    offset = hk.get_parameter('offset', x.shape[2:], x.dtype, jnp.zeros)
+    return _standardize(x) * scale + offset
 
-    def group_mean(values: jax.Array) -> jax.Array:
-      means = values.mean(axis=1).reshape(batch_size, _GROUPS, -1).mean(axis=2)
-      return means.repeat(width // _GROUPS, axis=1)[:, None]
 
-    scale = hk.get_parameter('scale', (width,), x.dtype, jnp.ones)
-    offset = hk.get_parameter('offset', (width,), x.dtype, jnp.zeros)
-    centred = x - group_mean(x)
-    return centred * (scale * jax.lax.rsqrt(group_mean(centred**2) + 1e-5)) + offset
+def _group_mean(x: jax.Array) -> jax.Array:
+  """[B, L, C] to [B, 1, C]."""
+  means = x.mean(axis=1).reshape(len(x), _GROUPS, -1).mean(axis=2)
+  return means.repeat(x.shape[2] // _GROUPS, axis=1)[:, None]
+
+
+def _scores_and_factor(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+  centred = x - _group_mean(x)
+  factor = jax.lax.rsqrt(_group_mean(centred**2) + 1e-5)
+  return centred * factor, factor
+
+
+@jax.custom_vjp
+def _standardize(x: jax.Array) -> jax.Array:
+  return _scores_and_factor(x)[0]
+
+
+def _forward(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+  kept = _scores_and_factor(x)
+  return kept[0], kept
+
+
+def _backward(kept: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array]:
+  scores, factor = kept
+  return (factor * (g - _group_mean(g) - scores * _group_mean(g * scores)),)
+
+
+_standardize.defvjp(_forward, _backward)
 
 
 def _halve(x: jax.Array) -> jax.Array:

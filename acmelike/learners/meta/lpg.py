@@ -11,6 +11,7 @@ import optax
 
 from acmelike.components import Count, NonNegative, component
 from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree, across
+from acmelike.core.batching import agents_at_once
 from acmelike.core.compiling import run_once
 from acmelike.core.trees import all_finite
 from acmelike.errors import UsageError
@@ -50,6 +51,7 @@ class LPGLearner:
     policy_target_cost: b2.
     prediction_target_cost: b3.
     chunk_size: the agents that are differentiated at once, which bounds the memory.
+      By default, what suits the device.
   """
 
   agent: RuleAgent
@@ -61,7 +63,7 @@ class LPGLearner:
   prediction_entropy_cost: NonNegative = 0.001
   policy_target_cost: NonNegative = 0.005
   prediction_target_cost: NonNegative = 0.001
-  chunk_size: Count = 32
+  chunk_size: Count | None = None
 
   def __post_init__(self) -> None:
     _require_smooth_at_zero('policy_optimizer', self.agent.policy_optimizer)
@@ -90,8 +92,8 @@ class LPGLearner:
 
   def gradient(self, weights: Tree, windows: Window) -> tuple[Tree, Metrics]:
     """Of the mean loss of the windows, whose leaves are [agents, ...]."""
-    count = len(windows.weight)
-    size = min(self.chunk_size, count)
+    count, steps_each = windows.advantages.shape
+    size = min(self.chunk_size or agents_at_once(steps_each), count)
 
     def chunk_sums(weights: Tree, start: jax.Array) -> tuple[jax.Array, Tree]:
       # The last chunk reaches back, rather than be padded, and skips what is done.

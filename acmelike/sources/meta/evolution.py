@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, Positive, component
 from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree, counters
-from acmelike.core.batching import map_in_chunks
+from acmelike.core.batching import agents_at_once, map_in_chunks
 from acmelike.core.trees import all_finite, take
 from acmelike.errors import UsageError
 from acmelike.learners import RuleAgent
@@ -44,7 +44,7 @@ class EvolutionSource(Population):
     lifetime: an agent's updates; or (shortest, longest), to draw them log-uniformly.
     std: of the noise.
     sampler: assigns the levels.
-    chunk_size: the pairs that are stepped at once.
+    chunk_size: the pairs that are stepped at once. By default, what suits the device.
   """
 
   row_count_field = 'num_pairs'
@@ -59,7 +59,7 @@ class EvolutionSource(Population):
   lifetime: Lifetime = 20
   std: Positive = 0.1
   sampler: LevelSampler = dataclasses.field(default_factory=RandomSampler)
-  chunk_size: Count = 32
+  chunk_size: Count | None = None
 
   def __post_init__(self) -> None:
     if ScoreTraits.of(self.sampler.score).needs_critic:
@@ -88,7 +88,7 @@ class EvolutionSource(Population):
     results = map_in_chunks(
       functools.partial(self._try_pair, params),
       take((state.tasks, jax.random.split(key, len(order))), order),
-      self.chunk_size,
+      self.chunk_size or agents_at_once(2 * self.lifetimes.steps_per_update),
     )
     trials, scores = take(results, jnp.argsort(order))
     healthy = jnp.isfinite(trials.fitness)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from acmelike.components import Count, component
 from acmelike.core import Actor, Adder, Items, Key, Mean, Metrics, Total, Tree
-from acmelike.core.batching import map_in_chunks, map_where
+from acmelike.core.batching import agents_at_once, map_in_chunks, map_where
 from acmelike.core.trees import all_finite, batch_where, take
 from acmelike.errors import UsageError
 from acmelike.learners import PlainCritic, RuleAgent
@@ -54,7 +54,7 @@ class MetaGradientSource(Population):
     window: K.
     critic: each agent has one. It serves the meta-gradient alone.
     sampler: assigns the levels.
-    chunk_size: the agents that are stepped at once.
+    chunk_size: the agents that are stepped at once. By default, what suits the device.
   """
 
   row_count_field = 'num_agents'
@@ -70,7 +70,7 @@ class MetaGradientSource(Population):
   window: Count = 5
   critic: PlainCritic = dataclasses.field(default_factory=PlainCritic)
   sampler: LevelSampler = dataclasses.field(default_factory=RandomSampler)
-  chunk_size: Count = 32
+  chunk_size: Count | None = None
 
   def __post_init__(self) -> None:
     if self.lifetimes.span[0] < self.window:
@@ -83,6 +83,10 @@ class MetaGradientSource(Population):
   @property
   def steps_per_call(self) -> int:
     return self.num_agents * (self.window + 1) * self.lifetimes.steps_per_update
+
+  @property
+  def _chunk_size(self) -> int:
+    return self.chunk_size or agents_at_once(self.lifetimes.steps_per_update)
 
   def init(self, key: Key, params: Tree) -> _State:
     sampler_key, key = jax.random.split(key)
@@ -100,7 +104,7 @@ class MetaGradientSource(Population):
     lives, windows, endings, returns = map_in_chunks(
       functools.partial(self._advance, params),
       (state.lives, jax.random.split(rollout_key, self.num_agents)),
-      self.chunk_size,
+      self._chunk_size,
     )
     healthy = jax.vmap(all_finite)((lives.agent, lives.critic, windows))
     # Blank, since a weight of 0 would not keep NaN out of the gradient.
@@ -189,6 +193,6 @@ class MetaGradientSource(Population):
       functools.partial(self.sampler.score, self.lifetimes),
       (lives, jax.random.split(key, self.num_agents)),
       wanted,
-      chunk_size=min(max(usual, 1), self.chunk_size),
+      chunk_size=min(max(usual, 1), self._chunk_size),
       results=unscored,
     )
