@@ -34,14 +34,6 @@ def fast_random(draw: Callable[..., Tree], key: Key, *arguments: Any) -> Tree:
   return jax.tree.map(lambda x: _converted(x, _UNROLLED, _USUAL), drawn)
 
 
-def split(key: Key, count: int | tuple[int, ...] = 2) -> Key:
-  return fast_random(jax.random.split, key, count)
-
-
-def fold_in(key: Key, number: Any) -> Key:
-  return fast_random(jax.random.fold_in, key, number)
-
-
 def _converted(x: Any, kind: Any, new_kind: Any) -> Any:
   if not isinstance(x, jax.Array) or x.dtype != jax.random.key_dtype(kind):
     return x
@@ -72,10 +64,7 @@ def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
   x, y = _threefry(key, _counts(shape))
   if width == 64:
     return x.astype(jnp.uint64) << 32 | y
-  # XLA would copy all the rounds into each kernel that reads the result, but it never
-  # copies a division. LLVM then drops it.
-  one = lax.optimization_barrier(jnp.uint32(1))
-  return lax.div(x ^ y, one).astype(f'uint{width}')
+  return (x ^ y).astype(f'uint{width}')
 
 
 _UNROLLED = random.define_prng_impl(

@@ -13,7 +13,6 @@ from dm_env import specs
 
 from acmelike.components import NonNegative, Positive, component
 from acmelike.core import Key, TimeStep, restart, transition
-from acmelike.core.random_bits import fast_random
 from acmelike.environments import drawing
 
 
@@ -36,7 +35,7 @@ class _ClassicTask:
 
   def reset(self, key: Key) -> tuple[jax.Array, TimeStep]:
     high = jnp.array(self._start_bounds, jnp.float32)
-    state = fast_random(jax.random.uniform, key, high.shape, jnp.float32, -high, high)
+    state = jax.random.uniform(key, high.shape, jnp.float32, -high, high)
     return state, restart(self._observe(state))
 
   def _observe(self, state: jax.Array) -> jax.Array:

@@ -12,7 +12,6 @@ from dm_env import specs
 
 from acmelike.components import Count, Index, NonNegative, Positive, component
 from acmelike.core import Key, TimeStep, restart, transition
-from acmelike.core.random_bits import fast_random
 from acmelike.environments import drawing
 from acmelike.errors import UsageError
 
@@ -69,7 +68,7 @@ class _PointTask:
 
 
 def _new_robot(key: Key) -> Robot:
-  noise = fast_random(jax.random.normal, key, (6,), jnp.float32)
+  noise = jax.random.normal(key, (6,), jnp.float32)
   return Robot(pose=0.01 * noise[:3], velocity=0.1 * noise[3:])
 
 

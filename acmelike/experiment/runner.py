@@ -40,7 +40,7 @@ from acmelike.runs import artifacts, curves, files, provenance
 from acmelike.runs.run_directory import RunDirectory
 from acmelike.runs.run_state import RunState
 from acmelike.sources.rollout.rollouts import refuse_strays
-from acmelike.utils import interrupts
+from acmelike.utils import interrupts, machine
 from acmelike.utils.progress import say
 
 _CHUNK_SECONDS = 1.0  # How long a signal or a due checkpoint may have to wait.
@@ -340,6 +340,7 @@ class Runner:
     if self._compiling:
       self._compiling.result()
       self._compiling = None
+      self._background.submit(machine.return_free_memory)
       self._run_state.compile_seconds += time.monotonic() - self._began
     iterations, acted = min(self._chunk, at_most), self._loop.driver.source_seconds
     self._chunks_run += 1

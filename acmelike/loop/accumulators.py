@@ -41,8 +41,7 @@ class MetricAccumulators:
   def add(self, metrics: Metrics) -> 'MetricAccumulators':
     """Adds by Kahan's summation, or float32 would stop counting at 2 ** 24."""
     pairs = [_as_pair(metrics.get(name, Mean(0, 0))) for name in self.names]
-    change = _gathered([x for pair in pairs for x in pair]).reshape(-1, 2)
-    change -= self.sums[:, 1]
+    change = jnp.array(pairs, jnp.float32).reshape(-1, 2) - self.sums[:, 1]
     after = self.sums[:, 0] + change
     errors = (after - self.sums[:, 0]) - change
     return dataclasses.replace(self, sums=jnp.stack([after, errors], axis=1))
@@ -65,16 +64,6 @@ class MetricAccumulators:
     """With those sums, and zeros for the metrics that they lack."""
     sums = np.array([by_name.get(k, np.zeros((2, 2))) for k in self.names], np.float32)
     return dataclasses.replace(self, sums=jax.device_put(sums.reshape(-1, 2, 2)))
-
-
-def _gathered(scalars: list[Any]) -> jax.Array:
-  """`jnp.array(scalars)`, which would compile a kernel for each."""
-  known = [x if isinstance(x, int | float) else 0 for x in scalars]
-  result, places = jnp.asarray(np.float32(known)), np.arange(len(scalars))
-  for place, x in enumerate(scalars):
-    if not isinstance(x, int | float):
-      result = jax.lax.select(places == place, jnp.full(len(places), x, 'f4'), result)
-  return result
 
 
 def _as_pair(value: Any) -> tuple[Any, Any]:

@@ -18,10 +18,10 @@ from acmelike.core import (
   Tree,
   counters,
   failure,
-  random_bits,
 )
 from acmelike.core.abilities import HoldsDataset, ObservesSource
 from acmelike.core.composition import find
+from acmelike.core.random_bits import fast_random
 from acmelike.core.traits import SourceTraits
 from acmelike.core.trees import strongly_typed
 from acmelike.loop.accumulators import MetricAccumulators, with_prefix
@@ -209,4 +209,4 @@ def learner_metrics(metrics: Metrics, priorities: Any) -> Metrics:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _split(key: Key, count: int) -> tuple[Key, ...]:
-  return tuple(random_bits.split(key, count))
+  return tuple(fast_random(jax.random.split, key, count))

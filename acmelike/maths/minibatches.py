@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.core import Key, across
-from acmelike.core.random_bits import fast_random
 from acmelike.errors import UsageError
 
 _USUAL_SIZE = 256
@@ -61,6 +60,6 @@ def _deal_with_repeats(key: Key, size: int, count: int, num_epochs: int) -> jax.
 def _deal(key: Key, size: int, num_minibatches: int, num_epochs: int) -> jax.Array:
   runs = jnp.arange(0, size, num_minibatches)
   # Not `randint`, which has three times as much to compile.
-  bits = fast_random(jax.random.bits, key, (num_epochs, 1, len(runs) * across.count()))
+  bits = jax.random.bits(key, (num_epochs, 1, len(runs) * across.count()))
   starts = (across.local_shard(bits, axis=2) >> 1).astype(jnp.int32) % num_minibatches
   return runs + (starts + jnp.arange(num_minibatches)[:, None]) % num_minibatches

@@ -1,6 +1,7 @@
 """What this process may use. Nothing here imports JAX."""
 
 import contextlib
+import ctypes
 import gc
 import importlib.util
 import os
@@ -65,6 +66,13 @@ def put_off_full_collections(seconds: float = 30) -> None:
   timer = threading.Timer(seconds, gc.set_threshold, (young, middle, old))
   timer.daemon = True
   timer.start()
+
+
+def return_free_memory() -> None:
+  """Compiling leaves hundreds of megabytes, which glibc keeps for the threads that
+  freed them."""
+  with contextlib.suppress(AttributeError, OSError, TypeError):  # Others lack it.
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def may_use_accelerator() -> bool:

@@ -16,7 +16,6 @@ from acmelike.core import (
   Tree,
   across,
   costs,
-  random_bits,
 )
 from acmelike.errors import UsageError
 from acmelike.learners.common import trajectories
@@ -239,7 +238,7 @@ class CostCritics:
     return costs.unstack(updated, self.like), metrics
 
   def _keys(self, key: Key) -> list[Key]:
-    return list(random_bits.split(key, len(costs.by_suffix(self.like))))
+    return list(jax.random.split(key, len(costs.by_suffix(self.like))))
 
 
 def _named(name: str, suffix: str) -> str:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Fraction, component
-from acmelike.core import Key, Tree, across, random_bits, zeros_like_spec
+from acmelike.core import Key, Tree, across, zeros_like_spec
 from acmelike.core.batching import apply_in_chunks
 from acmelike.core.costs import Limits
 from acmelike.learners.common.trajectories import TrajectoryBatch
@@ -132,7 +132,7 @@ class Hazards:
     """`charges`: [B, T, costs]."""
     if not (model := self.model):
       return None, charges
-    key = random_bits.fold_in(key, 1)
+    key = jax.random.fold_in(key, 1)
     each = [
       model.step(state, self.policy, batch, charges[..., i], key, progress)
       for i, state in enumerate(states)

@@ -10,7 +10,8 @@ import optax
 import rlax
 
 from acmelike.components import Count, Fraction, Positive, component
-from acmelike.core import Key, Metrics, Sample, Transition, Tree, random_bits
+from acmelike.core import Key, Metrics, Sample, Transition, Tree
+from acmelike.core.random_bits import fast_random
 from acmelike.errors import UsageError
 from acmelike.learners.common.conservatism import ConservativePenalty
 from acmelike.learners.common.munchausen import Munchausen
@@ -126,7 +127,7 @@ class DQNLearner:
 
   def _loss(self, weights: Tree, state: _State, sample: Sample, key: Key) -> Any:
     batch, scale = self._batch(state, sample.data)
-    key, target_key = random_bits.split(key)
+    key, target_key = fast_random(jax.random.split, key)
     returns = self.policy.returns(weights, batch.features, key)
     predicted = returns.chosen(batch.raw_actions[:, 0])
     target = self._target(state, batch, target_key)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import rlax
 
 from acmelike.components import Count, Fraction, component
-from acmelike.core import Key, Metrics, Sample, Step, Tree, across, random_bits
+from acmelike.core import Key, Metrics, Sample, Step, Tree, across
 from acmelike.core.batching import apply_in_chunks
 from acmelike.core.trees import merge_leading_axes, take
 from acmelike.errors import UsageError
@@ -88,7 +88,7 @@ class PQNLearner:
     count = math.gcd(self.num_minibatches, len(steps.reward))
     if not self.encoder:  # Each step is then a sequence of its own.
       data, count = jax.tree.map(_apart, data), self.num_minibatches
-    (key, order_key), size = random_bits.split(key), len(data[1])
+    (key, order_key), size = jax.random.split(key), len(data[1])
     indices = minibatch_indices(order_key, size, count, self.num_epochs, 'PQNLearner')
 
     def loss(weights: Tree, steps: Step, targets: jax.Array, key: Key) -> jax.Array:

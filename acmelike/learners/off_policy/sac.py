@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, Positive, component
-from acmelike.core import Key, Metrics, Sample, Transition, Tree, across, random_bits
+from acmelike.core import Key, Metrics, Sample, Transition, Tree, across
 from acmelike.errors import UsageError
 from acmelike.learners.common.actor_critic import ActorCritic, at_intervals
 from acmelike.learners.common.conservatism import ConservativePenalty
@@ -126,7 +126,7 @@ class SACLearner(ActorCritic):
     return state.log_temperature
 
   def _noise(self, batch: TransitionBatch, key: Key, which: int) -> jax.Array:
-    draw = functools.partial(self.policy.draw_noise, random_bits.split(key)[which])
+    draw = functools.partial(self.policy.draw_noise, jax.random.split(key)[which])
     return across.noise(draw, len(batch.rewards))
 
   def _logged_log_probs(self, state: _State, batch: TransitionBatch) -> jax.Array:

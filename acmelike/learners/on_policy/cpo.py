@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelike.components import Count, Fraction, NonNegative, component
-from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree, random_bits
+from acmelike.core import Key, Mean, Metrics, Sample, Step, Tree
 from acmelike.core.costs import CostLimit, Limits
 from acmelike.learners.common import horizons, trajectories
 from acmelike.learners.common.constraints import (
@@ -107,7 +107,7 @@ class CPOLearner:
   def step(
     self, state: CPOState, sample: Sample[Step], key: Key
   ) -> tuple[CPOState, Metrics, None]:
-    policy_key, critic_key, cost_key = random_bits.split(key, 3)
+    policy_key, critic_key, cost_key = jax.random.split(key, 3)
     steps = sample.data
     batch = trajectories.make_batch(self.policy, state.policy, steps, takes_memory=True)
     progress = state.updates / self.num_updates

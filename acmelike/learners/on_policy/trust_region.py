@@ -11,7 +11,6 @@ from jax.flatten_util import ravel_pytree
 
 from acmelike.components import Fraction, NonNegative, Positive, component
 from acmelike.core import Key, Metrics, Tree, across
-from acmelike.core.random_bits import fast_random
 from acmelike.core.trees import take
 from acmelike.errors import UsageError
 from acmelike.learners.common import trajectories
@@ -177,6 +176,6 @@ class TrustRegion:
       if batch.history:  # None twice. Sequences come in no order that matters.
         return (jax.random.randint(key, (), 0, size) + jnp.arange(*shape)) % size
       # At random: a fixed stride could fall in step with the episodes.
-      return fast_random(jax.random.randint, key, shape, 0, size)
+      return jax.random.randint(key, shape, 0, size)
 
     return take(across.all_gather(batch.inputs), across.noise(draw, wanted))

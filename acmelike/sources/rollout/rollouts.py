@@ -24,13 +24,13 @@ from acmelike.core import (
   costs,
   find,
   inline,
-  random_bits,
   restart,
   strays,
   zeros_like_spec,
 )
 from acmelike.core.abilities import Renderable
 from acmelike.core.compiling import compiler_options
+from acmelike.core.random_bits import fast_random
 from acmelike.core.restarts import Restarted, restarts_of
 from acmelike.core.traits import EnvironmentTraits
 from acmelike.core.trees import batch_where, take
@@ -158,7 +158,7 @@ class Rollout(abc.ABC):
 
   def _draw(self, key: Key, length: int) -> tuple[Tree, Key]:
     """The actor's noise [length, num_envs, ...], and keys [length, num_envs + 1]."""
-    keys = random_bits.split(key, (length, self.num_envs + 2))
+    keys = fast_random(jax.random.split, key, (length, self.num_envs + 2))
     noise = self._actor.draw_noise(keys[0, 0], (length, self.num_envs))
     return noise if self._explore else None, keys[:, 1:]
 
@@ -183,7 +183,7 @@ class PureRollout(Rollout):
       environment, timestep = self._environment.reset(key)
       return environment, self._as_first(timestep).for_actor()
 
-    return jax.vmap(reset)(random_bits.split(key, self.num_envs))
+    return jax.vmap(reset)(jax.random.split(key, self.num_envs))
 
   def init(self, key: Key) -> RolloutState:
     environment, timestep = self._reset(key)
