@@ -20,6 +20,7 @@ CORE = [
   'h5py>=3.11',
   'jax>=0.10.2',
   'matplotlib>=3.8.4',
+  'ml_dtypes!=0.7.0',  # For JAX. That release takes a second to import.
   'numpy>=2.2',
   'optax>=0.2.9',
   'pyarrow>=17',

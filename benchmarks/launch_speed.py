@@ -133,7 +133,8 @@ def _seconds(folder: str, *arguments: str, status: int = 0) -> float:
 
 
 def _until_first_update(folder: str, name: str, *arguments: str) -> float:
-  """The second row of metrics follows it."""
+  """With a row of metrics for each iteration, the second follows it."""
+  arguments += ('--gin_bindings=Experiment.report_every=1',)
   began, rows = time.perf_counter(), pathlib.Path(folder, name, 'metrics.jsonl')
   with _launch(folder, *arguments, f'--run_dir={name}') as process:
     while not rows.exists() or rows.read_text().count('\n') < 2:

@@ -8,18 +8,17 @@ from workloads.report import Row
 
 
 def lpg(contest: Contest) -> Iterator[Row]:
-  def agents(count: int) -> list[str]:
-    chunks = {f'{part}.chunk_size': 16 for part in ('MetaGradientSource', 'LPGLearner')}
-    return launch.as_gin({'MetaGradientSource.num_agents': count, **chunks})
-
+  lpg, devices = 'gin/lpg.gin', 'gin/with/devices.gin'
   cases = {
-    'LPG': ('gin/lpg.gin', agents(16)),
-    'LPG, 64 agents': ('gin/lpg.gin', agents(64)),
-    'Evolution': ('gin/lpg_es.gin', []),
+    # First, since a CPU can be split only before JAX starts.
+    'LPG on two devices': ([lpg, devices], ['Devices.count = 2']),
+    'LPG': ([lpg], []),
+    'LPG, 64 agents': ([lpg], ['MetaGradientSource.num_agents = 64']),
+    'Evolution': (['gin/lpg_es.gin'], []),
   }
   turns = contest.size(3, 1) * contest.rounds
   found = launch.workload('meta', cases=list(cases.values()), turns=turns).result
-  few, many, _ = each = found['cases']
+  _, few, many, _ = each = found['cases']
   for name, case in zip(cases, each, strict=True):
     rates = case['rates']
     yield Row(

@@ -92,6 +92,7 @@ REJAX = Peer(
   'rejax',
   (
     'rejax==0.1.3',
+    'ml_dtypes==0.6.0',  # As ours, which starts sooner.
     'gymnax==0.0.9',  # Later ones return six values from step.
     'jax==0.10.2',
     'flax==0.12.8',

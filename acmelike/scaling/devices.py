@@ -27,7 +27,7 @@ class Devices(Placement):
 
   Attributes:
     count: the devices to use on each host; by default, all. A CPU is split into this
-      many, which serves tests and not speed.
+      many.
     num_processes: the hosts.
     process_id: this one's number. Number 0 evaluates, reports and saves.
     coordinator: 'host:port', on which number 0 listens.

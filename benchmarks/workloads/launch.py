@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -51,12 +52,21 @@ class Run:
   seconds_to_result: float
   seconds_to_exit: float
   peak_bytes: int
-  log: str
+  log: str  # Each line begins with the seconds since launch.
 
   def compilations(self, name: str = '') -> list[float]:
     """The seconds that XLA took for each program with that in its name."""
     pattern = rf'Finished XLA compilation of \S*{name}\S* in (\S+) sec'
     return [float(x) for x in re.findall(pattern, self.log)]
+
+  def seconds_compiling(self) -> float:
+    """During which XLA compiled at least one program."""
+    pattern = r'(?m)^(\S+) .*Finished XLA compilation of \S+ in (\S+) sec'
+    spans = [tuple(map(float, found)) for found in re.findall(pattern, self.log)]
+    total = reached = 0.0
+    for start, end in sorted((end - seconds, end) for end, seconds in spans):
+      total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total
 
 
 def workload(
@@ -120,18 +130,24 @@ def as_gin(bindings: protocol.Json) -> list[str]:
 def _run(
   command: Sequence[Any], result_file: str, pinned: bool, variables: dict[str, str]
 ) -> Run:
-  with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-    began = time.time()
+  with tempfile.TemporaryDirectory() as folder:
+    began, lines = time.time(), []
     process = subprocess.Popen(
       command,
       cwd=folder,
       env=os.environ | _VARIABLES | variables,
       stdin=subprocess.DEVNULL,
-      stdout=log,
-      stderr=log,
+      stdout=subprocess.PIPE,
+      stderr=subprocess.STDOUT,
       start_new_session=True,
       preexec_fn=_pin if pinned else None,
     )
+
+    def read() -> None:
+      for line in process.stdout or ():
+        lines.append(f'{time.time() - began:.3f} {line.decode(errors="replace")}')
+
+    (reader := threading.Thread(target=read, daemon=True)).start()
     try:
       _, status, usage = os.wait4(process.pid, 0)
       ended = time.time()
@@ -140,8 +156,8 @@ def _run(
       # A worker that outlived it would slow whatever is measured next.
       with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    log.seek(0)
-    text = log.read().decode(errors='replace')
+    reader.join()
+    text = ''.join(lines)
     if process.returncode:
       shown = ' '.join(map(str, command))
       raise Failed(f'Status {process.returncode} from {shown}\n{text[-2000:]}')

@@ -13,9 +13,11 @@ from workloads import machine, protocol
 _ITERATIONS = 10
 
 
-def _prepare(recipe: str, bindings: list[str]) -> tuple[Callable[[], None], Any]:
-  with configured([recipe], bindings):
-    loop = configured_experiment().phase.build().loop
+def _prepare(files: list[str], bindings: list[str]) -> tuple[Callable[[], None], Any]:
+  with configured(files, bindings):
+    experiment = configured_experiment()
+    experiment.placement.start()
+    loop = experiment.placement.place(experiment.phase.build().loop)
     state = loop.run(loop.init(jax.random.key(0)), 1)
     source, weights = loop.source, loop.params(state)
     # Each of the rule's matrices multiplies one row a step; the embedding's, two.
@@ -29,6 +31,7 @@ def _prepare(recipe: str, bindings: list[str]) -> tuple[Callable[[], None], Any]
     if isinstance(loop.learner, LPGLearner):
       # Once in the source, and three times over in the learner, on K rollouts of K + 1.
       facts['flop'] *= 4 * source.window / (source.window + 1)
+    if isinstance(loop.learner, LPGLearner) and not experiment.placement.is_distributed:
       gradient = jax.jit(loop.learner.gradient).lower(weights, state.table.items)
       program = gradient.compile({'xla_backend_optimization_level': 0})
       facts['gradient_bytes'] = program.memory_analysis().temp_size_in_bytes
@@ -40,7 +43,7 @@ def _prepare(recipe: str, bindings: list[str]) -> tuple[Callable[[], None], Any]
   return advance, facts
 
 
-def measure(cases: Sequence[tuple[str, list[str]]], turns: int) -> protocol.Json:
+def measure(cases: Sequence[tuple[list[str], list[str]]], turns: int) -> protocol.Json:
   loops = [_prepare(*case) for case in cases]
   gflops = []
   for _ in range(turns):

@@ -54,7 +54,7 @@ def table(rows: Iterable[Row]) -> str:
   )
   lines = [header, ('-', *['-:'] * 6, '-')]
   for row in rows:
-    compiling = [[sum(run.compilations()) for run in side] for side in row.runs]
+    compiling = [[run.seconds_compiling() for run in side] for side in row.runs]
     peaks = [[run.peak_bytes / 1e6 for run in side] for side in row.runs]
     lines.append(
       (

@@ -3,6 +3,7 @@ import pytest
 
 from acmelike.core import compiling
 from acmelike.experiment import Phase
+from acmelike.loop import drivers
 from acmelike.runs.configuration import configured
 from tests import fakes
 
@@ -32,7 +33,25 @@ def test_small_or_odd_batch_sizes_change_nothing(optimising, batch_size):
   assert options == compiling.compiler_options()
 
 
-def test_copying_less_changes_no_bit_of_sac(optimising, monkeypatch):
+@pytest.mark.parametrize(
+  ('recipe', 'bindings', 'expected'),
+  [
+    ('dqn', [], ['_WHOLE_KERNELS', '_IN_TURN', '_NO_YNN_CONVOLUTIONS']),
+    ('ppo', [], ['_WHOLE_KERNELS', '_NO_YNN_CONVOLUTIONS']),
+    ('ppo', ['NUM_ENVS = 256'], ['_WITHOUT_YNN']),
+    ('td3', ['MLPTorso.hidden_sizes = (256, 256)'], ['_NO_YNN_CONVOLUTIONS']),
+  ],
+)
+def test_the_loops_options_follow_its_sizes(optimising, recipe, bindings, expected):
+  if jax.default_backend() != 'cpu':
+    pytest.skip('These options are for CPUs.')
+  with configured([f'gin/{recipe}.gin'], bindings):
+    options = drivers.options_for(Phase().build().loop.iteration).items()
+  names = '_WHOLE_KERNELS', '_IN_TURN', '_NO_YNN_CONVOLUTIONS', '_WITHOUT_YNN'
+  assert [name for name in names if vars(compiling)[name] in options] == expected
+
+
+def test_its_options_change_no_bit_of_sac(optimising, monkeypatch):
   if jax.default_backend() != 'cpu':
     pytest.skip('These options are for CPUs.')
 
