@@ -43,6 +43,6 @@ def _handed_over(x: Any) -> Any:
   if not isinstance(x, jax.Array):
     return x
   if is_key(x):
-    data = np.asarray(jax.random.key_data(x))
+    data: Any = np.asarray(jax.random.key_data(x))
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
   return np.asarray(x)
