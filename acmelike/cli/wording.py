@@ -60,10 +60,12 @@ def _describe_restarts(summary: Mapping[str, Any]) -> dict[str, str]:
   if not (count := summary.get('simulator/restarts')):
     return {}
   dropped, last = summary['simulator/dropped_episodes'], summary['last_restart']
+  # Indented lines are a traceback's frames.
+  lines = [x for x in last['cause'].strip().splitlines() if x[:1].strip()]
   return {
     'restarts': f'{count:,} of {summary["max_restarts"]:,} allowed, which dropped '
     f'{dropped:,} episode{"s" * (dropped != 1)}; restarts.jsonl has the causes\n'
-    f'the last: {last["cause"].strip().splitlines()[-1]:.200}'
+    f'the last: {lines[-1]:.200}'
   }
 
 

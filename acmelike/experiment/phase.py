@@ -1,5 +1,6 @@
 """Puts the components that gin names together into a loop."""
 
+import bisect
 import dataclasses
 import warnings
 from collections.abc import Callable
@@ -186,9 +187,11 @@ class Phase:
 
     loop = make_loop(horizon * updates)
     if not loop.most_updates(iterations):
+      enough = bisect.bisect_left(range(2**31), 1, key=loop.most_updates)
+      late = ', which beside a simulator is learned an iteration later' * loop.overlaps
       too_short = (
-        f'STEPS = {self.steps:,} ends before the table has its first batch. Raise '
-        'STEPS, or make the table smaller.'
+        f'STEPS = {self.steps:,} ends before the table has its first batch{late}. '
+        f'Raise STEPS to {enough * per_iteration:,} or more, or make the table smaller.'
       )
       if not after:
         raise UsageError(too_short)

@@ -143,7 +143,7 @@ class Loop:
 
   def most_updates(self, iterations: int) -> int:
     """The learner steps that so many iterations allow."""
-    iterations -= self.overlaps  # The last one's items come too late.
+    iterations = max(iterations - self.overlaps, 0)  # The last items come too late.
     updates = iterations * self.updates_per_iteration
     if limit := find(RateLimited, self.table):
       inserts = self.source_calls(iterations)

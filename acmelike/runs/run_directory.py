@@ -170,7 +170,7 @@ class RunDirectory:
       files.read_json(self.record_file)  # Raises unless an aborted start left it.
     if taken:
       raise UsageError(
-        f'{self.path} holds no run to resume, but has a {taken[0].name} that a new '
+        f'{self.path} holds no run to resume, but has {taken[0].name}, which a new '
         f'one would overwrite. Choose another {flag}.'
       )
 

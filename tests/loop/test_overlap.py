@@ -157,7 +157,7 @@ def test_a_run_whose_simulator_fails_is_saved_and_resumes(tmp_path, monkeypatch)
 def test_a_budget_whose_only_batch_would_come_too_late_is_refused():
   bindings = ["ENV = 'gymnasium:CartPole-v1'", 'STEPS = 1024']
   with (
-    pytest.raises(UsageError, match='first batch'),
+    pytest.raises(UsageError, match=r'an iteration later\. Raise STEPS to 2,048'),
     acmelike.open_loop('gin/pqn.gin', bindings),
   ):
     pass
