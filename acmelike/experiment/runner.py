@@ -316,6 +316,7 @@ class Runner:
     """In the background, while the first state is made and its policy is evaluated."""
     if not jax.config.values['jax_disable_jit']:
       self._compiling = self._background.submit(self._loop.lower(state).compile)
+      self._background.submit(machine.return_free_memory)
 
   def _report(self, run: RunDirectory) -> None:
     try:
@@ -340,7 +341,6 @@ class Runner:
     if self._compiling:
       self._compiling.result()
       self._compiling = None
-      self._background.submit(machine.return_free_memory)
       self._run_state.compile_seconds += time.monotonic() - self._began
     iterations, acted = min(self._chunk, at_most), self._loop.driver.source_seconds
     self._chunks_run += 1

@@ -165,7 +165,7 @@ def test_a_run_directory_that_cannot_be_written_or_has_others_files(refused, tmp
     commands.flags(run_dir='metrics.jsonl/run'), 'Cannot write to the run directory'
   )
   refused(
-    commands.flags(run_dir='.'), 'has a metrics.jsonl that a new one would overwrite'
+    commands.flags(run_dir='.'), 'has metrics.jsonl, which a new one would overwrite'
   )
   assert (tmp_path / 'metrics.jsonl').read_text() == 'mine'
 
