@@ -29,7 +29,7 @@ def describe(recipe: str, bindings: list[str]) -> protocol.Json:
       'agent': type(loop.learner).__name__.removesuffix('Learner'),
       'num_envs': getattr(loop.source, 'num_envs', 0),
       'batch': getattr(loop.source, 'steps_per_call', 0),
-      'episodes': experiment.evaluator.episodes,
+      'episodes': experiment.evaluator.episodes or experiment.evaluator.pure_episodes,
       'policy_sizes': torsos['policy']['hidden_sizes'],
       'value_sizes': torsos['value']['hidden_sizes'],
       'activation': torsos['policy']['activation'].__name__,

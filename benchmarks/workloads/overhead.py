@@ -35,9 +35,9 @@ def measure(recipe: str, bindings: list[str]) -> protocol.Json:
     setattr(owner, name, timed)
 
   # `Loop.run` is the compiled program, then this check, which must not wait for it.
-  watch(Loop, '_checked')
-  timed_check = Loop._checked
-  Loop._checked = lambda loop, state: timed_check(loop, jax.block_until_ready(state))
+  watch(Loop, 'checked')
+  timed_check = Loop.checked
+  Loop.checked = lambda loop, state: timed_check(loop, jax.block_until_ready(state))
   for owner, name in (Loop, 'run'), (Monitor, '_evaluate'), (Runner, '_save'):
     watch(owner, name)
   watch(curves, 'draw')
@@ -47,7 +47,7 @@ def measure(recipe: str, bindings: list[str]) -> protocol.Json:
   def total(name: str, early: bool = False) -> float:
     return sum(b - a for a, b in spans[name] if (a < began) == early)
 
-  working = total('run') - total('_checked') + total('_evaluate')
+  working = total('run') - total('checked') + total('_evaluate')
   own = ended - began - working + total('_save', early=True)
   return {'own': own, 'span': ended - began, 'curves': total('draw')}
 
