@@ -42,7 +42,7 @@ def _converted(x: Any, kind: Any, new_kind: Any) -> Any:
 
 def _threefry(key: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
   """Threefry-2x32-20 (Salmon et al. 2011) of the pairs (0, count). `key`: [2]."""
-  # Not operators, which take five times as long to trace.
+  # Not operators, which take nearly three times as long to trace.
   add, xor, word = lax.add, lax.bitwise_xor, np.uint32
   first, second = (lax.index_in_dim(key, i, keepdims=False) for i in range(2))
   words = first, second, xor(xor(first, second), word(_PARITY))
