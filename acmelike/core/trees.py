@@ -12,10 +12,11 @@ from acmelike.core.types import Tree
 
 def by_path(tree: Tree) -> dict[str, Any]:
   """The leaves under names such as 'learner/policy/weights', in flattening order."""
-  return {
-    jax.tree_util.keystr(path, simple=True, separator='/'): leaf
-    for path, leaf in jax.tree.leaves_with_path(tree)
-  }
+  return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _name(path: Any) -> str:
+  return jax.tree_util.keystr(path, simple=True, separator='/')
 
 
 def first_difference(old: Tree, new: Tree) -> str | None:
@@ -72,7 +73,7 @@ def strongly_typed(tree: Tree) -> Tree:
 def paths_where(test: Callable[[np.ndarray], np.ndarray], tree: Tree) -> list[str]:
   """The names of the float leaves in which `test` holds anywhere, found on the host."""
   return [
-    path
-    for path, leaf in by_path(tree).items()
+    _name(path)
+    for path, leaf in jax.tree.leaves_with_path(tree)
     if jnp.issubdtype(leaf.dtype, jnp.floating) and test(np.asarray(leaf)).any()
   ]

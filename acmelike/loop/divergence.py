@@ -2,24 +2,22 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from acmelike.core import Tree
 from acmelike.core.metrics import FAILURE
-from acmelike.core.trees import is_key, paths_where
+from acmelike.core.trees import paths_where
 from acmelike.errors import DivergenceError
 from acmelike.loop.iteration import LoopState
 
 
 def is_finite(tree: Tree) -> bool:
-  leaves = (x for x in jax.tree.leaves(tree) if not is_key(x))
-  return all(np.isfinite(x).all() for x in leaves)
+  return not paths_where(_not_finite, tree)
 
 
 def has_diverged(state: LoopState, params: Tree) -> bool:
   # A learner's other state may hold infinity on purpose, but never NaN.
-  bad = paths_where(_not_finite, (state.metrics, params))
+  bad = not is_finite((state.metrics, params))
   return bool(bad or paths_where(np.isnan, state.learner))
 
 

@@ -90,10 +90,9 @@ class Iteration:
       is_due = jnp.int32(state.iterations[0] % self._every == 0)
       refill = functools.partial(self._refill, produce, dataset)
       state = repeat(refill, state, is_due, lambda _: True)
-    key, source_key = _split(state.key, 2)
+    key, params, source_key = self.for_source(state.key, state.learner)
     source, items, metrics = state.source, None, {}
     if produce and self._every == 1:
-      params = self.learner.params(state.learner)
       source, items, metrics = produce(source, params, source_key)
     state = learn(state._replace(key=key, source=()), dataset, items, metrics)
     return state._replace(source=source)
@@ -189,8 +188,7 @@ class Iteration:
 
   def _refill(self, produce: Any, dataset: Tree, state: LoopState) -> LoopState:
     # The key changes here, or XLA would lift the work out, and do it every iteration.
-    key, source_key = _split(state.key, 2)
-    params = self.learner.params(state.learner)
+    key, params, source_key = self.for_source(state.key, state.learner)
     source, items, metrics = produce(state.source, params, source_key)
     return self.observed(state, metrics)._replace(
       key=key,
